@@ -4,39 +4,46 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property
 
-from stoke.isa.contract import Contract, MemoryModel
-from stoke.isa.encode import encode
+from stoke.isa.code.contract import Contract, MemoryModel
+from stoke.isa.code.encode import encode
+from stoke.isa.code.goal import Costs, Goal
+from stoke.isa.code.instruction import Instruction, build
+from stoke.isa.code.program import Program
+from stoke.isa.code.upper_halves import transition_penalty
+from stoke.isa.compiled.struct import Array
+from stoke.isa.cost.cpu import Cpu
+from stoke.isa.cost.model import costs
 from stoke.isa.errors import UnsupportedError
-from stoke.isa.features import Features
-from stoke.isa.goal import Costs, Goal
-from stoke.isa.instruction import Instruction, build
+from stoke.isa.forms.features import Features
+from stoke.isa.forms.registers import VECTOR
+from stoke.isa.ir.allocate import allocate
+from stoke.isa.ir.fission import with_plain_accesses
+from stoke.isa.ir.fusion import fused
+from stoke.isa.ir.graph import Graph
+from stoke.isa.ir.lift import lift
+from stoke.isa.ir.runs import Run, load_runs, store_runs
 from stoke.isa.machine.cases import generate_cases
 from stoke.isa.machine.state import State
-from stoke.isa.program import Program
-from stoke.isa.registers import VECTOR
-from stoke.isa.timing.cpu import Cpu
-from stoke.isa.timing.model import costs
-from stoke.isa.upper_halves import transition_penalty
-from stoke.search.bank import Bank, clears_upper_halves, live_rows, make_case
-from stoke.search.data import Data, constant_of
-from stoke.search.dataflow.allocate import allocate
-from stoke.search.dataflow.fission import with_plain_accesses
-from stoke.search.dataflow.fusion import fused
-from stoke.search.dataflow.graph import Graph
-from stoke.search.dataflow.lift import lift
-from stoke.search.dataflow.runs import Run, load_runs, store_runs
-from stoke.search.engine import Engine
-from stoke.search.enumeration.steps import StepTables
-from stoke.search.finds import Find, Finds
-from stoke.search.hints import Hints
-from stoke.search.layout import BOTH_FILES, FLAG_ROWS, LANES, NUMBER_OF_LOCATION, RSP, VECTOR_FILE
-from stoke.search.leads import Leads
-from stoke.search.slots import live_before, to_instructions, to_slots, union_of
-from stoke.search.struct import Array
-from stoke.search.task import Task
-from stoke.search.vector_hints import VectorHints, shuffle_controls
-from stoke.search.vocabulary import Vocabularies
-from stoke.search.walker import MAX_CASES
+from stoke.search.candidates import Candidate, CandidatePool
+from stoke.search.engine.build import Engine
+from stoke.search.engine.data import Data, constant_of
+from stoke.search.engine.layout import (
+    BOTH_FILES,
+    FLAG_ROWS,
+    LANES,
+    NUMBER_OF_LOCATION,
+    RSP,
+    VECTOR_FILE,
+)
+from stoke.search.engine.slots import live_before, to_instructions, to_slots, union_of
+from stoke.search.engine.task import Task
+from stoke.search.engine.walker import MAX_CASES
+from stoke.search.proposals.hints import Hints
+from stoke.search.proposals.vector_hints import VectorHints, shuffle_controls
+from stoke.search.proposals.vocabulary import Vocabularies
+from stoke.search.seeds import Seeds
+from stoke.search.strategies.enumeration.steps import StepTables
+from stoke.search.suite import TestSuite, clears_upper_halves, live_rows, make_case
 
 _INTERPRETED_STEPS = 8000  # what making test cases may take, since that is done in Python
 _FEWEST_CASES = 4 * LANES
@@ -59,8 +66,8 @@ class Problem:
     ) -> None:
         self.target, self.contract, self.goal = target, contract, goal
         self.features, self.cpu, self._most_bytes = features, cpu, most_bytes
-        self.finds, self.leads = Finds(), Leads()
-        self.bank, self.data = Bank((), 0), Data(target.symbols)
+        self.finds, self.leads = CandidatePool(), Seeds()
+        self.bank, self.data = TestSuite((), 0), Data(target.symbols)
 
     def prepare(
         self, engine: Engine, seed: int, examples: Sequence[State], most_cases: int
@@ -80,7 +87,7 @@ class Problem:
             vector_hints = VectorHints.of(own, self.features, runs)
             words = 4 if vector_hints.is_wide or self._has_live_upper_halves else 2
         cases = [case for s in states if (case := make_case(self.target, self.contract, s, words))]
-        self.bank = Bank(tuple((cases * count)[:count]), live_rows(self.contract), words)
+        self.bank = TestSuite(tuple((cases * count)[:count]), live_rows(self.contract), words)
         shuffles = shuffle_controls(self.task_for(self.slots_for([]))) if words else []
         self.vocabularies = Vocabularies(
             engine, self.hints, self.cpu, self.goal, self.data, vector_hints, shuffles
@@ -144,7 +151,7 @@ class Problem:
     def _transition_penalty(self, program: Program) -> bool:
         return transition_penalty(program, self.target, self.contract) is not None
 
-    def refute(self, find: Find, counterexample: State) -> None:
+    def refute(self, find: Candidate, counterexample: State) -> None:
         self.finds.refute(find)
         with suppress(UnsupportedError):
             case = make_case(self.target, self.contract, counterexample, self.bank.words)
@@ -190,6 +197,6 @@ class Problem:
     def costs(self, program: Program) -> Costs:
         return costs(program, self.contract, self.cpu, self.target)
 
-    def find_of(self, program: Program, slots: Array, origin: str) -> Find:
+    def find_of(self, program: Program, slots: Array, origin: str) -> Candidate:
         modelled = self.costs(program)
-        return Find(program, slots, modelled, self.goal.rank(modelled), origin)
+        return Candidate(program, slots, modelled, self.goal.rank(modelled), origin)

@@ -9,18 +9,18 @@ from typing import TYPE_CHECKING
 
 from stoke.isa.errors import InputError
 from stoke.options import Options
-from stoke.outputs import output_for, patch_for
-from stoke.plan import Ending, Plan, plan_for, whole_problem
-from stoke.read.compiler import LANGUAGES
+from stoke.pipeline.outputs import output_for, patch_for
+from stoke.pipeline.plan import Ending, Plan, plan_for, whole_problem
+from stoke.pipeline.start import read_attempts, with_start
+from stoke.read.c.compiler import LANGUAGES
 from stoke.read.source import Source, read_source, read_text
 from stoke.result import Result, Verification
-from stoke.start import read_attempts, with_start
 from stoke.write.atomic import write_atomically
 from stoke.write.destination import check_destination, make_folder
 from stoke.write.files import HEADERS
 
 if TYPE_CHECKING:
-    from stoke.loop import Progress
+    from stoke.pipeline.cegis import Progress
 
 _NOT_AN_OUTPUT = {*LANGUAGES, ".py", ".so", ".csv", ".tsv", ".hex", ".json"} - {*HEADERS}
 
@@ -112,7 +112,7 @@ def verify(
     name = None if len(rewrites.names) == 1 else function or before.target.name
     after = whole_problem(rewrites, name, options, before.contract)
 
-    from stoke.verification import judge
+    from stoke.pipeline.verification import judge
 
     if smt is None:
         return judge(before, after)
@@ -124,8 +124,8 @@ def _search(plan: Plan, on_progress: "Callable[[Progress], None] | None") -> End
     # Numba, LLVM and Z3 load only once the input is known to be good.
     from stoke.batch.cluster import cluster_pool
     from stoke.batch.rounds import search_in_rounds
-    from stoke.conclusion import ending_of, searches_of
-    from stoke.shares import search_in_turn
+    from stoke.pipeline.budget import search_in_turn
+    from stoke.pipeline.summarize import ending_of, searches_of
 
     options = plan.outline.options
     shares, settings = searches_of(plan, options.cores)

@@ -5,16 +5,16 @@ import os
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
-from stoke.isa.abi import ABIS
-from stoke.isa.assumptions import parse_assumptions
-from stoke.isa.contract import MemoryModel, parse_live_out
+from stoke.isa.code.abi import ABIS
+from stoke.isa.code.assumptions import parse_assumptions
+from stoke.isa.code.contract import MemoryModel, parse_live_out
+from stoke.isa.code.goal import Goal
+from stoke.isa.code.signature import Signature
+from stoke.isa.code.syntax import Syntax
+from stoke.isa.cost.cpu import CPUS
 from stoke.isa.errors import InputError
-from stoke.isa.features import features_of
-from stoke.isa.goal import Goal
-from stoke.isa.signature import Signature
-from stoke.isa.syntax import Syntax
-from stoke.isa.timing.cpu import CPUS
-from stoke.model.settings import (
+from stoke.isa.forms.features import features_of
+from stoke.llm.settings import (
     DEFAULT_REQUESTS,
     DEFAULT_TOKENS,
     UNTIMED_SECONDS,
@@ -116,7 +116,7 @@ class Options:
 
         Where it was searched is no part of that. Where it was timed is.
         """
-        from stoke.search.host import host_description  # which loads LLVM
+        from stoke.isa.compiled.host import host_description  # which loads LLVM
 
         is_for_this_cpu = self.measure or "native" in (self.cpu, self.march)
         choices = replace(self, jobs=None, scheduler=None, timeout=None, start=None)

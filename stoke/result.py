@@ -10,9 +10,9 @@ from typing import Any
 
 import msgspec
 
+from stoke.isa.code.goal import Costs, Goal
 from stoke.isa.errors import InputError, UnsupportedError
-from stoke.isa.goal import Costs, Goal
-from stoke.isa.timing.measurement import Measurement
+from stoke.isa.measure.measurement import Measurement
 
 FORMAT = 1
 

@@ -26,6 +26,6 @@ def pytest_xdist_auto_num_workers(config):
 
 def pytest_xdist_setupnodes():
     """Else each worker would compile the engine."""
-    from stoke.search.engine import load_engine
+    from stoke.search.engine.build import load_engine
 
     load_engine(vectors=True)

@@ -5,12 +5,12 @@ from contextlib import suppress
 from stoke.isa.errors import InputError, UnsupportedError
 from stoke.isa.machine.cases import generate_cases
 from stoke.isa.machine.state import State
-from stoke.validate.addresses import RSP
-from stoke.validate.obligation import Obligation
-from stoke.validate.scenes import realistic, replayable, state_of
-from stoke.validate.smt import Status
-from stoke.validate.solver import Solver
-from stoke.validate.specification import Specification
+from stoke.validate.concrete.scenes import realistic, replayable, state_of
+from stoke.validate.smt.backend import Status
+from stoke.validate.smt.solver import Solver
+from stoke.validate.symbolic.addresses import RSP
+from stoke.validate.symbolic.obligation import Obligation
+from stoke.validate.symbolic.specification import Specification
 from stoke.validate.verdict import Budget
 
 _EFFORT = 3_000_000

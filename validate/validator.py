@@ -5,20 +5,20 @@ import time
 from dataclasses import replace
 from functools import cache, cached_property
 
-from stoke.isa.contract import Contract
-from stoke.isa.encode import EncodingError
+from stoke.isa.code.contract import Contract
+from stoke.isa.code.encode import EncodingError
+from stoke.isa.code.program import Program
 from stoke.isa.errors import InputError
 from stoke.isa.machine.cases import complete, generate_cases
 from stoke.isa.machine.state import State
-from stoke.isa.program import Program
+from stoke.validate.concrete.emulation import EmulationCheck, WitnessError
+from stoke.validate.concrete.replay import refutation, replay
+from stoke.validate.concrete.scenes import values_of
 from stoke.validate.domain import find_examples, require_balanced_stack
-from stoke.validate.emulation import EmulationCheck, WitnessError
-from stoke.validate.ladder import Ladder
-from stoke.validate.replay import refutation, replay
-from stoke.validate.rules import Claim
-from stoke.validate.scenes import values_of
-from stoke.validate.solver import OutOfBudget, QueryObserver, Solver, Stopped
-from stoke.validate.specification import Specification
+from stoke.validate.portfolio import Portfolio
+from stoke.validate.smt.solver import OutOfBudget, QueryObserver, Solver, Stopped
+from stoke.validate.symbolic.rules import Claim
+from stoke.validate.symbolic.specification import Specification
 from stoke.validate.verdict import Budget, Proved, Undecided, Verdict
 
 _CASES = 32
@@ -85,7 +85,7 @@ class Validator:
 
     def _climb(self, claim: Claim, solver: Solver) -> Verdict:
         samples = cache(lambda: values_of(self._cases, claim.memory))
-        ladder = Ladder(claim.obligations, claim.premises, samples, solver)
+        ladder = Portfolio(claim.obligations, claim.premises, samples, solver)
         is_in_doubt = False
         while breach := ladder.climb():
             if refuted := replay(claim, breach.obligation, breach.values, solver, self._seed):

@@ -9,18 +9,18 @@ the cases is varied, and a longer list begins with the shorter one.
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from stoke.isa.contract import Contract
+from stoke.isa.bitvector.evaluate import evaluator
+from stoke.isa.bitvector.expr import TRUE, Expr, walk
+from stoke.isa.bitvector.operators import Op
+from stoke.isa.code.contract import Contract
+from stoke.isa.code.program import Program
 from stoke.isa.errors import InputError
-from stoke.isa.evaluate import evaluator
-from stoke.isa.expr import TRUE, Expr, walk
 from stoke.isa.machine.drafts import Draft, Drafter
 from stoke.isa.machine.expectation import points_into_dead_stack
 from stoke.isa.machine.layout import STACK, can_hold_data
 from stoke.isa.machine.state import Outcome, State
 from stoke.isa.machine.steering import Steering
 from stoke.isa.machine.trace import Trace, trace_of, used_widths
-from stoke.isa.operators import Op
-from stoke.isa.program import Program
 
 _MOST_PATHS = 24  # that are studied
 _MOST_STUDIED_STEPS = 800  # in all of them, since an unrolled loop has many long ones

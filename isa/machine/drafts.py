@@ -3,17 +3,17 @@
 import random
 from collections.abc import Iterator
 
-from stoke.isa.contract import Contract
-from stoke.isa.expr import walk
+from stoke.isa.bitvector.expr import walk
+from stoke.isa.bitvector.operators import Op, mask, signed
+from stoke.isa.code.contract import Contract
+from stoke.isa.code.program import Program
+from stoke.isa.forms.operands import Immediate, Memory
+from stoke.isa.forms.registers import FS_BASE, VECTOR, WIDTHS
 from stoke.isa.machine.interpreter import interpret
 from stoke.isa.machine.layout import STACK, SYMBOLS
 from stoke.isa.machine.state import Outcome, State
 from stoke.isa.machine.trace import Trace, loaded_by, possible_bases, used_widths
 from stoke.isa.machine.values import Values
-from stoke.isa.operands import Immediate, Memory
-from stoke.isa.operators import Op, mask, signed
-from stoke.isa.program import Program
-from stoke.isa.registers import FS_BASE, VECTOR, WIDTHS
 
 _SYMBOL_SPACING = 1 << 20
 _WIDEST_LOAD = 32

@@ -13,16 +13,16 @@ from itertools import zip_longest
 from operator import or_
 from string import ascii_lowercase
 
-from stoke.isa.contract import STACK_SIZE, Contract, MemoryModel
-from stoke.isa.effect import is_undefined
-from stoke.isa.evaluate import evaluator
-from stoke.isa.expr import variables
+from stoke.isa.bitvector.evaluate import evaluator
+from stoke.isa.bitvector.expr import variables
+from stoke.isa.code.contract import STACK_SIZE, Contract, MemoryModel
+from stoke.isa.code.program import Program
+from stoke.isa.forms.effect import is_undefined
+from stoke.isa.forms.registers import FLAGS
 from stoke.isa.machine.interpreter import Chooser, all_ones, all_zeros, interpret
 from stoke.isa.machine.outline import is_surely_defined, slot_accesses
 from stoke.isa.machine.state import Access, Outcome, State
 from stoke.isa.machine.trace import trace_of
-from stoke.isa.program import Program
-from stoke.isa.registers import FLAGS
 
 
 def _scrambled(salt: int) -> Chooser:

@@ -10,12 +10,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 
-from stoke.isa.decode import disassemble
-from stoke.isa.encode import encode_each, with_displacement
+from stoke.isa.bitvector.operators import signed
+from stoke.isa.code.decode import disassemble
+from stoke.isa.code.encode import encode_each, with_displacement
+from stoke.isa.code.program import Program
+from stoke.isa.forms.registers import FLAG_BITS, FS_BASE, GENERAL, HAS_BMI
 from stoke.isa.machine.layout import CODE, PAGE_SIZE
-from stoke.isa.operators import signed
-from stoke.isa.program import Program
-from stoke.isa.registers import FLAG_BITS, FS_BASE, GENERAL, HAS_BMI
 
 # Addresses: of the harness's own code, of its variables and records, and of the program.
 HARNESS = CODE.start

@@ -4,14 +4,14 @@ from collections import defaultdict
 from collections.abc import Callable
 from functools import lru_cache, partial
 
-from stoke.isa.abi import SYSV
-from stoke.isa.contract import STACK_SIZE
-from stoke.isa.effect import LOADED, Effect, is_undefined
-from stoke.isa.evaluate import evaluator
-from stoke.isa.expr import variables
+from stoke.isa.bitvector.evaluate import evaluator
+from stoke.isa.bitvector.expr import variables
+from stoke.isa.code.abi import SYSV
+from stoke.isa.code.contract import STACK_SIZE
+from stoke.isa.code.program import Program
+from stoke.isa.forms.effect import LOADED, Effect, is_undefined
 from stoke.isa.machine.outline import needed_effects
 from stoke.isa.machine.state import Access, Outcome, State
-from stoke.isa.program import Program
 
 # Picks a value for something undefined, given the instruction's index and a name for the thing:
 # a variable of its effect, or "stack0", "stack1", ... for a byte of its load. Excess bits are cut.

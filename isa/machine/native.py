@@ -9,13 +9,13 @@ from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
-from stoke.isa.encode import assemble_text
+from stoke.isa.code.encode import assemble_text
+from stoke.isa.code.program import Program
+from stoke.isa.forms.registers import FS_BASE, VECTOR
 from stoke.isa.machine import harness
 from stoke.isa.machine.harness import BODY, CURSOR, HARNESS, RECORD, RECORDS, SAVE, SPARE
 from stoke.isa.machine.layout import CODE, PAGE_SIZE
 from stoke.isa.machine.state import Outcome, State
-from stoke.isa.program import Program
-from stoke.isa.registers import FS_BASE, VECTOR
 
 _CHILD = Path(__file__).with_name("native_child.py")
 _HANDLER = SAVE - 64

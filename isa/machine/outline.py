@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import lru_cache
 
-from stoke.isa.effect import Effect, is_undefined
-from stoke.isa.expr import Expr, variables
-from stoke.isa.operators import Op
-from stoke.isa.program import Program
-from stoke.isa.registers import WIDTHS
+from stoke.isa.bitvector.expr import Expr, variables
+from stoke.isa.bitvector.operators import Op
+from stoke.isa.code.program import Program
+from stoke.isa.forms.effect import Effect, is_undefined
+from stoke.isa.forms.registers import WIDTHS
 
 _Names = frozenset[str]
 

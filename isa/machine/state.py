@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from stoke.isa.program import Program
+from stoke.isa.code.program import Program
 
 
 @dataclass

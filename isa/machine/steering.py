@@ -8,10 +8,10 @@ guess, which the caller checks and repeats.
 from collections.abc import Container
 from functools import lru_cache
 
-from stoke.isa.evaluate import Evaluator, evaluator
-from stoke.isa.expr import Expr, walk
+from stoke.isa.bitvector.evaluate import Evaluator, evaluator
+from stoke.isa.bitvector.expr import Expr, walk
+from stoke.isa.bitvector.operators import Op, mask, signed
 from stoke.isa.machine.values import Values
-from stoke.isa.operators import Op, mask, signed
 
 _Moves = list[tuple[Expr, int]]  # arguments, and the value that each should take
 

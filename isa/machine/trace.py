@@ -8,13 +8,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 
-from stoke.isa.effect import LOADED, Effect, Transfer, is_undefined
-from stoke.isa.expr import FALSE, TRUE, Expr, concat, substitution, var, variables, walk
+from stoke.isa.bitvector.expr import FALSE, TRUE, Expr, concat, substitution, var, variables, walk
+from stoke.isa.bitvector.operators import Op
+from stoke.isa.code.program import Program
+from stoke.isa.forms.effect import LOADED, Effect, Transfer, is_undefined
+from stoke.isa.forms.operands import value_of
+from stoke.isa.forms.registers import Register
 from stoke.isa.machine.outline import needed_effects
-from stoke.isa.operands import value_of
-from stoke.isa.operators import Op
-from stoke.isa.program import Program
-from stoke.isa.registers import Register
 
 # A bit of the result depends on no higher bit of an argument.
 _UPWARD = frozenset({Op.NOT, Op.AND, Op.OR, Op.XOR, Op.ADD, Op.SUB, Op.MUL, Op.ITE})

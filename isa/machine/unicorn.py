@@ -13,17 +13,17 @@ from dataclasses import dataclass
 import unicorn
 from unicorn import x86_const
 
-from stoke.isa.contract import STACK_SIZE
-from stoke.isa.encode import assemble_text
-from stoke.isa.instruction import Instruction
+from stoke.isa.code.contract import STACK_SIZE
+from stoke.isa.code.encode import assemble_text
+from stoke.isa.code.instruction import Instruction
+from stoke.isa.code.program import Program
+from stoke.isa.forms.registers import GENERAL, VECTOR
 from stoke.isa.machine import harness
 from stoke.isa.machine.harness import BODY, CURSOR, HALT, HARNESS, RECORD, RECORDS, SAVE
 from stoke.isa.machine.interpreter import interpret
 from stoke.isa.machine.layout import CODE, PAGE_SIZE
 from stoke.isa.machine.state import Access, Outcome, State, constants_of
 from stoke.isa.machine.unicorn_faults import unicorn_gets_wrong
-from stoke.isa.program import Program
-from stoke.isa.registers import GENERAL, VECTOR
 
 _IDS = {
     name: getattr(x86_const, f"UC_X86_REG_{name.upper().replace('Y', 'X')}")

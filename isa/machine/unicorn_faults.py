@@ -9,10 +9,10 @@ from collections.abc import Callable, Container
 from dataclasses import dataclass
 from functools import lru_cache
 
-from stoke.isa.decode import disassemble
-from stoke.isa.expr import FALSE
-from stoke.isa.instruction import Instruction
-from stoke.isa.operands import Immediate
+from stoke.isa.bitvector.expr import FALSE
+from stoke.isa.code.decode import disassemble
+from stoke.isa.code.instruction import Instruction
+from stoke.isa.forms.operands import Immediate
 from stoke.isa.semantics import VECTOR_FORMS
 
 _MODRM_REGISTER, _REX_R = 0b111000, 0b100

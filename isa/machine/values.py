@@ -4,9 +4,9 @@ import math
 import random
 from collections.abc import Callable, Iterable
 
-from stoke.isa import ieee
+from stoke.isa.bitvector import ieee
+from stoke.isa.bitvector.operators import mask
 from stoke.isa.machine.layout import HEAP
-from stoke.isa.operators import mask
 
 _ANY_LANE = (8, 16, 32, 32, 64)
 # Ties, and the ends of the ranges of integers and of 32-bit floats.

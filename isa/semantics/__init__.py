@@ -3,7 +3,7 @@
 `FORMS` and `VECTOR_FORMS` hold them all, by name.
 """
 
-from stoke.isa.forms import FORMS, VECTOR_FORMS
+from stoke.isa.forms.form import FORMS, VECTOR_FORMS
 from stoke.isa.semantics import (
     arithmetic,
     bits,

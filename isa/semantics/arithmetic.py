@@ -1,10 +1,10 @@
 """Addition and subtraction."""
 
-from stoke.isa.effect import Machine, Parameter
-from stoke.isa.expr import FALSE, Expr, const, ite
-from stoke.isa.features import Feature
-from stoke.isa.forms import WIDE, instruction
-from stoke.isa.registers import part_of
+from stoke.isa.bitvector.expr import FALSE, Expr, const, ite
+from stoke.isa.forms.effect import Machine, Parameter
+from stoke.isa.forms.features import Feature
+from stoke.isa.forms.form import WIDE, instruction
+from stoke.isa.forms.registers import part_of
 from stoke.isa.semantics.flags import set_result_flags
 
 BINARY = "r, r/m/i | m, r/i"

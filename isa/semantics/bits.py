@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 
-from stoke.isa.effect import ADDRESS, Machine, Parameter
-from stoke.isa.expr import Expr, apply, concat, const, ite
-from stoke.isa.features import Feature
-from stoke.isa.forms import NO_BYTES, instruction
-from stoke.isa.operands import Category
-from stoke.isa.operators import Op
-from stoke.isa.registers import HAS_BMI
+from stoke.isa.bitvector.expr import Expr, apply, concat, const, ite
+from stoke.isa.bitvector.operators import Op
+from stoke.isa.forms.effect import ADDRESS, Machine, Parameter
+from stoke.isa.forms.features import Feature
+from stoke.isa.forms.form import NO_BYTES, instruction
+from stoke.isa.forms.operands import Category
+from stoke.isa.forms.registers import HAS_BMI
 from stoke.isa.semantics.flags import set_only_flags
 
 

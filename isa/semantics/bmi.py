@@ -1,10 +1,10 @@
 """The field and lowest-bit instructions of BMI1 and BMI2."""
 
-from stoke.isa.effect import Machine, Parameter
-from stoke.isa.expr import Expr, apply, const
-from stoke.isa.features import Feature
-from stoke.isa.forms import WIDE, instruction
-from stoke.isa.operators import Op
+from stoke.isa.bitvector.expr import Expr, apply, const
+from stoke.isa.bitvector.operators import Op
+from stoke.isa.forms.effect import Machine, Parameter
+from stoke.isa.forms.features import Feature
+from stoke.isa.forms.form import WIDE, instruction
 from stoke.isa.semantics.flags import set_only_flags
 
 

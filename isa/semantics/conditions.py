@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 
-from stoke.isa.effect import Machine, Parameter
-from stoke.isa.expr import TRUE, Expr, const, ite
-from stoke.isa.features import Feature
-from stoke.isa.forms import NO_BYTES, instruction
-from stoke.isa.registers import FLAG_BITS
+from stoke.isa.bitvector.expr import TRUE, Expr, const, ite
+from stoke.isa.forms.effect import Machine, Parameter
+from stoke.isa.forms.features import Feature
+from stoke.isa.forms.form import NO_BYTES, instruction
+from stoke.isa.forms.registers import FLAG_BITS
 
 # In the order of their encodings: each is followed by its opposite.
 CONDITIONS = (

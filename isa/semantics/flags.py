@@ -1,9 +1,9 @@
 """Flag computations that several families share."""
 
-from stoke.isa.effect import UNDEFINED, Machine
-from stoke.isa.expr import TRUE, Expr, apply
-from stoke.isa.operators import Op
-from stoke.isa.registers import FLAGS
+from stoke.isa.bitvector.expr import TRUE, Expr, apply
+from stoke.isa.bitvector.operators import Op
+from stoke.isa.forms.effect import UNDEFINED, Machine
+from stoke.isa.forms.registers import FLAGS
 
 
 def result_flags(result: Expr) -> dict[str, Expr]:

@@ -1,8 +1,8 @@
 """Bitwise logic."""
 
-from stoke.isa.effect import UNDEFINED, Machine, Parameter
-from stoke.isa.expr import Expr
-from stoke.isa.forms import instruction
+from stoke.isa.bitvector.expr import Expr
+from stoke.isa.forms.effect import UNDEFINED, Machine, Parameter
+from stoke.isa.forms.form import instruction
 from stoke.isa.semantics.arithmetic import BINARY
 from stoke.isa.semantics.flags import set_result_flags
 

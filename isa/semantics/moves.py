@@ -1,10 +1,10 @@
 """Copies, extensions, exchanges, addresses and the stack."""
 
-from stoke.isa.effect import ADDRESS, Machine, Parameter
-from stoke.isa.expr import concat
-from stoke.isa.features import Feature
-from stoke.isa.forms import NO_BYTES, WIDE, instruction
-from stoke.isa.registers import part_of
+from stoke.isa.bitvector.expr import concat
+from stoke.isa.forms.effect import ADDRESS, Machine, Parameter
+from stoke.isa.forms.features import Feature
+from stoke.isa.forms.form import NO_BYTES, WIDE, instruction
+from stoke.isa.forms.registers import part_of
 
 
 @instruction("mov", "r, r/m/i | m, r/i", widths=(8, 16, 32))

@@ -1,11 +1,11 @@
 """Multiplication and division."""
 
-from stoke.isa.effect import Machine, Parameter
-from stoke.isa.expr import Expr, apply, concat
-from stoke.isa.features import Feature
-from stoke.isa.forms import NO_BYTES, WIDE, instruction
-from stoke.isa.operators import Op
-from stoke.isa.registers import Register, part_of
+from stoke.isa.bitvector.expr import Expr, apply, concat
+from stoke.isa.bitvector.operators import Op
+from stoke.isa.forms.effect import Machine, Parameter
+from stoke.isa.forms.features import Feature
+from stoke.isa.forms.form import NO_BYTES, WIDE, instruction
+from stoke.isa.forms.registers import Register, part_of
 from stoke.isa.semantics.flags import set_only_flags
 
 

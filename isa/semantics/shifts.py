@@ -1,10 +1,10 @@
 """Shifts and rotates. A count of zero, after masking, leaves every flag alone."""
 
-from stoke.isa.effect import UNDEFINED, Machine, Parameter
-from stoke.isa.expr import Expr, apply, const, ite
-from stoke.isa.features import Feature
-from stoke.isa.forms import NO_BYTES, WIDE, instruction
-from stoke.isa.operators import Op
+from stoke.isa.bitvector.expr import Expr, apply, const, ite
+from stoke.isa.bitvector.operators import Op
+from stoke.isa.forms.effect import UNDEFINED, Machine, Parameter
+from stoke.isa.forms.features import Feature
+from stoke.isa.forms.form import NO_BYTES, WIDE, instruction
 from stoke.isa.semantics.flags import result_flags, set_result_flags
 
 SHIFT = "r/m, 1/i8/cl"

@@ -1,1 +1,1 @@
-"""How long code takes: a model that reads tables, and measurement on the real CPU."""
+"""The generator of the timing tables in `cost/tables`."""

@@ -9,12 +9,12 @@ import subprocess
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from stoke.isa.forms import Form
-from stoke.isa.instruction import Instruction
-from stoke.isa.syntax import text_of
-from stoke.isa.timing.cores import CORES, Core, Correction
-from stoke.isa.timing.samples import register_twin, samples, wide_twin
-from stoke.isa.timing.table import GROUPS, FormSummary, Table, format_table
+from stoke.isa.code.instruction import Instruction
+from stoke.isa.code.syntax import text_of
+from stoke.isa.cost.cores import CORES, Core, Correction
+from stoke.isa.cost.samples import register_twin, samples, wide_twin
+from stoke.isa.cost.table import GROUPS, FormSummary, Table, format_table
+from stoke.isa.forms.form import Form
 
 LLVM_MCA = "llvm-mca-19"
 _LLVM_LOAD_LATENCY, _LLVM_VECTOR_LOAD_LATENCY = 5, 7
@@ -157,7 +157,7 @@ def _scarce_vector_units(use: PortUse, core: Core) -> dict[str, float]:
 
 def main() -> None:
     for name in CORES:
-        path = Path(__file__).parent / "tables" / f"{name}.tsv"
+        path = Path(__file__).parents[1] / "cost" / "tables" / f"{name}.tsv"
         path.write_text(format_table(generate_table(name)))
 
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from stoke.batch.files import InputFile
+from stoke.isa.code.program import Program
 from stoke.isa.errors import InputError
-from stoke.isa.program import Program
 from stoke.options import Options
 from stoke.read.source import ReadOptions, Source
 from stoke.result import Baseline, Result, cause_of

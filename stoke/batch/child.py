@@ -13,7 +13,7 @@ from stoke.isa.errors import InputError
 from stoke.result import cause_of
 
 if TYPE_CHECKING:
-    from stoke.loop import Progress
+    from stoke.pipeline.cegis import Progress
 
 
 def serve(connection: Connection) -> None:

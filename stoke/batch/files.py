@@ -9,8 +9,8 @@ from pathlib import Path
 from stoke import corpus
 from stoke.batch.journal import JOURNAL, REWRITES
 from stoke.isa.errors import InputError, UnsupportedError
-from stoke.isa.features import features_of
-from stoke.read.elf import MAGIC
+from stoke.isa.forms.features import features_of
+from stoke.read.elf.file import MAGIC
 from stoke.read.source import SUFFIXES, ReadOptions, Source, read_source, read_text
 from stoke.report.files import REPORTS
 

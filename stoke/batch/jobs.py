@@ -10,15 +10,15 @@ from stoke import __version__
 from stoke.batch.builds import Build, Builds
 from stoke.batch.files import InputFile
 from stoke.batch.journal import REWRITES
-from stoke.isa.program import Program
-from stoke.isa.syntax import Syntax, listing
+from stoke.cfg.graph import Cfg
+from stoke.isa.code.program import Program
+from stoke.isa.code.syntax import Syntax, listing
 from stoke.options import Options
-from stoke.plan import Plan, plan_for
-from stoke.read.names import plain_name
+from stoke.pipeline.plan import Plan, plan_for
+from stoke.pipeline.start import names_target, read_attempts, with_start
+from stoke.read.elf.names import plain_name
 from stoke.read.source import Source
-from stoke.regions.routine import Routine
 from stoke.result import Result
-from stoke.start import names_target, read_attempts, with_start
 from stoke.write.disassembly import Disassembly
 
 _LONGEST_STEM = 100
@@ -35,13 +35,13 @@ class Job:
     @property
     def key(self) -> str:
         """A digest of all that its result depends on."""
-        outline, routine = self.plan.outline, self.plan.routine
+        outline, cfg = self.plan.outline, self.plan.cfg
         parts = [
             (_fingerprint(each.as_written), each.start and _fingerprint(each.start), each.terms())
             for each in self.plan.problems
         ]
         builds = {label: _fingerprint(build) for label, build in self.builds.items()}
-        around = _surroundings(routine) if routine else None
+        around = _surroundings(cfg) if cfg else None
         code = (outline.target.name, outline.target.syntax, parts, around, builds)
         everything = __version__, code, outline.options.fingerprint
         return hashlib.sha256(ascii(everything).encode()).hexdigest()
@@ -98,11 +98,11 @@ class Jobs:
         return f"{REWRITES}/{stem}{f'-{count}' if count > 1 else ''}.s"
 
 
-def _surroundings(routine: Routine) -> object:
+def _surroundings(cfg: Cfg) -> object:
     """What is written out around the regions."""
-    if routine.text:
-        return [statement.text for statement in routine.text.statements]
-    return Disassembly(routine, {}, Syntax.ATT).listing(), routine.notes
+    if cfg.text:
+        return [statement.text for statement in cfg.text.statements]
+    return Disassembly(cfg, {}, Syntax.ATT).listing(), cfg.notes
 
 
 def _fingerprint(program: Program | str) -> object:

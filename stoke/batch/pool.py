@@ -11,7 +11,7 @@ from typing import Any
 from stoke.batch.workers import Reply, WorkerError, Workers
 from stoke.isa.errors import InputError
 from stoke.options import Options
-from stoke.search.engine import load_engine
+from stoke.search.engine.build import load_engine
 
 Ticket = Future[Reply]
 

@@ -8,11 +8,11 @@ from functools import partial
 
 from stoke.batch.pool import Pool, Ticket
 from stoke.batch.workers import WorkerError
-from stoke.isa.contract import Contract
+from stoke.isa.code.contract import Contract
+from stoke.isa.code.goal import Goal
+from stoke.isa.code.program import Program
 from stoke.isa.errors import InputError
-from stoke.isa.goal import Goal
-from stoke.isa.program import Program
-from stoke.loop import Finalist, Findings, Progress, Settings, superoptimize
+from stoke.pipeline.cegis import Finalist, Findings, Progress, Settings, superoptimize
 
 _MOST_ROUNDS = 4
 _SHORTEST_ROUND = 4.0  # seconds; each round pays for its set-up, and proves its starts again

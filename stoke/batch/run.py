@@ -16,15 +16,15 @@ from stoke.batch.builds import with_target_as
 from stoke.batch.jobs import Job, Jobs
 from stoke.batch.journal import Journal, open_journal
 from stoke.batch.pool import Pool, Ticket, open_pool
-from stoke.conclusion import ending_of, searches_of
 from stoke.isa.errors import UnsupportedError
 from stoke.options import Options
-from stoke.outputs import output_for
-from stoke.plan import Ending
+from stoke.pipeline.budget import search_in_turn
+from stoke.pipeline.outputs import output_for
+from stoke.pipeline.plan import Ending
+from stoke.pipeline.summarize import ending_of, searches_of
 from stoke.report.files import REPORTS, write_reports
 from stoke.report.run import Run
 from stoke.result import Result
-from stoke.shares import search_in_turn
 from stoke.write.destination import check_destination
 
 _REST_BETWEEN_REPORTS = 30  # times as long as they last took to write

@@ -6,13 +6,13 @@ from dataclasses import fields
 from pathlib import Path
 
 from stoke import __version__
-from stoke.isa.abi import ABIS
-from stoke.isa.contract import MemoryModel
-from stoke.isa.features import MARCHES
-from stoke.isa.goal import Goal
-from stoke.isa.syntax import Syntax
-from stoke.isa.timing.cpu import CPUS
-from stoke.model.settings import DEFAULT_REQUESTS, DEFAULT_TOKENS
+from stoke.isa.code.abi import ABIS
+from stoke.isa.code.contract import MemoryModel
+from stoke.isa.code.goal import Goal
+from stoke.isa.code.syntax import Syntax
+from stoke.isa.cost.cpu import CPUS
+from stoke.isa.forms.features import MARCHES
+from stoke.llm.settings import DEFAULT_REQUESTS, DEFAULT_TOKENS
 from stoke.options import DEFAULT_SECONDS, ENGINES, Options
 
 _EXIT_STATUS = (

@@ -15,7 +15,7 @@ from stoke.options import Options
 from stoke.report.wording import counted, cycles, printable
 
 if TYPE_CHECKING:
-    from stoke.loop import Progress
+    from stoke.pipeline.cegis import Progress
 
 COMPILING = "compiling the search engine for this machine; later runs start at once"
 

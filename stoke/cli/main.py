@@ -46,7 +46,7 @@ def _run(arguments: Namespace) -> Exit:
 
 def _dispatch(arguments: Namespace, options: "Options") -> Exit:
     from stoke.cli.console import if_slow
-    from stoke.isa.timing.cpu import load_cpu
+    from stoke.isa.cost.cpu import load_cpu
 
     if options.cpu == "native":
         with if_slow("timing this CPU's instructions for --cpu native; later runs reuse them"):

@@ -12,9 +12,9 @@ from stoke.batch.run import Listener, run_batch
 from stoke.cli.console import COMPILING, emit, progress_bar, say, show
 from stoke.cli.status import Exit
 from stoke.isa.errors import InputError
-from stoke.model.chat import client_for
+from stoke.llm.chat import client_for
 from stoke.options import Options
-from stoke.read.compiler import LANGUAGES
+from stoke.read.c.compiler import LANGUAGES
 from stoke.read.source import SUFFIXES
 from stoke.report.files import PAGE
 from stoke.report.run import Run

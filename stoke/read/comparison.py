@@ -1,6 +1,6 @@
 """Whether two readings of an instruction are one."""
 
-from stoke.isa.instruction import Instruction
+from stoke.isa.code.instruction import Instruction
 
 
 def is_same(one: Instruction, other: Instruction) -> bool:

@@ -4,8 +4,8 @@ import codecs
 import re
 
 from stoke.isa.errors import InputError
-from stoke.read.listing_rows import is_listing
-from stoke.read.statements import outside_quotes
+from stoke.read.asm.listing_rows import is_listing
+from stoke.read.asm.statements import outside_quotes
 
 _OTHER_BINARIES = {
     b"MZ": "a Windows executable",

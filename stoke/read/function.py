@@ -8,13 +8,13 @@ from functools import cached_property
 import capstone
 from capstone import x86
 
-from stoke.isa.decode import decode, disassemble, relative_to_origin, translate
+from stoke.isa.code.decode import decode, disassemble, relative_to_origin, translate
+from stoke.isa.code.instruction import Instruction
+from stoke.isa.code.program import Program
 from stoke.isa.errors import InputError, UnsupportedError
-from stoke.isa.instruction import Instruction
-from stoke.isa.program import Program
 from stoke.read import limits
-from stoke.read.elf import Elf, ElfSymbol, Relocation, Section
-from stoke.read.references import Reference, References
+from stoke.read.elf.file import Elf, ElfSymbol, Relocation, Section
+from stoke.read.elf.references import Reference, References
 
 _LONGEST_INSTRUCTION = 15
 

@@ -6,11 +6,11 @@ import re
 
 from stoke.isa.errors import InputError
 from stoke.read import limits
+from stoke.read.asm.text_size import too_large
+from stoke.read.elf.names import choose, symbol_for_file
 from stoke.read.function import Function
-from stoke.read.names import choose, symbol_for_file
 from stoke.read.options import ReadOptions
 from stoke.read.target import Source
-from stoke.read.text_size import too_large
 
 _COMMENT = re.compile(r"(#|//|;).*")
 _NOISE = re.compile(r"""\\x|\b0x|\bb(?=["'])|[\s,{}\[\]"']""", re.IGNORECASE)

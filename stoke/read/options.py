@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from stoke.isa.syntax import Syntax
+from stoke.isa.code.syntax import Syntax
 
 
 @dataclass(frozen=True)

@@ -6,12 +6,14 @@ from pathlib import Path
 from typing import BinaryIO
 
 from stoke.isa.errors import InputError
-from stoke.isa.features import features_of
+from stoke.isa.forms.features import features_of
 from stoke.read import limits
-from stoke.read.assembly import assemble_text
-from stoke.read.compiler import LANGUAGES, Compilation, needs_preprocessor, preprocess_assembly
-from stoke.read.elf import MAGIC, Elf
-from stoke.read.elf_source import AssemblySource, CompiledSource, ElfSource
+from stoke.read.asm.assembly import assemble_text
+from stoke.read.asm.listing_rows import is_listing
+from stoke.read.asm.text_size import check_assembly_size, check_line_count, too_large
+from stoke.read.c.compiler import LANGUAGES, Compilation, needs_preprocessor, preprocess_assembly
+from stoke.read.elf.file import MAGIC, Elf
+from stoke.read.elf.source import AssemblySource, CompiledSource, ElfSource
 from stoke.read.formats import (
     decode_text,
     language_shown,
@@ -20,10 +22,8 @@ from stoke.read.formats import (
     tidied,
 )
 from stoke.read.hex_bytes import HexSource, TableSource, is_hex
-from stoke.read.listing_rows import is_listing
 from stoke.read.options import ReadOptions
 from stoke.read.target import Source, Target
-from stoke.read.text_size import check_assembly_size, check_line_count, too_large
 
 __all__ = ["SUFFIXES", "ReadOptions", "Source", "Target", "read_bytes", "read_source", "read_text"]
 

@@ -3,13 +3,13 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
-from stoke.isa.contract import MemoryModel
-from stoke.isa.features import Feature, Features, features_of
-from stoke.isa.program import Program
-from stoke.isa.signature import Signature
-from stoke.isa.syntax import Syntax
+from stoke.isa.code.contract import MemoryModel
+from stoke.isa.code.program import Program
+from stoke.isa.code.signature import Signature
+from stoke.isa.code.syntax import Syntax
+from stoke.isa.forms.features import Feature, Features, features_of
+from stoke.read.elf.names import is_clone
 from stoke.read.function import Function
-from stoke.read.names import is_clone
 from stoke.read.options import ReadOptions
 
 

@@ -4,8 +4,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from stoke.isa.goal import Goal
-from stoke.isa.timing.measurement import Comparison
+from stoke.isa.code.goal import Goal
+from stoke.isa.measure.measurement import Comparison
 from stoke.report.gains import Gain, Standings
 from stoke.result import Result
 

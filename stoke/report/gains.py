@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import geometric_mean
 
-from stoke.isa.goal import Goal
-from stoke.isa.timing.measurement import Comparison
+from stoke.isa.code.goal import Goal
+from stoke.isa.measure.measurement import Comparison
 from stoke.report.wording import counted, speedup, standing
 from stoke.result import Listing, Result, Status
 

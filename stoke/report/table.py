@@ -7,7 +7,7 @@ from rich.console import Console, ConsoleOptions, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from stoke.isa.timing.measurement import Comparison
+from stoke.isa.measure.measurement import Comparison
 from stoke.report.figures import COUNTED, FIGURES, MEASURED, MODELLED, figure_text
 from stoke.report.gains import TARGET, Gain, Standings, code_of
 from stoke.report.run import Run

@@ -5,11 +5,10 @@ import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 
-from stoke.isa.goal import Costs, Goal
-from stoke.isa.registers import FLAGS, GENERAL, VECTOR
-from stoke.isa.timing.measurement import Comparison, Figure, compare
+from stoke.isa.code.goal import Costs, Goal, positive_score
+from stoke.isa.forms.registers import FLAGS, GENERAL, VECTOR
+from stoke.isa.measure.measurement import Comparison, Figure, compare
 from stoke.result import Attempt, Listing, ModelUse, Outcome, Proof, Result, Search, Status, Terms
-from stoke.selection import positive_score
 
 _GROUPS = {
     "every general register": [name for name in GENERAL if name != "rsp"],

@@ -9,10 +9,10 @@ import llvmlite
 import msgspec
 
 from stoke import __version__
-from stoke.isa.abi import ABIS
-from stoke.isa.assumptions import parse_assumptions
 from stoke.isa.cache import cached
-from stoke.isa.features import Features
+from stoke.isa.code.abi import ABIS
+from stoke.isa.code.assumptions import parse_assumptions
+from stoke.isa.forms.features import Features
 from stoke.options import Options
 from stoke.read.python.kernel import Kernel
 from stoke.result import FORMAT, Result

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from stoke.isa.code.signature import Signature
 from stoke.isa.errors import InputError, UnsupportedError
-from stoke.isa.features import host_features
+from stoke.isa.forms.features import host_features
 from stoke.isa.machine.native import can_run_natively
-from stoke.isa.signature import Signature
 from stoke.options import Options
 from stoke.read.python.definitions import Definition
 from stoke.read.python.kernel import Kernel

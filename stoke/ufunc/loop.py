@@ -7,17 +7,17 @@ call, unless they use the stack or constants.
 from collections.abc import Sequence
 from functools import reduce
 
-from stoke.isa.abi import Abi, Argument
-from stoke.isa.assumptions import Assumption
-from stoke.isa.encode import encode
+from stoke.isa.bitvector.expr import Expr, substitution, var, variables, walk
+from stoke.isa.bitvector.operators import Op
+from stoke.isa.code.abi import Abi, Argument
+from stoke.isa.code.assumptions import Assumption
+from stoke.isa.code.encode import encode
+from stoke.isa.code.instruction import build
+from stoke.isa.code.program import Program
+from stoke.isa.code.signature import TYPE_WIDTHS, Signature
 from stoke.isa.errors import InputError
-from stoke.isa.expr import Expr, substitution, var, variables, walk
-from stoke.isa.instruction import build
-from stoke.isa.operands import Label
-from stoke.isa.operators import Op
-from stoke.isa.program import Program
-from stoke.isa.registers import GENERAL
-from stoke.isa.signature import TYPE_WIDTHS, Signature
+from stoke.isa.forms.operands import Label
+from stoke.isa.forms.registers import GENERAL
 from stoke.read.python.kernel import Kernel
 from stoke.read.python.llvm import CONVENTIONS, ir_text
 

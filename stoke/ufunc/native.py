@@ -8,9 +8,9 @@ import numpy as np
 from llvmlite import binding
 from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
 
-from stoke.isa.features import Feature
+from stoke.isa.compiled.host import host_machine
+from stoke.isa.forms.features import Feature
 from stoke.read.python.llvm import object_code
-from stoke.search.host import host_machine
 from stoke.ufunc.loop import LOOP
 
 _FROM_FUNC_AND_DATA = 1  # the place of PyUFunc_FromFuncAndData in NumPy's C API

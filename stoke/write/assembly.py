@@ -3,16 +3,16 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from stoke.isa.abi import SYSV, Abi
-from stoke.isa.constants import PRIVATE_CONSTANT
-from stoke.isa.decode import CODE_ORIGIN
-from stoke.isa.instruction import Instruction
-from stoke.isa.operands import Symbol
-from stoke.isa.program import Program
-from stoke.isa.syntax import Syntax, listing
-from stoke.read.commuting import in_written_order
-from stoke.read.references import with_memory
-from stoke.read.statements import is_plain_in_intel, quoted
+from stoke.isa.code.abi import SYSV, Abi
+from stoke.isa.code.constants import PRIVATE_CONSTANT
+from stoke.isa.code.decode import CODE_ORIGIN
+from stoke.isa.code.instruction import Instruction
+from stoke.isa.code.program import Program
+from stoke.isa.code.syntax import Syntax, listing
+from stoke.isa.forms.operands import Symbol
+from stoke.read.asm.commuting import in_written_order
+from stoke.read.asm.statements import is_plain_in_intel, quoted
+from stoke.read.elf.references import with_memory
 from stoke.write.unwinding import notes_for, with_notes
 
 NON_EXECUTABLE_STACK = '\t.section .note.GNU-stack,"",@progbits'

@@ -9,15 +9,15 @@ from itertools import pairwise
 import capstone
 from capstone import x86
 
+from stoke.cfg.graph import Cfg, Rewrites
+from stoke.cfg.naming import data_of, destination_of, other_relocations
+from stoke.cfg.steps import Step
+from stoke.cfg.tables import OFFSET_SIZE
+from stoke.isa.code.program import Program
+from stoke.isa.code.syntax import Syntax
 from stoke.isa.errors import UnsupportedError
-from stoke.isa.operands import Symbol
-from stoke.isa.program import Program
-from stoke.isa.syntax import Syntax
-from stoke.read.references import Reference
-from stoke.regions.naming import data_of, destination_of, other_relocations
-from stoke.regions.routine import Rewrites, Routine
-from stoke.regions.steps import Step
-from stoke.regions.tables import OFFSET_SIZE
+from stoke.isa.forms.operands import Symbol
+from stoke.read.elf.references import Reference
 from stoke.write.assembly import byte_line, code_lines, file_text, spelled, syntax_for
 from stoke.write.unwinding import directive
 
@@ -25,8 +25,8 @@ _RIP = re.compile(r"\[rip[^\]]*\]|(?:-?\w+)?\(%rip\)")
 
 
 class Disassembly:
-    def __init__(self, routine: Routine, rewrites: Rewrites, syntax: Syntax) -> None:
-        self._routine, self._items = routine, list(routine.rewritten(rewrites))
+    def __init__(self, cfg: Cfg, rewrites: Rewrites, syntax: Syntax) -> None:
+        self._cfg, self._items = cfg, list(cfg.rewritten(rewrites))
         self._references = dict(self._named_references())
         programs = (item for _, item in self._items if isinstance(item, Program))
         symbols = [symbol for symbol, _ in self._references.values()]
@@ -36,10 +36,10 @@ class Disassembly:
         self._capstone = capstone.Cs(capstone.CS_ARCH_X86, capstone.CS_MODE_64)
         if self.syntax is Syntax.ATT:
             self._capstone.syntax = capstone.CS_OPT_SYNTAX_ATT
-        destinations = (routine.destination(step) for step in routine.steps)
+        destinations = (cfg.destination(step) for step in cfg.steps)
         self._labelled = {
             *destinations,
-            *(i for step in routine.tables for i in routine.cases(step)),
+            *(i for step in cfg.tables for i in cfg.cases(step)),
         }
 
     def listing(self) -> list[str]:
@@ -52,45 +52,45 @@ class Disassembly:
 
     def file(self) -> str:
         """For an assembler. Raises `UnsupportedError` if the function cannot leave its file."""
-        routine = self._routine
+        cfg = self._cfg
         self._check_movable()
         notes = defaultdict(list)
-        for address, note in routine.notes:
-            notes[routine.index_at.get(address)].append(directive(note))
+        for address, note in cfg.notes:
+            notes[cfg.index_at.get(address)].append(directive(note))
         lines = []
         for index, item in self._items:
             lines += [*self._label(index), *notes[index]]
             lines += self._exact(item) if isinstance(item, Step) else code_lines(item, self.syntax)
-        lines += self._label(len(routine.steps))
-        if routine.frames:
+        lines += self._label(len(cfg.steps))
+        if cfg.frames:
             lines = [".cfi_startproc", *lines, ".cfi_endproc"]
-        return file_text(routine.function.name, lines, self.syntax, self.symbols, self._tables())
+        return file_text(cfg.function.name, lines, self.syntax, self.symbols, self._tables())
 
     def _named_references(self) -> Iterator[tuple[Step, Reference]]:
-        routine = self._routine
+        cfg = self._cfg
         for _, step in self._items:
             if isinstance(step, Program):
                 continue
-            if routine.cases(step) and step.uses_rip:
+            if cfg.cases(step) and step.uses_rip:
                 yield step, (Symbol(self._table_label(step)), 0)
-            elif step.is_direct and routine.destination(step) is None:
-                yield step, destination_of(routine.function, step)
+            elif step.is_direct and cfg.destination(step) is None:
+                yield step, destination_of(cfg.function, step)
             elif step.uses_rip:
                 with suppress(UnsupportedError):
-                    yield step, data_of(routine.function, step)
+                    yield step, data_of(cfg.function, step)
 
     def _label(self, index: int) -> list[str]:
         return [f".L{index}:"] if index in self._labelled else []
 
     def _table_label(self, step: Step) -> str:
-        return f".Ltable{self._routine.tables[step].place.address:x}"
+        return f".Ltable{self._cfg.tables[step].place.address:x}"
 
     def _text(self, step: Step) -> str:
-        if (index := self._routine.destination(step)) is not None:
+        if (index := self._cfg.destination(step)) is not None:
             return f"{step.raw.mnemonic} .L{index}"
         if step.is_direct:
             return f"{step.raw.mnemonic} {_sum(self._references[step])}"
-        if step.instruction and not (step.is_padding or self._routine.cases(step)):
+        if step.instruction and not (step.is_padding or self._cfg.cases(step)):
             return code_lines(Program((step.instruction,)), self.syntax)[0]
         _, _, mnemonic, operands = next(self._capstone.disasm_lite(bytes(step.raw.bytes), 0))
         if step in self._references:
@@ -110,35 +110,35 @@ class Disassembly:
         return [f"{byte_line(step.raw.bytes)} # {self._text(step)}"]
 
     def _tables(self) -> Iterator[str]:
-        routine = self._routine
-        tables = {self._table_label(step): routine.cases(step) for step in routine.tables}
+        cfg = self._cfg
+        tables = {self._table_label(step): cfg.cases(step) for step in cfg.tables}
         for label, cases in tables.items():
             if cases:
                 yield from ('.section .rodata.cases,"a",@progbits', ".balign 4", f"{label}:")
                 yield from (f".long .L{index}-{label}" for index in cases)
 
     def _check_movable(self) -> None:
-        routine, function = self._routine, self._routine.function
-        if any(frame.table for frame in routine.frames):
+        cfg, function = self._cfg, self._cfg.function
+        if any(frame.table for frame in cfg.frames):
             raise UnsupportedError("it has a table of exception handlers")
-        if routine.entries_from_outside:
+        if cfg.entries_from_outside:
             raise UnsupportedError("other code jumps into it")
-        if any(not f.is_usual or f.code.start != function.address for f in routine.frames):
+        if any(not f.is_usual or f.code.start != function.address for f in cfg.frames):
             raise UnsupportedError("its unwind information is not its own alone")
-        for step in routine.steps:
+        for step in cfg.steps:
             is_unnamed = step.uses_rip and step not in self._references and not step.instruction
             if is_unnamed or other_relocations(step):
                 raise UnsupportedError(f"`{step.text}` holds an address that has no name")
-            if routine.cases(step) and not self._is_whole_table(step):
+            if cfg.cases(step) and not self._is_whole_table(step):
                 raise UnsupportedError(f"the extent of the table at `{step.text}` is unknown")
 
     def _is_whole_table(self, step: Step) -> bool:
         """What follows our own cases is another table's, if the code checks for their number."""
-        routine = self._routine
-        table, count = routine.tables[step], len(routine.cases(step))
+        cfg = self._cfg
+        table, count = cfg.tables[step], len(cfg.cases(step))
         bounds = (
             check.raw.operands[1].imm
-            for check, jump in pairwise(routine.steps)
+            for check, jump in pairwise(cfg.steps)
             if (check.mnemonic, jump.mnemonic) in (("cmp", "ja"), ("cmp", "jbe"))
             and check.raw.operands[1].type == x86.X86_OP_IMM
         )

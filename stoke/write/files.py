@@ -4,20 +4,20 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from stoke.isa.contract import Contract
+from stoke.cfg.graph import Cfg, Rewrites
+from stoke.isa.code.contract import Contract
+from stoke.isa.code.program import Program
+from stoke.isa.code.syntax import Syntax
 from stoke.isa.errors import InputError, UnsupportedError
-from stoke.isa.program import Program
-from stoke.isa.syntax import Syntax
-from stoke.read.assembler import AssemblyError, assemble
+from stoke.read.asm.assembler import AssemblyError, assemble
 from stoke.read.source import ReadOptions, Source, read_bytes, read_text
-from stoke.regions.routine import Rewrites, Routine
 from stoke.write.assembly import assembly_text
 from stoke.write.atomic import write_atomically
 from stoke.write.disassembly import Disassembly
 from stoke.write.header import Header, assembly_in
 from stoke.write.moving import check_addresses, check_names, immovable
 from stoke.write.patch import Slot, patched, whole_slot
-from stoke.write.read_back import check_program, check_routine
+from stoke.write.read_back import check_cfg, check_program
 from stoke.write.splice import spliced_text
 
 HEADERS = (".h", ".hpp")
@@ -48,49 +48,49 @@ def program_file(
     return _assembly(suffix, text, contract, check)
 
 
-def routine_file(
-    suffix: str, routine: Routine, rewrites: Rewrites, syntax: Syntax, contract: Contract
+def cfg_file(
+    suffix: str, cfg: Cfg, rewrites: Rewrites, syntax: Syntax, contract: Contract
 ) -> Draft:
     """Raises `UnsupportedError` if the function cannot be taken out of its binary."""
-    function = routine.function
-    if routine.text:
-        text = spliced_text(routine, rewrites, contract.abi)
+    function = cfg.function
+    if cfg.text:
+        text = spliced_text(cfg, rewrites, contract.abi)
     else:
         check_addresses(function)
         try:
-            disassembly = Disassembly(routine, rewrites, syntax)
+            disassembly = Disassembly(cfg, rewrites, syntax)
             text = disassembly.file()
         except UnsupportedError as error:
             raise immovable(function, error) from None
         check_names(function, disassembly.symbols)
 
     def check(source: Source) -> None:
-        check_routine(source, function.name if len(source.names) > 1 else None, routine, rewrites)
+        check_cfg(source, function.name if len(source.names) > 1 else None, cfg, rewrites)
 
     return _assembly(suffix, text, contract, check)
 
 
 def patched_file(
-    routine: Routine,
+    cfg: Cfg,
     name: str | None,
     whole: Program | None,
     rewrites: Rewrites,
     contract: Contract,
 ) -> Draft:
     """With `whole` in the place of the function, or else `rewrites` in those of its regions."""
-    elf, slot = routine.function.elf, whole_slot(routine, contract.abi)
+    elf, slot = cfg.function.elf, whole_slot(cfg, contract.abi)
     assert elf
     if whole is not None:
         assert slot
         edits = slot.edits(whole)
     else:
-        slots = ((Slot(routine, steps, contract.abi), each) for steps, each in rewrites.items())
+        slots = ((Slot(cfg, steps, contract.abi), each) for steps, each in rewrites.items())
         edits = [edit for slot, rewrite in slots for edit in slot.edits(rewrite)]
 
     def check(data: bytes) -> None:
         source = _read(data, contract)
         if whole is None:
-            check_routine(source, name, routine, rewrites)
+            check_cfg(source, name, cfg, rewrites)
         else:
             check_program(source, name, whole)
 

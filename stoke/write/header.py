@@ -8,18 +8,18 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from stoke.isa.abi import WIN64
-from stoke.isa.contract import Contract
-from stoke.isa.decode import CODE_ORIGIN
+from stoke.isa.bitvector.expr import FALSE
+from stoke.isa.code.abi import WIN64
+from stoke.isa.code.contract import Contract
+from stoke.isa.code.decode import CODE_ORIGIN
+from stoke.isa.code.instruction import Instruction, build
+from stoke.isa.code.program import Program
+from stoke.isa.code.signature import TYPE_WIDTHS
+from stoke.isa.code.syntax import Syntax
 from stoke.isa.errors import InputError
-from stoke.isa.expr import FALSE
-from stoke.isa.instruction import Instruction, build
-from stoke.isa.operands import Label
-from stoke.isa.program import Program
-from stoke.isa.registers import FLAGS, GENERAL, VECTOR
-from stoke.isa.signature import TYPE_WIDTHS
-from stoke.isa.syntax import Syntax
-from stoke.read.references import narrow_constant, with_memory
+from stoke.isa.forms.operands import Label
+from stoke.isa.forms.registers import FLAGS, GENERAL, VECTOR
+from stoke.read.elf.references import narrow_constant, with_memory
 from stoke.write.assembly import code_lines, constant_lines, data_lines
 
 _TYPES = {f"u{width}": f"uint{width}_t" for width in (8, 16, 32, 64)}

@@ -5,11 +5,11 @@ from collections.abc import Iterable
 
 from elftools.elf.constants import SH_FLAGS
 
+from stoke.cfg.steps import steps_of
 from stoke.isa.errors import UnsupportedError
-from stoke.isa.operands import Symbol
-from stoke.read.elf import Elf
+from stoke.isa.forms.operands import Symbol
+from stoke.read.elf.file import Elf
 from stoke.read.function import Function
-from stoke.regions.steps import steps_of
 
 _THREAD_LOCAL = re.compile(r"fs:\[(?!0x28\])")  # the stack protector's canary is in every program
 

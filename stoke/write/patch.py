@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import accumulate
 
-from stoke.isa.abi import Abi
-from stoke.isa.encode import encode, encode_each
+from stoke.cfg.frames import Frame, frames_of
+from stoke.cfg.graph import Cfg
+from stoke.isa.code.abi import Abi
+from stoke.isa.code.encode import encode, encode_each
+from stoke.isa.code.program import Program
 from stoke.isa.errors import UnsupportedError
-from stoke.isa.program import Program
-from stoke.read.elf import Section
-from stoke.regions.frames import Frame, frames_of
-from stoke.regions.routine import Routine
+from stoke.read.elf.file import Section
 from stoke.write.unwinding import frame_instructions, notes_for
 
 Edit = tuple[int, bytes]  # an offset in the file, and what goes there
@@ -29,13 +29,13 @@ _TRAP = b"\xcc"
 class Slot:
     """The place of some steps: a region, or all of a function."""
 
-    routine: Routine
+    cfg: Cfg
     steps: range
     abi: Abi
 
     def edits(self, rewrite: Program) -> list[Edit]:
         """Raises `UnsupportedError`, with the reason, if the rewrite cannot go there."""
-        pieces, section = self._encoded(rewrite), self.routine.function.section
+        pieces, section = self._encoded(rewrite), self.cfg.function.section
         assert section
         start = self._addresses.start
         if not rewrite.is_function:
@@ -51,7 +51,7 @@ class Slot:
 
     @property
     def _addresses(self) -> range:
-        steps = self.routine.steps
+        steps = self.cfg.steps
         return range(steps[self.steps.start].address, steps[self.steps.stop - 1].end)
 
     def _spare(self, pieces: list[bytes]) -> int:
@@ -61,7 +61,7 @@ class Slot:
         return room - size
 
     def _encoded(self, rewrite: Program) -> list[bytes]:
-        addresses = self.routine.addresses
+        addresses = self.cfg.addresses
         if any(symbol not in addresses for symbol in rewrite.symbols):
             raise UnsupportedError("it needs a constant that the file does not have")
         symbols = {symbol.variable: addresses[symbol] for symbol in rewrite.symbols}
@@ -78,10 +78,10 @@ class Slot:
         return stretched
 
     def _unwinding(self, rewrite: Program, pieces: list[bytes]) -> Iterator[Edit]:
-        notes, elf = notes_for(rewrite, self.abi), self.routine.function.elf
-        if not self.routine.frames or (notes == [] and not self.routine.notes):
+        notes, elf = notes_for(rewrite, self.abi), self.cfg.function.elf
+        if not self.cfg.frames or (notes == [] and not self.cfg.notes):
             return
-        offsets, frame = list(accumulate(map(len, pieces), initial=0)), _own_frame(self.routine)
+        offsets, frame = list(accumulate(map(len, pieces), initial=0)), _own_frame(self.cfg)
         encoded = frame_instructions((offsets[index], note) for index, note in notes or [])
         if notes is None or frame is None or len(encoded) > len(frame.instructions):
             raise UnsupportedError(
@@ -94,14 +94,14 @@ class Slot:
         )
 
 
-def whole_slot(routine: Routine, abi: Abi) -> Slot | None:
+def whole_slot(cfg: Cfg, abi: Abi) -> Slot | None:
     """None if something pins a part of it, as a tracer does the nop at its start."""
-    first = next((step for step in routine.steps if step.mnemonic != "endbr64"), routine.steps[0])
-    is_described = not routine.notes or _own_frame(routine) is not None
-    is_pinned = routine.entries or routine.function.relocations or first.is_padding
-    if is_pinned or routine.is_snippet or not (is_described and routine.extent):
+    first = next((step for step in cfg.steps if step.mnemonic != "endbr64"), cfg.steps[0])
+    is_described = not cfg.notes or _own_frame(cfg) is not None
+    is_pinned = cfg.entries or cfg.function.relocations or first.is_padding
+    if is_pinned or cfg.is_snippet or not (is_described and cfg.extent):
         return None
-    return Slot(routine, routine.extent, abi)
+    return Slot(cfg, cfg.extent, abi)
 
 
 def patched(image: bytes, edits: list[Edit]) -> bytes:
@@ -122,9 +122,9 @@ def _prefixes(rewrite: Program, pieces: list[bytes], spare: int) -> list[int]:
     return counts
 
 
-def _own_frame(routine: Routine) -> Frame | None:
-    code = range(routine.function.address, routine.function.end)
-    return next((f for f in routine.frames if f.is_usual and f.code == code and not f.table), None)
+def _own_frame(cfg: Cfg) -> Frame | None:
+    code = range(cfg.function.address, cfg.function.end)
+    return next((f for f in cfg.frames if f.is_usual and f.code == code and not f.table), None)
 
 
 def _edit(section: Section, address: int, data: bytes) -> Edit:

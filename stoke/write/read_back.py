@@ -5,16 +5,16 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
+from stoke.cfg.graph import Cfg, Rewrites
+from stoke.cfg.naming import data_of, destination_of, other_relocations
+from stoke.cfg.steps import Step
+from stoke.isa.code.instruction import Instruction
+from stoke.isa.code.program import Program
+from stoke.isa.code.syntax import text_of
 from stoke.isa.errors import UnsupportedError
-from stoke.isa.instruction import Instruction
-from stoke.isa.program import Program
-from stoke.isa.syntax import text_of
 from stoke.read.comparison import is_same
-from stoke.read.references import narrow_constant
+from stoke.read.elf.references import narrow_constant
 from stoke.read.target import Source
-from stoke.regions.naming import data_of, destination_of, other_relocations
-from stoke.regions.routine import Rewrites, Routine
-from stoke.regions.steps import Step
 from stoke.write.atomic import ReadBackError
 
 
@@ -23,7 +23,7 @@ def check_program(source: Source, name: str | None, proved: Program) -> None:
     try:
         found = function.program()
     except UnsupportedError:
-        if (looping := Routine(source, function).looping_program()) is None:
+        if (looping := Cfg(source, function).looping_program()) is None:
             raise
         found = looping
     for one, other in zip(found, proved, strict=False):
@@ -32,13 +32,13 @@ def check_program(source: Source, name: str | None, proved: Program) -> None:
     _check_count(proved.instructions, found.instructions)
 
 
-def check_routine(source: Source, name: str | None, routine: Routine, rewrites: Rewrites) -> None:
+def check_cfg(source: Source, name: str | None, cfg: Cfg, rewrites: Rewrites) -> None:
     """The rewrites stand where their regions did, and all else is and leads where it did."""
-    wanted = _outline(routine, rewrites)
-    found = _outline(Routine(source, source.function(name)), {})
+    wanted = _outline(cfg, rewrites)
+    found = _outline(Cfg(source, source.function(name)), {})
     for one, other in zip(found, wanted, strict=False):
         # What is read past the end of a table differs from file to file, and a text's is by label.
-        cases = () if routine.text else zip(one.cases, other.cases, strict=False)
+        cases = () if cfg.text else zip(one.cases, other.cases, strict=False)
         if not (one.matches(other) and all(new == old for new, old in cases)):
             raise ReadBackError(f"`{other.text}` reads back as `{one.text}`")
     _check_count(wanted, found)
@@ -68,33 +68,33 @@ class _Line:
         return self.meaning == proved.meaning
 
 
-def _outline(routine: Routine, rewrites: Rewrites) -> list[_Line]:
+def _outline(cfg: Cfg, rewrites: Rewrites) -> list[_Line]:
     """Without padding, which an assembler lays out anew."""
     kept: list[Step | Instruction] = []
     positions = {}
-    for index, item in routine.rewritten(rewrites):
+    for index, item in cfg.rewritten(rewrites):
         positions[index] = len(kept)
         parts: Sequence[Step | Instruction] = list(item) if isinstance(item, Program) else [item]
         kept += (each for each in parts if each.mnemonic != "nop")
-    positions[len(routine.steps)] = len(kept)
+    positions[len(cfg.steps)] = len(kept)
     return [
-        _line(routine, each, positions) if isinstance(each, Step) else _Line(text_of(each), each)
+        _line(cfg, each, positions) if isinstance(each, Step) else _Line(text_of(each), each)
         for each in kept
     ]
 
 
-def _line(routine: Routine, step: Step, positions: dict[int, int]) -> _Line:
-    if (index := routine.destination(step)) is not None:
+def _line(cfg: Cfg, step: Step, positions: dict[int, int]) -> _Line:
+    if (index := cfg.destination(step)) is not None:
         return _Line(step.text, (step.mnemonic, positions[index]))
     if step.is_direct:
-        return _Line(step.text, (step.mnemonic, destination_of(routine.function, step)))
+        return _Line(step.text, (step.mnemonic, destination_of(cfg.function, step)))
     shape = re.sub(r"\[rip[^\]]*", "[rip", step.text)
-    if cases := routine.cases(step):
+    if cases := cfg.cases(step):
         return _Line(step.text, (shape,), [positions.get(case, -1) for case in cases])
     if step.instruction:
         return _Line(step.text, step.instruction)
     data = None
     with suppress(UnsupportedError):
-        data = data_of(routine.function, step) if step.uses_rip else None
+        data = data_of(cfg.function, step) if step.uses_rip else None
     relocations = [(each.kind, each.symbol.name) for each in other_relocations(step)]
     return _Line(step.text, (shape, data, relocations))

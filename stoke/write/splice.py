@@ -2,12 +2,12 @@
 
 import re
 
-from stoke.isa.abi import Abi
-from stoke.isa.syntax import Syntax
-from stoke.read.elf_source import AssemblySource
-from stoke.read.statements import quoted
-from stoke.regions.routine import Rewrites, Routine
-from stoke.regions.steps import Step
+from stoke.cfg.graph import Cfg, Rewrites
+from stoke.cfg.steps import Step
+from stoke.isa.code.abi import Abi
+from stoke.isa.code.syntax import Syntax
+from stoke.read.asm.statements import quoted
+from stoke.read.elf.source import AssemblySource
 from stoke.write.assembly import (
     NON_EXECUTABLE_STACK,
     SWITCHES,
@@ -25,11 +25,11 @@ _NO_CALLER = ".cfi_undefined 16"  # an unwinder stops here, rather than go astra
 _EXECUTABLE_STACK = re.compile(r'\.section "?\.note\.GNU-stack"?, ?"x"')
 
 
-def spliced_text(routine: Routine, rewrites: Rewrites, abi: Abi) -> str:
-    text, function = routine.text, routine.function
+def spliced_text(cfg: Cfg, rewrites: Rewrites, abi: Abi) -> str:
+    text, function = cfg.text, cfg.function
     assert text
     places = {
-        steps: [text.statement_of[each.address] for each in _without_padding(routine, steps)]
+        steps: [text.statement_of[each.address] for each in _without_padding(cfg, steps)]
         for steps in rewrites
     }
     dropped = {place for each in places.values() for place in each}
@@ -59,15 +59,15 @@ def spliced_text(routine: Routine, rewrites: Rewrites, abi: Abi) -> str:
     symbols = dict.fromkeys(symbol for program in rewrites.values() for symbol in program.symbols)
     constants = constant_lines(each for each in symbols if each.name not in defined)
     lines += [SWITCHES[Syntax.ATT]] if current is Syntax.INTEL else []
-    return "\n".join([*map(indented, lines), *constants, _stack_note(routine), ""])
+    return "\n".join([*map(indented, lines), *constants, _stack_note(cfg), ""])
 
 
-def _stack_note(routine: Routine) -> str:
+def _stack_note(cfg: Cfg) -> str:
     """gcc's trampolines, for pointers to nested functions, run on the stack."""
-    assert isinstance(routine.source, AssemblySource)
-    texts = (each.text for each in routine.source.assembly.statements)
+    assert isinstance(cfg.source, AssemblySource)
+    texts = (each.text for each in cfg.source.assembly.statements)
     return next(map(indented, filter(_EXECUTABLE_STACK.match, texts)), NON_EXECUTABLE_STACK)
 
 
-def _without_padding(routine: Routine, steps: range) -> list[Step]:
-    return [each for each in routine.steps[steps.start : steps.stop] if not each.is_padding]
+def _without_padding(cfg: Cfg, steps: range) -> list[Step]:
+    return [each for each in cfg.steps[steps.start : steps.stop] if not each.is_padding]

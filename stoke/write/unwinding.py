@@ -3,12 +3,12 @@
 import struct
 from collections.abc import Iterable
 
-from stoke.isa.abi import Abi
-from stoke.isa.operands import Immediate
-from stoke.isa.operators import signed
-from stoke.isa.program import Program
-from stoke.isa.registers import GENERAL, Register
-from stoke.regions.frames import SHORT_ADVANCE
+from stoke.cfg.frames import SHORT_ADVANCE
+from stoke.isa.bitvector.operators import signed
+from stoke.isa.code.abi import Abi
+from stoke.isa.code.program import Program
+from stoke.isa.forms.operands import Immediate
+from stoke.isa.forms.registers import GENERAL, Register
 
 Note = tuple[int, bytes]  # an instruction, after the place from which it holds
 

@@ -11,7 +11,7 @@ import sys
 from collections import Counter
 from pathlib import Path
 
-from stoke.isa.contract import contract_for
+from stoke.isa.code.contract import contract_for
 from stoke.isa.machine.cases import generate_cases
 from stoke.isa.machine.expectation import expect
 from stoke.isa.machine.native import run_natively

@@ -14,12 +14,12 @@ from importlib.resources import files
 from pathlib import Path
 
 from stoke import Options, UnsupportedError
-from stoke.plan import plan_for
+from stoke.pipeline.plan import plan_for
 from stoke.read.source import ReadOptions, read_source
 
 FIND = """import sys
 from stoke.options import Options
-from stoke.plan import plan_for
+from stoke.pipeline.plan import plan_for
 from stoke.read.source import ReadOptions, read_source
 plan_for(read_source(sys.argv[1], ReadOptions()), sys.argv[2], Options())"""
 READ = "import sys; open(sys.argv[1], 'rb').read()"

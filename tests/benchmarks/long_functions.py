@@ -12,9 +12,9 @@ import statistics
 
 from search import race
 from stoke import Options
-from stoke.problem import Problem
+from stoke.pipeline.job import Problem
 from stoke.read.source import read_text
-from stoke.search.engine import load_engine
+from stoke.search.engine.build import load_engine
 
 STATEMENTS = (
     "{a} += {b};",

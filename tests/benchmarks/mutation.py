@@ -14,7 +14,7 @@ from pathlib import Path
 
 runpy.run_path(str(Path(__file__).parents[1] / "conftest.py"))
 
-from stoke.isa.contract import MemoryModel  # noqa: E402
+from stoke.isa.code.contract import MemoryModel  # noqa: E402
 from support import hard_pairs  # noqa: E402
 from support.mutation import Subject  # noqa: E402
 

@@ -10,10 +10,10 @@ from pathlib import Path
 
 runpy.run_path(str(Path(__file__).parents[1] / "conftest.py"))
 
-from stoke.isa.features import features_of  # noqa: E402
-from stoke.isa.goal import Goal  # noqa: E402
-from stoke.isa.timing.cpu import load_cpu  # noqa: E402
-from stoke.loop import Settings, superoptimize  # noqa: E402
+from stoke.isa.code.goal import Goal  # noqa: E402
+from stoke.isa.cost.cpu import load_cpu  # noqa: E402
+from stoke.isa.forms.features import features_of  # noqa: E402
+from stoke.pipeline.cegis import Settings, superoptimize  # noqa: E402
 from stoke.validate.verdict import Refuted  # noqa: E402
 from support.hard_pairs import KERNELS, kernel_pair  # noqa: E402
 from support.mutation import mutated  # noqa: E402

@@ -18,18 +18,22 @@ from pathlib import Path
 from unittest.mock import patch
 
 from stoke import Options
-from stoke.isa.syntax import Syntax, listing
-from stoke.loop import Run
-from stoke.optimization import settings_for
-from stoke.problem import Problem
+from stoke.isa.code.syntax import Syntax, listing
+from stoke.pipeline.cegis import Run
+from stoke.pipeline.job import Problem
+from stoke.pipeline.optimization import settings_for
 from stoke.read.source import read_source
-from stoke.search import agenda, explorer, hints, layout, walks
-from stoke.search.engine import load_engine
-from stoke.search.enumeration import driver
+from stoke.search import restarts as agenda
+from stoke.search import worker as worker
+from stoke.search.engine import layout
+from stoke.search.engine.build import load_engine
 from stoke.search.problem import Problem as SearchProblem
-from stoke.search.tactics.cones import enumerate_cone, synthesize_cone
-from stoke.search.tactics.whole import synthesize
-from stoke.search.tactics.windows import optimize_windows, synthesize_window
+from stoke.search.proposals import hints
+from stoke.search.strategies import walks
+from stoke.search.strategies.cones.strategy import enumerate_cone, synthesize_cone
+from stoke.search.strategies.enumeration import driver
+from stoke.search.strategies.whole import synthesize
+from stoke.search.strategies.windows import optimize_windows, synthesize_window
 
 CORPUS = resources.files("stoke.corpus")
 YARDSTICKS = Path(__file__).with_name("shortest_known.csv").read_text().splitlines()
@@ -37,7 +41,7 @@ KERNELS = {row["name"]: row for row in csv.DictReader(YARDSTICKS)}
 
 
 def without_tactics(*tactics):
-    return [patch.dict(explorer.SHARES, dict.fromkeys(tactics, 1e-9))]
+    return [patch.dict(worker.SHARES, dict.fromkeys(tactics, 1e-9))]
 
 
 def classic_moves():

@@ -12,8 +12,8 @@ import unicorn
 from unicorn import x86_const
 
 import stoke
-from stoke.isa.encode import encode
-from stoke.isa.program import Program
+from stoke.isa.code.encode import encode
+from stoke.isa.code.program import Program
 from stoke.read.source import ReadOptions, read_source
 
 MARCH = "x86-64-v3"

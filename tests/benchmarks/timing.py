@@ -16,17 +16,17 @@ from statistics import median, quantiles
 
 from llvmlite.binding import get_host_cpu_name
 
-from stoke.isa.contract import contract_for
+from stoke.isa.code.contract import contract_for
+from stoke.isa.code.goal import Goal
+from stoke.isa.code.syntax import text_of
+from stoke.isa.cost.cpu import CPUS, load_cpu
+from stoke.isa.cost.model import costs
 from stoke.isa.errors import UnsupportedError
-from stoke.isa.goal import Goal
-from stoke.isa.registers import VECTOR
-from stoke.isa.syntax import text_of
-from stoke.isa.timing.cpu import CPUS, load_cpu
+from stoke.isa.forms.registers import VECTOR
+from stoke.isa.measure.measure import measure
+from stoke.isa.measure.measurement import Comparison, NotMeasured, compare
+from stoke.isa.measure.usage import interface_of
 from stoke.isa.timing.generate import LLVM_MCA
-from stoke.isa.timing.measure import measure
-from stoke.isa.timing.measurement import Comparison, NotMeasured, compare
-from stoke.isa.timing.model import costs
-from stoke.isa.timing.usage import interface_of
 from stoke.read.source import ReadOptions, read_source
 
 FIGURES = ("latency", "throughput")

@@ -1,10 +1,10 @@
 import pytest
 
-from stoke.isa.abi import SYSV
-from stoke.isa.contract import contract_for, parse_live_out
+from stoke.isa.code.abi import SYSV
+from stoke.isa.code.contract import contract_for, parse_live_out
+from stoke.isa.code.signature import Signature
 from stoke.isa.errors import InputError
-from stoke.isa.registers import FLAGS, GENERAL, VECTOR
-from stoke.isa.signature import Signature
+from stoke.isa.forms.registers import FLAGS, GENERAL, VECTOR
 from support.instructions import assembled
 
 FUNCTION, SNIPPET = assembled("ret"), assembled("nop")

@@ -10,17 +10,17 @@ from itertools import groupby
 
 import pytest
 
-from stoke.isa.expr import FALSE
-from stoke.isa.features import host_features
-from stoke.isa.instruction import Instruction, build
+from stoke.isa.bitvector.expr import FALSE
+from stoke.isa.code.instruction import Instruction, build
+from stoke.isa.code.program import Program
+from stoke.isa.code.syntax import text_of
+from stoke.isa.forms.features import host_features
+from stoke.isa.forms.registers import FLAGS, REGISTERS, WIDTHS
 from stoke.isa.machine.cases import complete, generate_cases
 from stoke.isa.machine.native import can_run_natively
 from stoke.isa.machine.state import State
 from stoke.isa.machine.values import Values
-from stoke.isa.program import Program
-from stoke.isa.registers import FLAGS, REGISTERS, WIDTHS
 from stoke.isa.semantics import FORMS
-from stoke.isa.syntax import text_of
 from support.instructions import assembled, random_instruction
 from support.kernels import in_kernels
 from support.witnesses import EVERYTHING, Trial, disagreements, in_unicorn, in_z3, on_the_cpu

@@ -7,17 +7,17 @@ import subprocess
 import pytest
 from elftools.elf.elffile import ELFFile
 
-from stoke.isa.decode import decode, disassemble, translate
-from stoke.isa.encode import EncodingError, encode
+from stoke.isa.code.decode import decode, disassemble, translate
+from stoke.isa.code.encode import EncodingError, encode
+from stoke.isa.code.instruction import build
+from stoke.isa.code.program import Program
+from stoke.isa.code.syntax import Syntax, listing, text_of
 from stoke.isa.errors import UnsupportedError
-from stoke.isa.instruction import build
+from stoke.isa.forms.operands import Label, Memory, Symbol
+from stoke.isa.forms.registers import REGISTERS
 from stoke.isa.machine.cases import generate_cases
 from stoke.isa.machine.native import can_run_natively
-from stoke.isa.operands import Label, Memory, Symbol
-from stoke.isa.program import Program
-from stoke.isa.registers import REGISTERS
 from stoke.isa.semantics import FORMS, VECTOR_FORMS
-from stoke.isa.syntax import Syntax, listing, text_of
 from support.instructions import assembled, random_instruction
 from support.witnesses import EVERYTHING, Trial, disagreements, in_unicorn, on_the_cpu
 

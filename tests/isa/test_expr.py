@@ -2,10 +2,10 @@ import random
 
 import pytest
 
-from stoke.isa.evaluate import evaluator
-from stoke.isa.expr import apply, concat, const, ite, substitution, var, variables, walk
+from stoke.isa.bitvector.evaluate import evaluator
+from stoke.isa.bitvector.expr import apply, concat, const, ite, substitution, var, variables, walk
+from stoke.isa.bitvector.operators import ARITHMETIC, COMPARISONS, Op, mask, signed
 from stoke.isa.machine.values import Values
-from stoke.isa.operators import ARITHMETIC, COMPARISONS, Op, mask, signed
 
 UNARY = (Op.NOT, Op.POPCOUNT, Op.CLZ, Op.CTZ)
 X, Y = var("x", 16), var("y", 16)

@@ -2,13 +2,13 @@ import pickle
 
 import pytest
 
-from stoke.isa.decode import decode
+from stoke.isa.code.decode import decode
+from stoke.isa.code.instruction import build
+from stoke.isa.code.syntax import listing
 from stoke.isa.errors import UnsupportedError
-from stoke.isa.features import LEVELS, Feature
-from stoke.isa.instruction import build
-from stoke.isa.operands import Immediate, Memory
-from stoke.isa.registers import FLAGS, REGISTERS
-from stoke.isa.syntax import listing
+from stoke.isa.forms.features import LEVELS, Feature
+from stoke.isa.forms.operands import Immediate, Memory
+from stoke.isa.forms.registers import FLAGS, REGISTERS
 from support.instructions import assembled
 
 AH, SIL, RAX, RSP, ECX = (REGISTERS[name] for name in ("ah", "sil", "rax", "rsp", "ecx"))

@@ -10,14 +10,14 @@ from dataclasses import replace
 
 import pytest
 
-from stoke.isa.decode import decode, disassemble
-from stoke.isa.encode import encode
+from stoke.isa.bitvector.expr import FALSE, concat, substitution, var, variables, walk
+from stoke.isa.code.decode import decode, disassemble
+from stoke.isa.code.encode import encode
+from stoke.isa.code.instruction import Instruction
+from stoke.isa.code.program import Program
 from stoke.isa.errors import InputError
-from stoke.isa.expr import FALSE, concat, substitution, var, variables, walk
-from stoke.isa.features import host_features
-from stoke.isa.instruction import Instruction
+from stoke.isa.forms.features import host_features
 from stoke.isa.machine.native import can_run_natively
-from stoke.isa.program import Program
 from stoke.isa.semantics import VECTOR_FORMS
 from support.instructions import assembled, random_instruction
 from support.kernels import in_kernels

@@ -2,13 +2,13 @@
 
 import pytest
 
-from stoke.isa.contract import contract_for
-from stoke.isa.decode import decode
+from stoke.isa.code.contract import contract_for
+from stoke.isa.code.decode import decode
+from stoke.isa.code.signature import Signature
+from stoke.isa.code.syntax import Syntax, listing
+from stoke.isa.code.upper_halves import transition_penalty
 from stoke.isa.errors import UnsupportedError
-from stoke.isa.features import LEVELS, Feature
-from stoke.isa.signature import Signature
-from stoke.isa.syntax import Syntax, listing
-from stoke.isa.upper_halves import transition_penalty
+from stoke.isa.forms.features import LEVELS, Feature
 from support.instructions import assembled
 
 

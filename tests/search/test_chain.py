@@ -5,9 +5,9 @@ import random
 import pytest
 
 from stoke.isa.machine.expectation import find_violation
-from stoke.search import walks
-from stoke.search.tactics.whole import optimize
-from stoke.search.walker import Walker, slots_of
+from stoke.search.engine.walker import Walker, slots_of
+from stoke.search.strategies import walks
+from stoke.search.strategies.whole import optimize
 from support.searching import bench_for, problem_for
 
 TARGETS = {

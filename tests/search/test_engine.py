@@ -3,7 +3,7 @@
 import pytest
 
 from stoke.isa.cache import cache_folder
-from stoke.search import engine
+from stoke.search.engine import build as engine
 
 
 @pytest.fixture

@@ -1,7 +1,7 @@
 """A target that only a change of algorithm shortens, and attempts at it."""
 
 import stoke
-from stoke.search.agenda import Agenda
+from stoke.search.restarts import RestartPolicy
 
 # x ^ (x >> 1) ^ (x >> 2) ^ ... ^ (x >> 15), a term at a time and by doubling.
 TARGET = "f:\nmov eax, edi\n" + "shr edi, 1\nxor eax, edi\n" * 15 + "ret\n"
@@ -26,15 +26,15 @@ def optimize(target=TARGET, on_progress=None, **options):
 
 def search_only_from_attempts(monkeypatch):
     """So that no test counts on the chains' failing to get there by themselves."""
-    next_assignment = Agenda.next
+    next_assignment = RestartPolicy.next
 
     def if_from_an_attempt(agenda):
         assignment = next_assignment(agenda)
         is_outside = assignment and assignment.parent.origin.startswith(("start", "model"))
         return assignment if is_outside else None
 
-    monkeypatch.setattr(Agenda, "next", if_from_an_attempt)
-    monkeypatch.setattr("stoke.search.explorer.synthesize", lambda *_: ())
+    monkeypatch.setattr(RestartPolicy, "next", if_from_an_attempt)
+    monkeypatch.setattr("stoke.search.worker.synthesize", lambda *_: ())
 
 
 def outcomes(result):

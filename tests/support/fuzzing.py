@@ -6,10 +6,10 @@ from collections import Counter
 
 from stoke.isa.errors import InputError
 from stoke.options import Options
-from stoke.outputs import output_for
-from stoke.plan import plan_for
-from stoke.read.assembler import assemble
-from stoke.read.elf import MAGIC
+from stoke.pipeline.outputs import output_for
+from stoke.pipeline.plan import plan_for
+from stoke.read.asm.assembler import assemble
+from stoke.read.elf.file import MAGIC
 from stoke.read.source import ReadOptions, read_bytes, read_text
 from support.reading import INPUTS
 

@@ -1,14 +1,14 @@
 """Instructions for tests: random ones of a given form, and short programs from Intel text."""
 
-from stoke.isa.decode import decode
-from stoke.isa.encode import assemble_text
+from stoke.isa.bitvector.expr import FALSE
+from stoke.isa.bitvector.operators import signed
+from stoke.isa.code.decode import decode
+from stoke.isa.code.encode import assemble_text
+from stoke.isa.code.instruction import build
 from stoke.isa.errors import UnsupportedError
-from stoke.isa.expr import FALSE
-from stoke.isa.instruction import build
+from stoke.isa.forms.operands import Category, Immediate, Label, Memory, Symbol
+from stoke.isa.forms.registers import GENERAL, VECTOR, part_of
 from stoke.isa.machine.values import Values
-from stoke.isa.operands import Category, Immediate, Label, Memory, Symbol
-from stoke.isa.operators import signed
-from stoke.isa.registers import GENERAL, VECTOR, part_of
 
 
 def assembled(text):

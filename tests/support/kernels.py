@@ -5,21 +5,21 @@ from itertools import groupby
 
 import numpy as np
 
-from stoke.isa.features import features_of
-from stoke.isa.goal import Goal
+from stoke.isa.code.goal import Goal
+from stoke.isa.cost.cpu import load_cpu
+from stoke.isa.forms.features import features_of
+from stoke.isa.forms.registers import VECTOR
 from stoke.isa.machine.interpreter import interpret
 from stoke.isa.machine.state import Outcome
-from stoke.isa.registers import VECTOR
-from stoke.isa.timing.cpu import load_cpu
-from stoke.search import layout
-from stoke.search.data import Data, words_of
-from stoke.search.engine import load_engine
-from stoke.search.hints import Hints
-from stoke.search.slots import to_slots
-from stoke.search.task import EVERYTHING, Task
-from stoke.search.vector_hints import VectorHints
-from stoke.search.vocabulary import Vocabularies
-from stoke.search.walker import VECTOR_WORDS, Walker
+from stoke.search.engine import layout
+from stoke.search.engine.build import load_engine
+from stoke.search.engine.data import Data, words_of
+from stoke.search.engine.slots import to_slots
+from stoke.search.engine.task import EVERYTHING, Task
+from stoke.search.engine.walker import VECTOR_WORDS, Walker
+from stoke.search.proposals.hints import Hints
+from stoke.search.proposals.vector_hints import VectorHints
+from stoke.search.proposals.vocabulary import Vocabularies
 
 CELLS = 5
 

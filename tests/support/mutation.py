@@ -6,21 +6,21 @@ from functools import cache
 
 import z3
 
+from stoke.isa.code.instruction import build
+from stoke.isa.code.program import Program
+from stoke.isa.code.syntax import listing
 from stoke.isa.errors import UnsupportedError
-from stoke.isa.instruction import build
+from stoke.isa.forms.operands import Immediate, Memory
+from stoke.isa.forms.registers import GENERAL, Register
 from stoke.isa.machine.cases import generate_cases
 from stoke.isa.machine.expectation import CHOOSERS, find_violation
-from stoke.isa.operands import Immediate, Memory
-from stoke.isa.program import Program
-from stoke.isa.registers import GENERAL, Register
 from stoke.isa.semantics import FORMS
-from stoke.isa.syntax import listing
-from stoke.validate.ladder import STEPS
-from stoke.validate.rules import Claim
-from stoke.validate.scenes import values_of
-from stoke.validate.solver import Exhausted, Solver
-from stoke.validate.specification import Specification
-from stoke.validate.steps.cuts import generalizations
+from stoke.validate.concrete.scenes import values_of
+from stoke.validate.portfolio import STEPS
+from stoke.validate.smt.solver import Exhausted, Solver
+from stoke.validate.symbolic.rules import Claim
+from stoke.validate.symbolic.specification import Specification
+from stoke.validate.tactics.cuts import generalizations
 from stoke.validate.validator import Validator
 from stoke.validate.verdict import Budget, Proved, Refuted
 from support.instructions import random_instruction

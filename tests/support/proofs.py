@@ -7,10 +7,10 @@ from pathlib import Path
 
 import z3
 
-from stoke.isa.assumptions import parse_assumptions
-from stoke.isa.contract import Contract, MemoryModel, contract_for, parse_live_out
-from stoke.isa.program import Program
-from stoke.isa.signature import Signature
+from stoke.isa.code.assumptions import parse_assumptions
+from stoke.isa.code.contract import Contract, MemoryModel, contract_for, parse_live_out
+from stoke.isa.code.program import Program
+from stoke.isa.code.signature import Signature
 from stoke.read.source import ReadOptions, read_text
 from stoke.validate.validator import Validator
 from stoke.validate.verdict import Budget

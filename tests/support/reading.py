@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from stoke.isa.syntax import listing
+from stoke.isa.code.syntax import listing
 from stoke.read.source import ReadOptions, read_source, read_text
 
 INPUTS = Path(__file__).parent.parent / "stoke" / "read" / "inputs"

@@ -2,17 +2,17 @@
 
 from pathlib import Path
 
-from stoke.isa.instruction import build
-from stoke.isa.operands import Immediate
-from stoke.isa.program import Program
-from stoke.isa.registers import FLAGS, GENERAL, REGISTERS, part_of
-from stoke.isa.syntax import listing
+from stoke.isa.code.instruction import build
+from stoke.isa.code.program import Program
+from stoke.isa.code.syntax import listing
+from stoke.isa.forms.operands import Immediate
+from stoke.isa.forms.registers import FLAGS, GENERAL, REGISTERS, part_of
 from stoke.options import Options
-from stoke.plan import plan_for
+from stoke.pipeline.plan import plan_for
 from stoke.read.source import read_source, read_text
-from stoke.write.files import routine_file
+from stoke.write.files import cfg_file
 
-PROGRAMS = Path(__file__).parent.parent / "stoke" / "regions" / "inputs"
+PROGRAMS = Path(__file__).parent.parent / "stoke" / "cfg" / "inputs"
 
 
 def plan_of(text, function=None, name="t.s", **options):
@@ -52,5 +52,5 @@ def write_vandalized(path, function, output, **options):
     if plan.regions:
         rewrites = {each.steps: vandalized(each) for each in in_order(plan)}
         syntax, contract = plan.outline.target.syntax, plan.outline.contract
-        routine_file(output.suffix, plan.routine, rewrites, syntax, contract).save(output)
+        cfg_file(output.suffix, plan.cfg, rewrites, syntax, contract).save(output)
     return len(plan.regions)

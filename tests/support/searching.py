@@ -2,17 +2,17 @@
 
 import random
 
-from stoke.isa.contract import MemoryModel, contract_for
-from stoke.isa.features import features_of
-from stoke.isa.goal import Goal
-from stoke.isa.signature import Signature
-from stoke.isa.timing.cpu import load_cpu
+from stoke.isa.code.contract import MemoryModel, contract_for
+from stoke.isa.code.goal import Goal
+from stoke.isa.code.signature import Signature
+from stoke.isa.cost.cpu import load_cpu
+from stoke.isa.forms.features import features_of
 from stoke.options import Options
-from stoke.problem import Problem as UserProblem
+from stoke.pipeline.job import Problem as UserProblem
 from stoke.read.source import read_text
-from stoke.search.engine import load_engine
+from stoke.search.engine.build import load_engine
 from stoke.search.problem import Problem
-from stoke.search.workbench import Workbench
+from stoke.search.strategies.context import Context
 from stoke.validate.validator import Validator
 from stoke.validate.verdict import Budget, Proved, Refuted
 from support.instructions import assembled
@@ -37,7 +37,7 @@ def problem_in_c(source, cflags="-O0", march=V3):
 def bench_for(problem, seed=0):
     """Prepares the problem."""
     problem.prepare(load_engine(vectors=problem.uses_vectors), seed, [], most_cases=96)
-    return Workbench(problem, random.Random(seed))
+    return Context(problem, random.Random(seed))
 
 
 def is_proved(problem, program):

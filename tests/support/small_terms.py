@@ -4,10 +4,10 @@ import math
 from fractions import Fraction
 from itertools import product
 
-from stoke.isa import ieee
-from stoke.isa.evaluate import evaluator
-from stoke.isa.expr import apply, concat, const, ite, var
-from stoke.isa.operators import ARITHMETIC, COMPARISONS, Op
+from stoke.isa.bitvector import ieee
+from stoke.isa.bitvector.evaluate import evaluator
+from stoke.isa.bitvector.expr import apply, concat, const, ite, var
+from stoke.isa.bitvector.operators import ARITHMETIC, COMPARISONS, Op
 
 EVERY_OPERATOR = (*ARITHMETIC, Op.ITE, Op.EXTRACT, Op.CONCAT, Op.ZEXT, Op.SEXT)
 _UNARY = (Op.NOT, Op.POPCOUNT, Op.CLZ, Op.CTZ)

@@ -5,22 +5,22 @@ from functools import cache, lru_cache
 
 import z3
 
-from stoke.isa.contract import contract_for
-from stoke.isa.effect import LOADED
-from stoke.isa.expr import FALSE, concat, variables
-from stoke.isa.features import host_features
-from stoke.isa.instruction import build
+from stoke.isa.bitvector.expr import FALSE, concat, variables
+from stoke.isa.bitvector.operators import mask
+from stoke.isa.code.contract import contract_for
+from stoke.isa.code.instruction import build
+from stoke.isa.code.program import Program
+from stoke.isa.code.syntax import listing
+from stoke.isa.forms.effect import LOADED
+from stoke.isa.forms.features import host_features
+from stoke.isa.forms.registers import HAS_BMI, WIDTHS, part_of
 from stoke.isa.machine.cases import generate_cases
 from stoke.isa.machine.expectation import expect
 from stoke.isa.machine.native import run_natively
 from stoke.isa.machine.state import Access, Outcome, State
 from stoke.isa.machine.unicorn import Emulator
 from stoke.isa.machine.values import Values
-from stoke.isa.operators import mask
-from stoke.isa.program import Program
-from stoke.isa.registers import HAS_BMI, WIDTHS, part_of
-from stoke.isa.syntax import listing
-from stoke.validate.smt import lower
+from stoke.validate.smt.backend import lower
 
 EVERYTHING = contract_for(Program(()))
 _NOTHING = contract_for(Program(()), live_out=())

@@ -2,11 +2,11 @@ from itertools import product
 
 import pytest
 
-from stoke.isa.assumptions import parse_assumptions
+from stoke.isa.bitvector.operators import signed
+from stoke.isa.code.assumptions import parse_assumptions
 from stoke.isa.errors import InputError
 from stoke.isa.machine.cases import generate_cases
-from stoke.isa.operators import signed
-from stoke.validate.obligation import evaluate
+from stoke.validate.symbolic.obligation import evaluate
 from stoke.validate.validator import Validator
 from stoke.validate.verdict import Proved, Refuted
 from support.proofs import pair

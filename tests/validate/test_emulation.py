@@ -2,14 +2,14 @@ from dataclasses import replace
 
 import pytest
 
-from stoke.isa.contract import MemoryModel, contract_for
-from stoke.isa.instruction import build
+from stoke.isa.code.contract import MemoryModel, contract_for
+from stoke.isa.code.instruction import build
+from stoke.isa.code.signature import Signature
+from stoke.isa.forms.operands import Memory, Symbol
+from stoke.isa.forms.registers import REGISTERS
 from stoke.isa.machine.cases import generate_cases
 from stoke.isa.machine.expectation import find_violation
-from stoke.isa.operands import Memory, Symbol
-from stoke.isa.registers import REGISTERS
-from stoke.isa.signature import Signature
-from stoke.validate.emulation import EmulationCheck, WitnessError
+from stoke.validate.concrete.emulation import EmulationCheck, WitnessError
 from support.instructions import assembled
 
 

@@ -4,8 +4,8 @@ from collections import Counter
 
 import pytest
 
-from stoke.validate import ladder
-from stoke.validate.smtlib import ABSURD, Query
+from stoke.validate import portfolio as ladder
+from stoke.validate.smt.smtlib import ABSURD, Query
 from support.hard_pairs import carry_chain
 from support.mutation import Subject
 from support.proofs import listed_pairs, pair_from

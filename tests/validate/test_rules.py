@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from stoke.isa.abi import SYSV, WIN64
+from stoke.isa.code.abi import SYSV, WIN64
 from stoke.isa.errors import InputError, UnsupportedError
 from stoke.isa.machine.expectation import Rule, find_violation
 from stoke.validate.verdict import Proved, Refuted

@@ -4,9 +4,10 @@ import pytest
 import z3
 
 from stoke.isa.errors import InputError
-from stoke.validate import ladder, validator
-from stoke.validate.smt import Answer, Status
-from stoke.validate.solver import Solver
+from stoke.validate import portfolio as ladder
+from stoke.validate import validator
+from stoke.validate.smt.backend import Answer, Status
+from stoke.validate.smt.solver import Solver
 from stoke.validate.validator import Validator
 from stoke.validate.verdict import Budget, Proved, Refuted, Undecided
 from support.proofs import AMPLE, listed_pairs, pair, pair_from

@@ -5,24 +5,24 @@ import random
 import pytest
 import z3
 
-from stoke.isa.constants import constant_operand, private_constant
-from stoke.isa.evaluate import evaluator
-from stoke.isa.expr import apply, concat, const, substitution, var
-from stoke.isa.features import Feature, host_features
-from stoke.isa.instruction import build
+from stoke.isa.bitvector.evaluate import evaluator
+from stoke.isa.bitvector.expr import apply, concat, const, substitution, var
+from stoke.isa.bitvector.operators import FLOATING, Op
+from stoke.isa.code.constants import constant_operand, private_constant
+from stoke.isa.code.instruction import build
+from stoke.isa.code.program import Program
+from stoke.isa.forms.features import Feature, host_features
+from stoke.isa.forms.operands import Memory
+from stoke.isa.forms.registers import REGISTERS
 from stoke.isa.machine import native
 from stoke.isa.machine.expectation import Rule
 from stoke.isa.machine.values import Values
-from stoke.isa.operands import Memory
-from stoke.isa.operators import FLOATING, Op
-from stoke.isa.program import Program
-from stoke.isa.registers import REGISTERS
 from stoke.isa.semantics import VECTOR_FORMS
-from stoke.validate import witness
-from stoke.validate.lanes import by_lane, shape_of
-from stoke.validate.obligation import Obligation, evaluate
-from stoke.validate.smt import lower
-from stoke.validate.steps import floats
+from stoke.validate.concrete import witness
+from stoke.validate.smt.backend import lower
+from stoke.validate.symbolic.lanes import by_lane, shape_of
+from stoke.validate.symbolic.obligation import Obligation, evaluate
+from stoke.validate.tactics import floats
 from stoke.validate.verdict import Proved, Refuted, Undecided, Witness
 from support.instructions import assembled
 from support.proofs import Pair, listed_pairs, pair, pair_from

@@ -6,8 +6,8 @@ that a sum of bits has tight bounds and shows that no field carries into the nex
 
 from functools import reduce
 
-from stoke.isa.expr import Expr
-from stoke.isa.operators import Op
+from stoke.isa.bitvector.expr import Expr
+from stoke.isa.bitvector.operators import Op
 from stoke.validate.algebra.polynomial import Monomial, Polynomial, highest, weighted_sum
 from stoke.validate.algebra.ring import Ring
 from stoke.validate.algebra.translation import Cuts, Translation

@@ -5,8 +5,8 @@ from collections import deque
 from stoke.validate.algebra.polynomial import Monomial, Polynomial, highest, numbers
 from stoke.validate.algebra.ring import Fact, Ring
 from stoke.validate.algebra.translation import Cuts, Translation
-from stoke.validate.obligation import Obligation
-from stoke.validate.smtlib import ABSURD, Query, symbol_for
+from stoke.validate.smt.smtlib import ABSURD, Query, symbol_for
+from stoke.validate.symbolic.obligation import Obligation
 from stoke.validate.verdict import Meter
 
 

@@ -8,13 +8,13 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 
-from stoke.isa.expr import Expr, const, walk
-from stoke.isa.operators import Op, mask, signed
+from stoke.isa.bitvector.expr import Expr, const, walk
+from stoke.isa.bitvector.operators import Op, mask, signed
 from stoke.validate.algebra.bounds import tightened
 from stoke.validate.algebra.polynomial import Polynomial, weighted_sum
 from stoke.validate.algebra.quotients import unnested
 from stoke.validate.algebra.ring import MOST_FACTOR_BITS, Ring
-from stoke.validate.known_bits import PossibleOnes
+from stoke.validate.symbolic.known_bits import PossibleOnes
 
 Cuts = Mapping[Expr, Sequence[int]]
 

@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from functools import partial
 
-from stoke.isa import ieee
-from stoke.isa.effect import Machine, Parameter
-from stoke.isa.expr import Expr, apply, concat, const, ite
-from stoke.isa.features import Feature
-from stoke.isa.operators import Op
+from stoke.isa.bitvector import ieee
+from stoke.isa.bitvector.expr import Expr, apply, concat, const, ite
+from stoke.isa.bitvector.operators import Op
+from stoke.isa.forms.effect import Machine, Parameter
+from stoke.isa.forms.features import Feature
 from stoke.isa.semantics.vector.families import UNARY, vector
 from stoke.isa.semantics.vector.lanes import each_lane, join, zeros
 from stoke.isa.semantics.vector.nans import is_nan, negated, quieted, unless_nan

@@ -12,10 +12,10 @@ from collections.abc import Callable, Iterator
 from functools import wraps
 from typing import Literal, TypeVar
 
-from stoke.isa.effect import ADDRESS, Machine, Parameter
-from stoke.isa.expr import Expr
-from stoke.isa.features import Feature
-from stoke.isa.forms import VECTOR_FORMS, Definition, Form, expand
+from stoke.isa.bitvector.expr import Expr
+from stoke.isa.forms.effect import ADDRESS, Machine, Parameter
+from stoke.isa.forms.features import Feature
+from stoke.isa.forms.form import VECTOR_FORMS, Definition, Form, expand
 from stoke.isa.semantics.vector.lanes import each_lane
 
 Operation = TypeVar("Operation", bound=Callable[..., Expr])

@@ -2,10 +2,10 @@
 
 from itertools import cycle
 
-from stoke.isa.effect import Machine, Parameter
-from stoke.isa.expr import Expr, apply, ite
-from stoke.isa.features import Feature
-from stoke.isa.operators import Op
+from stoke.isa.bitvector.expr import Expr, apply, ite
+from stoke.isa.bitvector.operators import Op
+from stoke.isa.forms.effect import Machine, Parameter
+from stoke.isa.forms.features import Feature
 from stoke.isa.semantics.vector.families import BINARY, UNARY, blockwise, lanewise, scalar, vector
 from stoke.isa.semantics.vector.lanes import each_lane, each_pair, join
 from stoke.isa.semantics.vector.nans import is_nan, negated, unless_nan

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from functools import reduce
 
-from stoke.isa.effect import Machine, Parameter
-from stoke.isa.expr import Expr, concat, const, ite
-from stoke.isa.features import Feature
+from stoke.isa.bitvector.expr import Expr, concat, const, ite
+from stoke.isa.forms.effect import Machine, Parameter
+from stoke.isa.forms.features import Feature
 from stoke.isa.semantics.vector.families import BINARY, UNARY, blockwise, lanewise, vector
 from stoke.isa.semantics.vector.lanes import each_lane, each_pair, saturated, zeros
 

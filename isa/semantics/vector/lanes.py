@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from itertools import starmap
 
-from stoke.isa.expr import Expr, concat, const, ite
+from stoke.isa.bitvector.expr import Expr, concat, const, ite
 
 ROW = 64  # the widest value that is operated on
 

@@ -1,9 +1,9 @@
 """Copies of vectors and of their lanes: loads, stores, insertions, extensions and broadcasts."""
 
-from stoke.isa.effect import Machine, Parameter
-from stoke.isa.expr import Expr, concat, ite
-from stoke.isa.features import Feature
-from stoke.isa.registers import VECTOR, part_of
+from stoke.isa.bitvector.expr import Expr, concat, ite
+from stoke.isa.forms.effect import Machine, Parameter
+from stoke.isa.forms.features import Feature
+from stoke.isa.forms.registers import VECTOR, part_of
 from stoke.isa.semantics.vector.families import UNARY, vector
 from stoke.isa.semantics.vector.lanes import join, pick, replaced, zeros
 

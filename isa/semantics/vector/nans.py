@@ -1,7 +1,7 @@
 """What x86 does with NaNs, spelled out on their bits."""
 
-from stoke.isa import ieee
-from stoke.isa.expr import Expr, const, ite
+from stoke.isa.bitvector import ieee
+from stoke.isa.bitvector.expr import Expr, const, ite
 
 
 def is_nan(x: Expr) -> Expr:

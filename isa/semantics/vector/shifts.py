@@ -1,9 +1,9 @@
 """Shifts of lanes by bits, and of 128-bit blocks by bytes. Counts are never reduced."""
 
-from stoke.isa.effect import Machine, Parameter
-from stoke.isa.expr import Expr, apply, concat, ite
-from stoke.isa.features import Feature
-from stoke.isa.operators import Op
+from stoke.isa.bitvector.expr import Expr, apply, concat, ite
+from stoke.isa.bitvector.operators import Op
+from stoke.isa.forms.effect import Machine, Parameter
+from stoke.isa.forms.features import Feature
 from stoke.isa.semantics.vector.families import BINARY, blockwise, lanewise, vector
 from stoke.isa.semantics.vector.lanes import each_lane, either, zeros
 

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stoke.isa.expr import Expr, apply, const, ite
-from stoke.isa.operators import Op, mask
+from stoke.isa.bitvector.expr import Expr, apply, const, ite
+from stoke.isa.bitvector.operators import Op, mask
 from stoke.read.python.numbers import WIDEST, Refusal, Span
 
 _UNBOUNDED = Span(-(1 << WIDEST), 1 << WIDEST)

@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from functools import partial, reduce
 from typing import Any
 
+from stoke.isa.bitvector.expr import FALSE, TRUE, Expr
+from stoke.isa.bitvector.operators import Op
 from stoke.isa.errors import UnsupportedError
-from stoke.isa.expr import FALSE, TRUE, Expr
-from stoke.isa.operators import Op
 from stoke.read.python.definitions import Definition, Lookup, parameters_of
 from stoke.read.python.library import Function, Library
 from stoke.read.python.numbers import Kind, Number, Refusal

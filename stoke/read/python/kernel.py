@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
+from stoke.isa.bitvector.evaluate import evaluator
+from stoke.isa.bitvector.expr import TRUE, Expr, substitution, var, walk
+from stoke.isa.bitvector.operators import Op, mask, signed
+from stoke.isa.code.signature import Signature
 from stoke.isa.errors import InputError, UnsupportedError
-from stoke.isa.evaluate import evaluator
-from stoke.isa.expr import TRUE, Expr, substitution, var, walk
 from stoke.isa.machine.values import Values
-from stoke.isa.operators import Op, mask, signed
-from stoke.isa.signature import Signature
 from stoke.read.python import llvm
 from stoke.read.python.definitions import Definition
 from stoke.read.python.expressions import Hazard, Scope
@@ -121,8 +121,10 @@ class Kernel:
                 raise UnsupportedError(f"{self.place}: {self._call(case)} {cause}")
 
     def _rule_out(self, hazards: Sequence[Hazard]) -> None:
-        from stoke.validate.smt import Status  # Z3 is slow to load, and most functions need none
-        from stoke.validate.solver import Solver
+        from stoke.validate.smt.backend import (
+            Status,  # Z3 is slow to load, and most functions need none
+        )
+        from stoke.validate.smt.solver import Solver
 
         conditions = [each.condition for each in hazards]
         answer = Solver(Budget()).satisfy([reduce(Expr.__or__, conditions)], _PROOF_WORK, "raises")

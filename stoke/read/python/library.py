@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from stoke.isa.expr import FALSE, TRUE, Expr, apply, concat, const
-from stoke.isa.operators import Op
+from stoke.isa.bitvector.expr import FALSE, TRUE, Expr, apply, concat, const
+from stoke.isa.bitvector.operators import Op
 from stoke.read.python.arithmetic import ARITHMETIC
 from stoke.read.python.numbers import Kind, Number, Refusal, Span
 from stoke.read.python.promotion import PREDICATES, Forbid, construct, operate, promoted, where

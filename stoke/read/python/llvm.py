@@ -5,9 +5,9 @@ from typing import Any
 
 from llvmlite import binding, ir
 
-from stoke.isa.expr import Expr, walk
-from stoke.isa.features import Features
-from stoke.isa.operators import Op
+from stoke.isa.bitvector.expr import Expr, walk
+from stoke.isa.bitvector.operators import Op
+from stoke.isa.forms.features import Features
 
 CONVENTIONS = {"sysv": "ccc", "win64": "win64cc"}
 

@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from stoke.isa.expr import FALSE, TRUE, Expr, const, ite
-from stoke.isa.operators import Op, signed
+from stoke.isa.bitvector.expr import FALSE, TRUE, Expr, const, ite
+from stoke.isa.bitvector.operators import Op, signed
 
 WIDEST = 256  # bits of a Python int that depends on the arguments
 

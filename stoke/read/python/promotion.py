@@ -7,7 +7,7 @@ from functools import reduce
 
 import numpy as np
 
-from stoke.isa.expr import FALSE, TRUE, Expr, ite
+from stoke.isa.bitvector.expr import FALSE, TRUE, Expr, ite
 from stoke.read.python.arithmetic import ARITHMETIC
 from stoke.read.python.numbers import (
     Case,

@@ -14,8 +14,8 @@ from types import SimpleNamespace
 
 import numpy as np
 
+from stoke.isa.code.signature import Signature
 from stoke.isa.errors import InputError, UnsupportedError
-from stoke.isa.signature import Signature
 from stoke.read.python.definitions import UNDEFINED, Definition, builtin, names_bound_by
 from stoke.read.python.expressions import Scope
 from stoke.read.python.kernel import Kernel

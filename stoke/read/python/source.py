@@ -3,19 +3,19 @@
 import random
 from dataclasses import replace
 
-from stoke.isa.abi import ABIS, Abi
-from stoke.isa.contract import MemoryModel
+from stoke.isa.code.abi import ABIS, Abi
+from stoke.isa.code.contract import MemoryModel
+from stoke.isa.code.program import Program
+from stoke.isa.code.signature import Signature
 from stoke.isa.errors import InputError, UnsupportedError
-from stoke.isa.features import features_of
+from stoke.isa.forms.features import features_of
 from stoke.isa.machine.interpreter import interpret
 from stoke.isa.machine.layout import STACK
 from stoke.isa.machine.state import State
-from stoke.isa.program import Program
-from stoke.isa.signature import Signature
-from stoke.read.elf import Elf
-from stoke.read.elf_source import ElfSource
+from stoke.read.elf.file import Elf
+from stoke.read.elf.names import choose
+from stoke.read.elf.source import ElfSource
 from stoke.read.function import Function
-from stoke.read.names import choose
 from stoke.read.options import ReadOptions
 from stoke.read.python.definitions import Definition
 from stoke.read.python.kernel import Inputs, Kernel

@@ -11,9 +11,9 @@ from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
+from stoke.isa.bitvector.expr import FALSE, TRUE, Expr
+from stoke.isa.bitvector.operators import Op
 from stoke.isa.errors import UnsupportedError
-from stoke.isa.expr import FALSE, TRUE, Expr
-from stoke.isa.operators import Op
 from stoke.read.python.definitions import Definition
 from stoke.read.python.expressions import OPERATORS, Evaluator, Scope
 from stoke.read.python.numbers import Number, Refusal, either

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from stoke.isa.expr import Expr, const
-from stoke.isa.operators import Op
+from stoke.isa.bitvector.expr import Expr, const
+from stoke.isa.bitvector.operators import Op
 from stoke.read.python.numbers import Number, Refusal, choose
 
 LONGEST_SEQUENCE = 1 << 16

@@ -2,16 +2,16 @@ from collections import Counter
 
 import pytest
 
-from stoke.isa.assumptions import parse_assumptions
-from stoke.isa.contract import contract_for
+from stoke.isa.code.assumptions import parse_assumptions
+from stoke.isa.code.contract import contract_for
+from stoke.isa.code.signature import Signature
 from stoke.isa.errors import InputError
+from stoke.isa.forms.registers import WIDTHS
 from stoke.isa.machine.cases import complete, generate_cases
 from stoke.isa.machine.expectation import expect
 from stoke.isa.machine.interpreter import interpret
 from stoke.isa.machine.layout import CODE, can_hold_data
 from stoke.isa.machine.state import State
-from stoke.isa.registers import WIDTHS
-from stoke.isa.signature import Signature
 from support.instructions import assembled
 
 LOW = 0xFFFFFFFF

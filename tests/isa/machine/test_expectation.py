@@ -2,16 +2,16 @@ from dataclasses import replace
 
 import pytest
 
-from stoke.isa.abi import SYSV, WIN64
-from stoke.isa.assumptions import parse_assumptions
-from stoke.isa.contract import MemoryModel, contract_for
-from stoke.isa.instruction import build
+from stoke.isa.code.abi import SYSV, WIN64
+from stoke.isa.code.assumptions import parse_assumptions
+from stoke.isa.code.contract import MemoryModel, contract_for
+from stoke.isa.code.instruction import build
+from stoke.isa.code.program import Program
+from stoke.isa.code.signature import Signature
+from stoke.isa.forms.operands import Immediate, Memory, Symbol
+from stoke.isa.forms.registers import REGISTERS
 from stoke.isa.machine.expectation import CHOOSERS, Rule, Violation, expect, find_violation
 from stoke.isa.machine.state import State
-from stoke.isa.operands import Immediate, Memory, Symbol
-from stoke.isa.program import Program
-from stoke.isa.registers import REGISTERS
-from stoke.isa.signature import Signature
 from support.instructions import assembled
 
 RSP = 0x7000_0000

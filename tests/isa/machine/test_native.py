@@ -2,11 +2,11 @@ import random
 
 import pytest
 
+from stoke.isa.code.program import Program
+from stoke.isa.forms.registers import VECTOR
 from stoke.isa.machine.layout import CODE, HEAP
 from stoke.isa.machine.native import NativeError, can_run_natively, run_natively
 from stoke.isa.machine.state import State
-from stoke.isa.program import Program
-from stoke.isa.registers import VECTOR
 from support.instructions import assembled
 
 pytestmark = pytest.mark.skipif(not can_run_natively(), reason="needs Linux on x86-64")

@@ -1,13 +1,13 @@
 import pytest
 
-from stoke.isa.decode import decode
-from stoke.isa.features import LEVELS
+from stoke.isa.code.decode import decode
+from stoke.isa.code.program import Program
+from stoke.isa.forms.features import LEVELS
+from stoke.isa.forms.registers import GENERAL
 from stoke.isa.machine.cases import complete, generate_cases
 from stoke.isa.machine.state import Access, State
 from stoke.isa.machine.unicorn import Batch, Emulator
 from stoke.isa.machine.unicorn_faults import UNICORN_FAULTS
-from stoke.isa.program import Program
-from stoke.isa.registers import GENERAL
 from support.instructions import assembled
 from support.witnesses import EVERYTHING, Trial, disagreements
 

@@ -95,7 +95,7 @@ def test_a_result_depends_on_the_options_but_not_on_where_it_is_searched():
 def test_timings_from_another_cpu_are_not_recalled(monkeypatch):
     choices = Options(), Options(measure=False, cpu="native"), Options(measure=False)
     here = [each.fingerprint for each in choices]
-    monkeypatch.setattr("stoke.search.host.host_description", lambda: "another")
+    monkeypatch.setattr("stoke.isa.compiled.host.host_description", lambda: "another")
     assert [each.fingerprint in here for each in choices] == [False, False, True]
 
 

@@ -8,8 +8,8 @@ import pytest
 from stoke import corpus
 from stoke.cli.console import search_progress
 from stoke.isa.machine.native import can_run_natively
-from stoke.loop import Progress
 from stoke.options import Options
+from stoke.pipeline.cegis import Progress
 from support.commands import QUICK, needs_gcc, run_stoke, start_stoke, wasteful
 
 

@@ -57,7 +57,9 @@ def test_a_spent_budget_is_undecided(verify):
 
 
 def test_a_larger_budget_is_suggested_only_where_it_may_help(verify, monkeypatch):
-    monkeypatch.setattr("stoke.verification._check", lambda *_: Undecided("the solver gave up"))
+    monkeypatch.setattr(
+        "stoke.pipeline.verification._check", lambda *_: Undecided("the solver gave up")
+    )
     ending = verify(CLEAR_LOWEST, CLEAR_LOWEST)
     assert "the solver gave up" in ending.out
     assert "larger" not in ending.out
@@ -108,7 +110,7 @@ def test_a_constant_in_a_file_serves_legacy_sse_only_if_it_is_aligned(verify):
 
 
 def test_notes_say_what_a_proof_of_vector_code_leaves_open(verify, monkeypatch):
-    monkeypatch.setattr("stoke.validate.witness.host_features", frozenset)
+    monkeypatch.setattr("stoke.validate.concrete.witness.host_features", frozenset)
     copy = "f: vmovdqu ymm0, [rsi]; vmovdqu [rdi], ymm0;"
     ending = verify(f"{copy} vzeroupper; ret", f"{copy} ret", "--sig", "void(ptr,ptr)")
     assert ending.status == 0

@@ -4,11 +4,11 @@ import pickle
 
 import pytest
 
-from stoke.isa.abi import WIN64
-from stoke.isa.contract import MemoryModel
+from stoke.isa.code.abi import WIN64
+from stoke.isa.code.contract import MemoryModel
+from stoke.isa.code.signature import Signature
 from stoke.isa.errors import InputError, UnsupportedError
-from stoke.isa.signature import Signature
-from stoke.read.names import plain_name
+from stoke.read.elf.names import plain_name
 from stoke.read.source import ReadOptions, read_bytes, read_source, read_text
 from support.reading import (
     COMPILERS,

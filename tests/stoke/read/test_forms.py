@@ -2,9 +2,9 @@
 
 import pytest
 
-from stoke.isa.contract import MemoryModel, contract_for
-from stoke.isa.signature import Signature
-from stoke.isa.syntax import Syntax
+from stoke.isa.code.contract import MemoryModel, contract_for
+from stoke.isa.code.signature import Signature
+from stoke.isa.code.syntax import Syntax
 from stoke.read.source import ReadOptions, read_bytes
 from stoke.validate.validator import Validator
 from stoke.validate.verdict import Budget, Proved, Refuted

@@ -5,7 +5,8 @@ import os
 import pytest
 
 from stoke.isa.errors import InputError
-from stoke.read import assembler, limits
+from stoke.read import limits
+from stoke.read.asm import assembler
 from stoke.read.source import ReadOptions, read_bytes, read_source, read_text
 from support.fuzzing import fuzz
 from support.reading import file_target, needs, on_x86_linux, spelled, text_target

@@ -3,7 +3,7 @@
 import pytest
 
 from stoke.isa.errors import UnsupportedError
-from stoke.isa.operands import Symbol
+from stoke.isa.forms.operands import Symbol
 from support.reading import file_target, needs, on_x86_linux, run, spelled, text_target
 
 pytestmark = on_x86_linux

@@ -2,9 +2,9 @@
 
 import pytest
 
+from stoke.isa.code.syntax import Syntax
 from stoke.isa.errors import InputError, UnsupportedError
-from stoke.isa.features import Feature
-from stoke.isa.syntax import Syntax
+from stoke.isa.forms.features import Feature
 from stoke.read.source import ReadOptions, read_bytes, read_text
 from support.reading import INPUTS, needs, on_x86_linux, spelled, text_target
 

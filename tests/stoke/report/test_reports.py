@@ -15,8 +15,8 @@ from xml.etree import ElementTree
 import pytest
 from rich.console import Console
 
+from stoke.isa.code.goal import Goal
 from stoke.isa.errors import InputError
-from stoke.isa.goal import Goal
 from stoke.report.files import write_reports
 from stoke.report.gains import Standings
 from stoke.report.page import chart_of, page_of

@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 import stoke
-from stoke.isa.abi import ABIS
 from stoke.isa.cache import cache_folder
-from stoke.isa.features import LEVELS, host_features
-from stoke.isa.signature import Signature
+from stoke.isa.code.abi import ABIS
+from stoke.isa.code.signature import Signature
+from stoke.isa.forms.features import LEVELS, host_features
 from stoke.read.python.definitions import Definition
 from stoke.read.python.kernel import Kernel
 from stoke.read.python.source import KernelSource

@@ -2,10 +2,10 @@
 
 import pytest
 
-from stoke.isa.contract import contract_for
+from stoke.isa.code.contract import contract_for
+from stoke.isa.code.syntax import Syntax
 from stoke.isa.errors import InputError
-from stoke.isa.syntax import Syntax
-from stoke.outputs import output_for
+from stoke.pipeline.outputs import output_for
 from stoke.read.source import ReadOptions, read_source
 from stoke.write import files
 from stoke.write.assembly import assembly_text

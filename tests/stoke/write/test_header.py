@@ -6,9 +6,9 @@ import pytest
 
 import stoke
 from stoke import InputError, Options
-from stoke.isa.features import Feature, host_features
-from stoke.outputs import output_for
-from stoke.plan import plan_for
+from stoke.isa.forms.features import Feature, host_features
+from stoke.pipeline.outputs import output_for
+from stoke.pipeline.plan import plan_for
 from stoke.read.source import read_text
 from stoke.write import header
 from support.reading import COMPILERS, needs, on_x86_linux, run

@@ -4,8 +4,8 @@ import pytest
 
 import stoke
 from stoke import Code, Options, UnsupportedError
-from stoke.outputs import output_for
-from stoke.plan import plan_for
+from stoke.pipeline.outputs import output_for
+from stoke.pipeline.plan import plan_for
 from stoke.read.source import read_source
 from support.reading import COMPILERS, needs, on_x86_linux, run
 from support.regions import plan_of, spelled_regions, write_vandalized

@@ -8,9 +8,9 @@ import warnings
 import numpy as np
 import pytest
 
+from stoke.isa.bitvector.evaluate import evaluator
+from stoke.isa.code.signature import Signature
 from stoke.isa.errors import UnsupportedError
-from stoke.isa.evaluate import evaluator
-from stoke.isa.signature import Signature
 from stoke.read.python.kernel import Kernel
 from stoke.read.python.script import Script
 from stoke.read.python.source import KernelSource

@@ -1,0 +1,1 @@
+"""Bit-vector expressions, in which every instruction's meaning is written."""

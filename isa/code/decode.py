@@ -1,0 +1,175 @@
+"""Bytes to programs. Capstone is asked for the mnemonic and the operands, and nothing else."""
+
+import re
+import threading
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import cache
+from itertools import pairwise
+
+import capstone
+from capstone import x86
+
+from stoke.isa.bitvector.operators import signed
+from stoke.isa.code.instruction import Instruction, build, forms_of
+from stoke.isa.code.prefixes import check_prefixes, is_evex
+from stoke.isa.code.program import Program
+from stoke.isa.errors import UnsupportedError
+from stoke.isa.forms.operands import Immediate, Label, Memory, Operand, Symbol
+from stoke.isa.forms.registers import REGISTERS, Register
+from stoke.isa.semantics.vector.floats import PREDICATES
+
+# Names what an instruction reaches through rip, as a symbol and an offset from it. It is given
+# the address of the displacement's bytes, where a relocation would be, and the address reached.
+Symbolizer = Callable[[int, int], tuple[Symbol, int]]
+
+CODE_ORIGIN = Symbol(".")  # address 0 of the code that was decoded
+
+_SYNONYMS = {"sal": "shl", "movabs": "mov", "repz ret": "ret", "rep ret": "ret", "bnd ret": "ret"}
+_NAMED_COMPARISON = re.compile(f"(v?cmp)(?:{'|'.join(PREDICATES)})([ps][sd])")
+_LONGEST_INSTRUCTION = 15
+_lock = threading.Lock()
+
+
+def relative_to_origin(_: int, reached: int) -> tuple[Symbol, int]:
+    return CODE_ORIGIN, reached
+
+
+@cache
+def _capstone() -> capstone.Cs:
+    disassembler = capstone.Cs(capstone.CS_ARCH_X86, capstone.CS_MODE_64)
+    disassembler.detail = True
+    return disassembler
+
+
+def disassemble(code: bytes, address: int = 0) -> capstone.CsInsn:
+    """The first instruction of `code`, modelled or not."""
+    with _lock:
+        found = list(_capstone().disasm(code[:_LONGEST_INSTRUCTION], address, 1))
+    if not found:
+        raise UnsupportedError(f"the bytes {code[:8].hex(' ')} are not an instruction", address)
+    return found[0]
+
+
+def translate(raw: capstone.CsInsn, symbolize: Symbolizer = relative_to_origin) -> Instruction:
+    """Our instruction for Capstone's. A jump's label holds an address, not yet an index."""
+    try:
+        mnemonic = _mnemonic(raw)
+        check_prefixes(raw.bytes, mnemonic)
+        operands = [] if mnemonic == "nop" else list(_operands(raw, mnemonic, symbolize))
+        if forms_of(mnemonic)[0].is_vector:
+            operands = _vector_operands(raw, mnemonic, operands)
+        return build(mnemonic, *operands)
+    except UnsupportedError as error:
+        text = f"{raw.mnemonic} {raw.op_str}".strip()
+        raise UnsupportedError(f"`{text}`: {error}", raw.address) from None
+
+
+def decode(code: bytes, address: int = 0, symbolize: Symbolizer = relative_to_origin) -> Program:
+    """All that can run from the first byte of `code`, which stands at `address`."""
+    end = address + len(code)
+    found: dict[int, tuple[Instruction, int]] = {}
+    pending = [address]
+    while pending:
+        at = pending.pop()
+        if at == end or at in found:
+            continue
+        raw = disassemble(code[at - address : at - address + _LONGEST_INSTRUCTION], at)
+        instruction = translate(raw, symbolize)
+        found[at] = instruction, at + raw.size
+        if instruction.label:
+            if not address <= instruction.label.index <= end:
+                raise UnsupportedError(f"`{raw.mnemonic}` leaves the code", at)
+            pending.append(instruction.label.index)
+        if instruction.mnemonic not in ("ret", "jmp"):
+            pending.append(at + raw.size)
+
+    addresses = sorted(found)
+    for at, following in pairwise(addresses):
+        if found[at][1] > following:
+            raise UnsupportedError("a jump lands inside this instruction", at)
+    index_of = {at: index for index, at in enumerate([*addresses, end])}
+    instructions = tuple(
+        replace(each, operands=(Label(index_of[each.label.index]),)) if each.label else each
+        for each, _ in map(found.__getitem__, addresses)
+    )
+    program = Program(instructions, code, tuple(addresses))
+    for index in program.order:
+        leaves = len(instructions) in program.successors(index)
+        if leaves and program.is_function and instructions[index].mnemonic != "ret":
+            raise UnsupportedError("the function ends here without `ret`", addresses[index])
+    return program
+
+
+def _mnemonic(raw: capstone.CsInsn) -> str:
+    mnemonic: str = _SYNONYMS.get(raw.mnemonic, raw.mnemonic)
+    if comparison := _NAMED_COMPARISON.fullmatch(mnemonic):
+        mnemonic = "".join(comparison.groups())
+    if extension := _foreign_extension(raw):
+        raise UnsupportedError(f"{extension} is not modelled")
+    in_memory = any(operand.type == x86.X86_OP_MEM for operand in raw.operands)
+    if "lock" in mnemonic or (mnemonic == "xchg" and in_memory):
+        raise UnsupportedError("atomic instructions are never changed")
+    if mnemonic == "call":
+        raise UnsupportedError("calls are not modelled")
+    if not forms_of(mnemonic):
+        raise UnsupportedError("this instruction is not modelled")
+    implicit_width = mnemonic in ("ret", "leave") or forms_of(mnemonic)[0].is_jump
+    pushes_immediate = mnemonic == "push" and raw.operands[0].type == x86.X86_OP_IMM
+    if raw.prefix[2] and (implicit_width or pushes_immediate):  # the text does not show it
+        raise UnsupportedError("its 16-bit form is not modelled")
+    return mnemonic
+
+
+def _foreign_extension(raw: capstone.CsInsn) -> str | None:
+    if is_evex(raw.bytes) or re.match(r"k[a-z]+[bwdq]$", raw.mnemonic):
+        return "AVX-512"
+    if re.search(r"\bmm[0-7]\b", raw.op_str) or raw.mnemonic in ("emms", "femms"):
+        return "MMX"
+    return "x87" if raw.mnemonic.startswith("f") or raw.mnemonic == "wait" else None
+
+
+def _vector_operands(raw: capstone.CsInsn, mnemonic: str, given: list[Operand]) -> list[Operand]:
+    """Capstone leaves out a named condition and an implied xmm0, and has one width wrong."""
+    if _NAMED_COMPARISON.fullmatch(raw.mnemonic):
+        return [*given, Immediate(raw.bytes[-1])]
+    if mnemonic == "comisd":
+        return [replace(each, width=64) if isinstance(each, Memory) else each for each in given]
+    return [*given, *(kind.only for kind in forms_of(mnemonic)[0].kinds if kind.only)]
+
+
+def _operands(raw: capstone.CsInsn, mnemonic: str, symbolize: Symbolizer) -> Iterator[Operand]:
+    is_jump = forms_of(mnemonic)[0].is_jump
+    for operand in raw.operands:
+        if operand.type == x86.X86_OP_IMM:
+            yield Label(operand.imm) if is_jump else Immediate(signed(operand.imm, 64))
+        elif is_jump:
+            raise UnsupportedError("indirect jumps are not modelled")
+        elif operand.type == x86.X86_OP_REG:
+            yield _register(raw.reg_name(operand.reg))
+        else:
+            yield _memory(raw, operand.mem, 0 if mnemonic == "lea" else 8 * operand.size, symbolize)
+
+
+def _register(name: str) -> Register:
+    if name not in REGISTERS:
+        raise UnsupportedError(f"the register {name} is not modelled")
+    return REGISTERS[name]
+
+
+def _memory(raw: capstone.CsInsn, parts: x86.X86OpMem, width: int, symbolize: Symbolizer) -> Memory:
+    if parts.segment == x86.X86_REG_GS:
+        raise UnsupportedError("the segment gs is not modelled")
+    memory = Memory(width, thread_local=parts.segment == x86.X86_REG_FS)
+    if parts.base == x86.X86_REG_RIP:
+        field = raw.address + raw.modrm_offset + 1
+        symbol, offset = symbolize(field, raw.address + raw.size + parts.disp)
+        return replace(memory, symbol=symbol, displacement=offset)
+    base, index = (
+        None if part in (0, x86.X86_REG_RIZ, x86.X86_REG_EIZ) else _register(raw.reg_name(part))
+        for part in (parts.base, parts.index)
+    )
+    if raw.addr_size == 4 and not (base or index):
+        raise UnsupportedError("a 32-bit absolute address is not modelled")
+    scale = parts.scale if index else 1
+    return replace(memory, base=base, index=index, scale=scale, displacement=parts.disp)

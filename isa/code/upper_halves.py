@@ -1,0 +1,65 @@
+"""The ymm registers' upper halves, which are dirty from a 256-bit instruction to `vzeroupper`.
+
+Legacy SSE code that runs while they are dirty computes the same, but stalls or picks up false
+dependencies, and so does a caller's. No timing of the code alone shows that, so it is a rule.
+"""
+
+from collections.abc import Iterator
+from enum import IntEnum
+
+from stoke.isa.code.contract import Contract
+from stoke.isa.code.instruction import Instruction
+from stoke.isa.code.program import Program
+
+
+class _Halves(IntEnum):
+    CLEAN = 0
+    UNKNOWN = 1
+    DIRTY = 2
+
+
+def transition_penalty(rewrite: Program, target: Program, contract: Contract) -> str | None:
+    """How the rewrite mixes legacy SSE with dirty upper halves where the target does not."""
+    entry = _on_entry(target, contract)
+    allowed_in_sse, allowed_at_end = _worst(target, entry)
+    in_sse, at_end = _worst(rewrite, entry)
+    if in_sse > allowed_in_sse:
+        return "it runs legacy SSE while the upper halves of the ymm registers may be dirty"
+    if at_end > allowed_at_end:
+        return "it leaves the upper halves of the ymm registers dirty: `vzeroupper` is missing"
+    return None
+
+
+def _on_entry(target: Program, contract: Contract) -> _Halves:
+    """The ABI keeps them clean across a call, unless that passes a 256-bit vector."""
+    if any(each.width == 256 for each in contract.arguments) or any(wide_inputs(target)):
+        return _Halves.DIRTY
+    return _Halves.CLEAN if contract.is_function else _Halves.UNKNOWN
+
+
+def wide_inputs(program: Program) -> Iterator[str]:
+    """The vector registers that it reads at 256 bits before it writes them."""
+    written: set[str] = set()
+    for each in (program.instructions[index] for index in program.order):
+        yield from (each.wide_registers & each.reads) - written
+        written |= each.writes
+
+
+def _worst(program: Program, entry: _Halves) -> tuple[_Halves, _Halves]:
+    """On any path: the state in which a legacy instruction runs, and the state at the end."""
+    before, in_sse = {0: entry}, _Halves.CLEAN
+    for index in program.order:
+        instruction, state = program.instructions[index], before.get(index, _Halves.CLEAN)
+        if instruction.form.is_vector and not instruction.form.is_vex:
+            in_sse = max(in_sse, state)
+        for following in program.successors(index):
+            before[following] = max(
+                before.get(following, _Halves.CLEAN), _after(instruction, state)
+            )
+    return in_sse, before[len(program.instructions)]
+
+
+def _after(instruction: Instruction, state: _Halves) -> _Halves:
+    if instruction.mnemonic in ("vzeroupper", "vzeroall"):
+        return _Halves.CLEAN
+    return _Halves.DIRTY if instruction.wide_registers else state

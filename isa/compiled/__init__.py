@@ -1,0 +1,1 @@
+"""Python that Numba compiles for this CPU, and the records that it shares with NumPy."""

@@ -1,0 +1,1 @@
+"""The cost model: cycles predicted from a timing table for each CPU."""

@@ -1,0 +1,120 @@
+"""What the table generator must know of each core: its ports, and where llvm-mca is wrong."""
+
+from dataclasses import dataclass
+
+from stoke.isa.cost.table import SCALED_LEA, SCALED_THREE_TERM_LEA, THREE_TERM_LEA, ZEROING_IDIOM
+
+
+@dataclass(frozen=True)
+class Correction:
+    """Replaces figures in the rows whose whole name matches `rows`.
+
+    `ports` gives the busy cycles of each set of ports, named by a group. It replaces those
+    that compute, and leaves those that load and store.
+    """
+
+    rows: str
+    latency: float | None = None
+    uops: float | None = None
+    ports: dict[str, float] | None = None
+    divider: float | None = None  # the cycles for which it keeps the divider of floats busy
+
+
+@dataclass(frozen=True)
+class Core:
+    """Ports go by the ends of llvm-mca's names for them."""
+
+    groups: dict[str, tuple[str, ...]]  # those of `GROUPS` that compute
+    other_port_sets: tuple[tuple[str, ...], ...]  # to which a micro-op may also be confined
+    loads: int  # a cycle
+    stores: int
+    splits_memory_uops: bool  # llvm-mca counts two where the core issues a fused pair
+    corrections: tuple[Correction, ...]
+
+
+_EVERYWHERE = (
+    Correction(ZEROING_IDIOM, latency=0, uops=1, ports={}),
+    Correction("nop|endbr64", latency=0, uops=1, ports={}),
+    Correction("(push|pop) (r64|i32)|mov (r(32|64), m..|m.*)", latency=0, uops=1, ports={}),
+    Correction("mov r(32|64), r..", latency=0, uops=1, ports={}),
+    Correction("lea r(32|64), address", latency=1, uops=1, ports={"alu": 1}),
+    Correction("v?(mov(dq[au]|[au]p[sd])|lddqu) .*", latency=0, uops=1, ports={}),
+    Correction("v?mov([dq]|s[sd]) (v128, m..|m.*)|v?movlp. m.*", latency=0, uops=1, ports={}),
+)
+
+_ZEN = Core(
+    groups={
+        "alu": ("ALU0", "ALU1", "ALU2", "ALU3"),
+        "shift": ("ALU1", "ALU2"),
+        "condition": ("ALU0", "ALU3"),
+        "multiply": ("ALU1",),
+        "vector": ("FP0", "FP1", "FP2", "FP3"),
+        "shuffle": ("FP1", "FP2"),
+    },
+    other_port_sets=(("FP0", "FP1"), ("FP2", "FP3"), ("FP0", "FP3")),
+    loads=3,
+    stores=2,
+    splits_memory_uops=False,
+    corrections=(
+        *_EVERYWHERE,
+        Correction(SCALED_LEA, latency=1, uops=1, ports={"alu": 1}),
+        Correction(
+            f"{THREE_TERM_LEA}|{SCALED_THREE_TERM_LEA}", latency=2, uops=2, ports={"alu": 2}
+        ),
+        Correction("lea r16, address", ports={"alu": 2}),
+        Correction(
+            "mov r.*, i.*|(mov|mov[sz]x|lzcnt|popcnt) (r16|[rh]8), .*|sahf", ports={"alu": 1}
+        ),
+        Correction("(tzcnt|rep bsf) r16, .*", ports={"shift": 1}),
+        Correction("imul r16, .*, i16", ports={"multiply": 1}),
+        Correction("cdq|cqo", ports={"shift": 1}),
+        Correction("xadd .*", latency=1, ports={"alu": 1}),
+        Correction("(adc|sbb) r.*", ports={"alu": 1}),
+        Correction("set.* [rh]8", ports={"condition": 1}),
+        Correction("i?mul [rm](32|64)", latency=3, ports={"multiply": 1}),
+        Correction("v?pmov[sz]x.. v128, v128", latency=1, ports={"shuffle": 1}),
+        # llvm-mca leaves out the crossing between register files. These are Intel's figures.
+        Correction(
+            "v?(mov[dq]|pmovmskb|movmskp.) (r.*|v128, r..)", latency=3, ports={"shuffle": 2}
+        ),
+        Correction("v?(pextr.|extractps|pinsr.) .*r(32|64).*", latency=4, ports={"shuffle": 2}),
+        Correction("v?(ptest|testp.) .*", latency=4),
+        Correction("v?cvtt?s.2si .*", latency=7, ports={"shuffle": 2}),
+    ),
+)
+
+_GOLDEN_COVE = Core(
+    groups={
+        "alu": ("00", "01", "05", "06", "10"),
+        "shift": ("00", "06"),
+        "condition": ("00", "06"),
+        "multiply": ("01",),
+        "vector": ("00", "01", "05"),
+        "shuffle": ("01", "05"),
+    },
+    other_port_sets=(("01", "05", "10"), ("00", "01")),
+    loads=3,
+    stores=2,
+    splits_memory_uops=True,
+    corrections=(
+        *_EVERYWHERE,
+        Correction(THREE_TERM_LEA, latency=1, uops=1, ports={"alu": 1}),
+        Correction(f"{SCALED_LEA}|{SCALED_THREE_TERM_LEA}", latency=2, uops=1, ports={"alu": 1}),
+        Correction("(add|sub) r64, i32|(inc|dec) r64", latency=1, uops=1, ports={"alu": 1}),
+        Correction("(and|or|xor|test) r.*, [ri].*|(andn|bls.*|shlx|shrx|sarx) .*", latency=1),
+        Correction("bextr .*", latency=2),
+        Correction("i?mul [rm](32|64)|mulx .*", ports={"multiply": 1, "alu": 1}),
+        Correction("cmov(a|be) .*", uops=2, ports={"condition": 2}),
+        Correction("set(?!a |be ).* [rh]8", latency=1, uops=1, ports={"condition": 1}),
+        # llvm-mca has no divider for this core. These were measured on Ice Lake.
+        Correction("v?(div|sqrt).s v128.*", divider=3),
+        Correction("v?div.d v128.*", divider=4),
+        Correction("v?sqrt.d v128.*", divider=4.5),
+        Correction("vdivps v256.*", divider=5),
+        Correction("vsqrtps v256.*", divider=6),
+        Correction("vdivpd v256.*", divider=8),
+        Correction("vsqrtpd v256.*", divider=9),
+    ),
+)
+
+CORES = {"alderlake": _GOLDEN_COVE, "znver3": _ZEN, "znver4": _ZEN}

@@ -1,0 +1,200 @@
+"""`--cpu native`: the nearest named core's table, corrected by timing each form on the host."""
+
+import hashlib
+import json
+import operator
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from itertools import pairwise
+from pathlib import Path
+
+from stoke.isa.bitvector.expr import FALSE
+from stoke.isa.cache import cached
+from stoke.isa.code.instruction import Instruction, build
+from stoke.isa.cost.cpu import Cpu, load_cpu
+from stoke.isa.cost.dataflow import awaited_by
+from stoke.isa.cost.samples import register_twin, sample, samples
+from stoke.isa.cost.table import GROUPS, FormSummary, Table, format_table, parse_table
+from stoke.isa.errors import InputError, UnsupportedError
+from stoke.isa.forms.features import host_features
+from stoke.isa.forms.operands import Category, Memory
+from stoke.isa.forms.registers import FLAGS, GENERAL, REGISTERS
+from stoke.isa.measure.fragments import LOOP_UOPS, Loop, fragment
+from stoke.isa.measure.measure import require_host
+from stoke.isa.measure.stopwatch import FREE_VARIABLES, Effort, Scene, run
+
+_EFFORT = Effort(samples=12, least_seconds=0.2, most_seconds=5.0)
+_INSTRUCTIONS_AN_ITERATION = 96
+_CLOSE_ENOUGH = 0.12  # to a table's throughput, for its ports to be believed
+_ADD = "add r64, r64"
+_DESTINATIONS = ("rax", "rbx", "rbp", *GENERAL[8:])
+_CELL = FREE_VARIABLES.start  # a word that holds its own address
+
+# Dividing this by one changes nothing, at any width and with either sign.
+_REGISTERS = dict.fromkeys(GENERAL, 1) | {"rax": 0x7FFF_FFFF_7FFF_007F, "rdx": 0, "rsi": _CELL}
+_REGISTERS["rsp"] = _CELL + 256
+
+
+def native_cpu() -> Cpu:
+    from llvmlite import binding  # slow to load
+
+    try:
+        require_host(host_features())
+        host = binding.get_host_cpu_name()
+        nearest = load_cpu(_nearest_core(host))
+        source = hashlib.sha256(Path(__file__).read_bytes()).hexdigest()
+        key = f"{host} {sorted(host_features())} {source} {format_table(nearest.table)}"
+        stored = json.loads(cached("timing", key, lambda: _serialized(measure_host(nearest))))
+    except UnsupportedError as obstacle:
+        raise InputError(f"--cpu native cannot measure this host: {obstacle}") from None
+    return Cpu(**stored | {"table": parse_table(stored["table"])})
+
+
+def _nearest_core(host: str) -> str:
+    if not host.startswith("znver"):
+        return "alderlake"
+    return "znver3" if host in ("znver1", "znver2", "znver3") else "znver4"
+
+
+def _serialized(cpu: Cpu) -> bytes:
+    return json.dumps(vars(cpu) | {"table": format_table(cpu.table)}).encode()
+
+
+def measure_host(nearest: Cpu) -> Cpu:
+    """What cannot be timed alone, such as a jump or the latency of `cmp`, stays as in `nearest`."""
+    timed_as = _representatives(nearest.table)
+    rows = list(dict.fromkeys(timed_as.values()))
+    sequences = {
+        **{("latency", name): _chain(name) for name in rows},
+        **{("throughput", name): _independent(name) for name in rows},
+        ("latency", "copy"): [sample("mov r64, r64", ("rcx", "rbx")), sample(_ADD)],
+        **{("memory", name): chain for name, chain in _memory_chains().items()},
+    }
+    loops = {key: _loop(sequence) for key, sequence in sequences.items() if sequence}
+    scene = Scene(_REGISTERS, [(_CELL, _CELL.to_bytes(8, "little"))])
+    readings, width = run(list(loops.values()), scene, _EFFORT)
+    cycles = {key: reading.cycles for key, reading in zip(loops, readings, strict=True)}
+
+    before = _with_alus(nearest.table, max(round(1 / cycles["throughput", _ADD]), 1))
+    table = dict(before)
+    copy_latency = round(max(2 * cycles["latency", "copy"] - 1, 0), 1)  # not all are eliminated
+    for name in rows:
+        if ("latency", name) in cycles:
+            latency = round(cycles["latency", name]) or copy_latency
+            table[name] = replace(table[name], latency=latency)
+        if ("throughput", name) in cycles:
+            loop_slots = LOOP_UOPS / loops["throughput", name].calls
+            table[name] = _with_throughput(
+                table[name], cycles["throughput", name], width, loop_slots
+            )
+    table |= {name: table[timed] for name, timed in timed_as.items()}
+    return replace(
+        nearest,
+        name="native",
+        issue_width=float(width),
+        table=table | _memory_rows(before, table),
+        **{
+            name: round(cycles["memory", name] * len(chain), 1)
+            for name, chain in _memory_chains().items()
+        },
+    )
+
+
+def _representatives(table: Table) -> dict[str, str]:
+    """The row to time for each. Of the many vector forms, those of a kind that cost alike share."""
+    first: dict[Hashable, str] = {}
+    chosen = {}
+    for name, each in samples().items():
+        kind = table[name], each.form.definition.__module__, each.form.kinds
+        if _can_time(each):
+            chosen[name] = first.setdefault(kind, name) if each.form.is_vector else name
+    return chosen
+
+
+def _can_time(instruction: Instruction) -> bool:
+    effect = instruction.effect
+    touches_memory = effect.load or effect.store
+    transfers_control = instruction.form.is_jump or instruction.mnemonic == "ret"
+    divides_by_zero = effect.faults is not FALSE and instruction.operands == (REGISTERS["bh"],)
+    has_obstacle = touches_memory or transfers_control or divides_by_zero
+    return instruction.form.feature in host_features() and not has_obstacle
+
+
+def _loop(sequence: Sequence[Instruction]) -> Loop:
+    copies = _INSTRUCTIONS_AN_ITERATION // len(sequence)
+    return Loop([fragment(sequence)] * copies, copies * len(sequence))
+
+
+def _chain(row: str) -> list[Instruction]:
+    """Instructions of which each waits for the one before; none if the row has no such."""
+    single = samples()[row]
+    if single.mnemonic == "mulx":
+        return []  # the row is for the lower half, and the first operand takes the upper
+    if single.form.is_vector:  # one register as both sources might make an idiom
+        there, back = sample(row, ("rbx", "rcx", "rdx")), sample(row, ("rcx", "rbx", "rdx"))
+        return [there, back] if there.writes & awaited_by(back) else []
+    there, back = sample(row, ("rbx", "rcx", "rcx")), sample(row, ("rcx", "rbx", "rbx"))
+    if "rbx" in there.writes & back.reads and "rcx" in back.writes & there.reads:
+        return [there, back]
+    return [single] if (single.reads & single.writes) - set(FLAGS) else []
+
+
+def _independent(row: str) -> list[Instruction]:
+    """Instructions that do not wait for each other; none if the row has no such."""
+    if any(kind.category is Category.HIGH_BYTE for kind in samples()[row].form.kinds):
+        return []  # too few registers have such a part
+    copies = [sample(row, (name, "rdi", "rsi")) for name in _DESTINATIONS]
+    return [] if any(a.writes & b.reads for a, b in pairwise(copies)) else copies
+
+
+def _memory_chains() -> dict[str, list[Instruction]]:
+    """By the field of `Cpu` that a turn through each takes."""
+    rsi, rbx = REGISTERS["rsi"], REGISTERS["rbx"]
+    word, byte = (Memory(width, rsi, displacement=64) for width in (64, 8))
+    slot = Memory(64, REGISTERS["rsp"], displacement=-8)
+    return {
+        "load_latency": [build("mov", rsi, Memory(64, rsi))],
+        "store_forwarding": [build("mov", word, rbx), build("mov", rbx, word)],
+        "stack_forwarding": [build("mov", slot, rbx), build("mov", rbx, slot)],
+        "failed_forwarding": [build("mov", byte, REGISTERS["bl"]), build("mov", rbx, word)],
+    }
+
+
+def _with_alus(table: Table, count: int) -> Table:
+    """The table for a core that has so many ALUs."""
+    share = table[_ADD].pressure[GROUPS.index("alu")]
+    scales = [1 / (count * share) if group == "alu" else 1 for group in GROUPS]
+    return {
+        name: replace(row, pressure=tuple(map(operator.mul, row.pressure, scales)))
+        for name, row in table.items()
+    }
+
+
+def _with_throughput(row: FormSummary, cycles: float, width: int, loop_slots: float) -> FormSummary:
+    """Keeps the ports' proportions, which timing one form at a time cannot show."""
+    expected = max((row.uops + loop_slots) / width, *row.pressure)
+    if abs(cycles / expected - 1) < _CLOSE_ENOUGH:
+        return row
+    slots = max(round(cycles * width - loop_slots), 1)
+    if not any(row.pressure):  # on this core it needs a port after all
+        alu = tuple(cycles * (group == "alu") for group in GROUPS)
+        return replace(row, uops=min(row.uops, slots), pressure=alu)
+    pressure = dict(zip(GROUPS, row.pressure, strict=True))
+    if cycles > expected and pressure["alu"] == sum(row.pressure):
+        pressure["multiply"] = cycles  # only some ALUs can do it, so the others stay free
+    else:
+        pressure = {group: each * cycles / max(row.pressure) for group, each in pressure.items()}
+    return replace(row, uops=min(row.uops, slots), pressure=tuple(pressure.values()))
+
+
+def _memory_rows(before: Table, after: Table) -> Table:
+    """A form that computes on memory changes as its twin on registers did."""
+    rows = {}
+    for name, instruction in samples().items():
+        twin, row = register_twin(instruction.form), before[name]
+        if twin and row.latency:
+            old, new = before[twin.name], after[twin.name]
+            changes = zip(row.pressure, old.pressure, new.pressure, strict=True)
+            pressure = tuple(max(own - was + now, 0) for own, was, now in changes)
+            rows[name] = replace(row, latency=new.latency, pressure=pressure)
+    return rows

@@ -1,0 +1,168 @@
+"""What an instruction form does, as expressions, and the `Machine` on which that is written.
+
+A definition runs once, on a `Machine` that records. The `Effect` it leaves is all that anything
+else knows of the instruction. Its expressions speak of the state before the instruction, through
+these variables:
+
+    operand0, operand1, ...   the whole location behind a register operand, or an immediate
+    address                   the address of the memory operand
+    loaded                    what the load returns
+    undefined0, ...           values that Intel or AMD leave undefined
+    rax, cf, ...              a location that the instruction names implicitly
+"""
+
+from dataclasses import dataclass, replace
+from typing import Final
+
+from stoke.isa.bitvector.expr import FALSE, TRUE, Expr, const, ite, lift, var
+from stoke.isa.forms.operands import Category, Immediate, Kind, value_of
+from stoke.isa.forms.registers import FLAGS, GENERAL, REGISTERS, Register
+
+ADDRESS = var("address", 64)
+LOADED = "loaded"
+UNDEFINED_PREFIX = "undefined"
+UNDEFINED: Final = None  # as the value of a flag
+
+
+def is_undefined(variable: Expr) -> bool:
+    return variable.name.startswith(UNDEFINED_PREFIX)
+
+
+@dataclass(frozen=True, slots=True)
+class Parameter:
+    """An operand as a definition sees it: a position and a kind, but no particular register."""
+
+    position: int
+    kind: Kind
+
+    @property
+    def width(self) -> int:
+        return self.kind.width
+
+    @property
+    def in_memory(self) -> bool:
+        return self.kind.category is Category.MEMORY
+
+    @property
+    def offset(self) -> int:
+        return 8 if self.kind.category is Category.HIGH_BYTE else 0
+
+    @property
+    def variable(self) -> Expr:
+        widths = {Category.IMMEDIATE: self.width, Category.VECTOR: 256}
+        return var(f"operand{self.position}", widths.get(self.kind.category, 64))
+
+    @property
+    def whole(self) -> "Parameter":
+        """All 64 bits of a general register operand."""
+        return replace(self, kind=Kind(Category.GENERAL, 64))
+
+
+@dataclass(frozen=True, slots=True)
+class Write:
+    """`value` replaces the bits from `offset` up of a location, or of an operand's location."""
+
+    target: str | int
+    offset: int
+    value: Expr
+
+
+@dataclass(frozen=True, slots=True)
+class Transfer:
+    """A load or a store. A load's value is the variable `loaded`."""
+
+    address: Expr
+    value: Expr
+
+    @property
+    def size(self) -> int:
+        return self.value.width // 8
+
+
+@dataclass(frozen=True, slots=True)
+class Effect:
+    """`writes` happen in order, which matters when two operands are the same register."""
+
+    writes: tuple[Write, ...] = ()
+    load: Transfer | None = None
+    store: Transfer | None = None
+    faults: Expr = FALSE
+    jumps: Expr = FALSE
+
+    @property
+    def expressions(self) -> list[Expr]:
+        loaded = [self.load.address] if self.load else []
+        stored = [self.store.address, self.store.value] if self.store else []
+        return [*(write.value for write in self.writes), *loaded, *stored, self.faults, self.jumps]
+
+
+Place = Parameter | Register | str
+
+
+class Machine:
+    """Records a definition. Reads see the state before the instruction, whatever was written."""
+
+    def __init__(self, *, is_vex: bool = False) -> None:
+        self.effect = Effect()
+        self.is_vex = is_vex
+        self._undefined_count = 0
+
+    def __getitem__(self, place: Place) -> Expr:
+        if not isinstance(place, Parameter):
+            return value_of(_register(place))
+        match place.kind:
+            case Kind(only=Register() as register):
+                return value_of(register)
+            case Kind(only=Immediate(value)):
+                return const(value, place.width)
+            case Kind(category=Category.MEMORY):
+                return self.load(ADDRESS, place.width)
+        return place.variable.bits(place.offset, place.width)
+
+    def __setitem__(self, place: Place, value: Expr) -> None:
+        target: str | int
+        if isinstance(place, Parameter):
+            if place.in_memory:
+                return self.store(ADDRESS, lift(value, place.width))
+            target, general = place.position, place.kind.category is Category.GENERAL
+        else:
+            place = _register(place)
+            target, general = place.location, place.location in GENERAL
+        value = lift(value, place.width)
+        if general and place.width == 32:
+            value = value.zext(64)
+        if self.is_vex and place.width == 128:
+            value = value.zext(256)
+        writes = (*self.effect.writes, Write(target, place.offset, value))
+        self.effect = replace(self.effect, writes=writes)
+        return None
+
+    def load(self, address: Expr, width: int) -> Expr:
+        value = var(LOADED, width)
+        self.effect = replace(self.effect, load=Transfer(address, value))
+        return value
+
+    def store(self, address: Expr, value: Expr) -> None:
+        self.effect = replace(self.effect, store=Transfer(address, value))
+
+    def undefined(self, width: int = 1) -> Expr:
+        self._undefined_count += 1
+        return var(f"{UNDEFINED_PREFIX}{self._undefined_count - 1}", width)
+
+    def set_flags(self, when: Expr = TRUE, **flags: Expr | int | None) -> None:
+        """Flags that are not named keep their values, as all do unless `when` holds."""
+        for flag in sorted(flags, key=FLAGS.index):
+            value = flags[flag]
+            self[flag] = ite(
+                when, self.undefined() if value is None else lift(value, 1), self[flag]
+            )
+
+    def fault_if(self, condition: Expr) -> None:
+        self.effect = replace(self.effect, faults=self.effect.faults | condition)
+
+    def jump_if(self, condition: Expr) -> None:
+        self.effect = replace(self.effect, jumps=condition)
+
+
+def _register(place: Register | str) -> Register:
+    return REGISTERS[place] if isinstance(place, str) else place

@@ -1,0 +1,102 @@
+"""Joins the paths of a program with conditional moves."""
+
+from dataclasses import dataclass
+from itertools import combinations
+
+from stoke.isa.code.instruction import build
+from stoke.isa.forms.operands import Memory
+from stoke.isa.forms.registers import FLAGS, REGISTERS, part_of
+from stoke.isa.forms.roles import Port
+from stoke.isa.ir.builder import Builder
+from stoke.isa.ir.graph import NoDataflow, Value
+from stoke.isa.semantics.conditions import opposite
+
+
+@dataclass(frozen=True)
+class Store:
+    """One under a branch. It waits for the paths to meet, each of which must have it."""
+
+    memory: Memory
+    address: tuple[tuple[Port, Value], ...]
+
+
+Place = str | int | Store  # a location, the offset of a stack slot, or memory yet to be written
+Environment = dict[Place, Value]
+
+
+@dataclass(frozen=True)
+class Condition:
+    code: str
+    flags: tuple[tuple[Port, Value], ...]
+
+    def __invert__(self) -> "Condition":
+        return Condition(opposite(self.code), self.flags)
+
+
+@dataclass
+class Path:
+    """Control comes this way if all the conditions hold."""
+
+    conditions: tuple[Condition, ...]
+    values: Environment
+
+
+def join(builder: Builder, paths: list[Path]) -> Path:
+    """The two sides of one branch go first, since their own condition tells them apart."""
+    paths = list(paths)
+    while len(paths) > 1:
+        pairs = list(combinations(paths, 2))
+        a, b = next((pair for pair in pairs if _are_two_sides(*pair)), pairs[-1])
+        paths = [*(each for each in paths if each is not a and each is not b), _join(builder, a, b)]
+    return paths[0]
+
+
+def _are_two_sides(a: Path, b: Path) -> bool:
+    return bool(a.conditions) and (*a.conditions[:-1], ~a.conditions[-1]) == b.conditions
+
+
+def _join(builder: Builder, a: Path, b: Path) -> Path:
+    pairs = zip(a.conditions, b.conditions, strict=False)
+    common = next((n for n, (first, second) in enumerate(pairs) if first != second), 0)
+    if len(b.conditions) < len(a.conditions):
+        a, b = b, a
+    shared, own, others = a.conditions[:common], a.conditions[common:], b.conditions[common:]
+    came_by_a = own[0] if len(own) == 1 else _is_set(builder, _all_of(builder, own))
+    if any(isinstance(place, Store) for place in a.values.keys() ^ b.values.keys()):
+        raise NoDataflow("a store on one side of a branch")
+    values = a.values | b.values
+    for place, value in a.values.items():
+        if values[place] is not value:
+            other = values[place]
+            has_cmov = not (place in FLAGS or value.is_vector or other.is_vector)
+            values[place] = select(builder, came_by_a, value, other) if has_cmov else Value()
+    if _are_two_sides(a, b):
+        return Path(shared, values)
+    either = builder.combine("or", 32, _all_of(builder, own), _all_of(builder, others))[0]
+    return Path((*shared, _is_set(builder, either)), values)
+
+
+def select(builder: Builder, condition: Condition, then: Value, otherwise: Value) -> Value:
+    register = part_of(
+        "rax", 64 if max(then.significant_bits, otherwise.significant_bits) > 32 else 32
+    )
+    pattern = build(f"cmov{condition.code}", register, register)
+    return builder.emit(pattern, {0: otherwise, 1: then, **dict(condition.flags)})[0]
+
+
+def low_byte_of(builder: Builder, condition: Condition) -> Value:
+    pattern = build(f"set{condition.code}", REGISTERS["al"])
+    return builder.emit(pattern, {0: Value(), **dict(condition.flags)})[0]
+
+
+def _all_of(builder: Builder, conditions: tuple[Condition, ...]) -> Value:
+    """A value whose low byte is 1 if they all hold, and else 0."""
+    truth = builder.constant(1)
+    for number, condition in enumerate(conditions):
+        holds = low_byte_of(builder, condition)
+        truth = builder.combine("and", 32, truth, holds)[0] if number else holds
+    return truth
+
+
+def _is_set(builder: Builder, truth: Value) -> Condition:
+    return Condition("ne", (("zf", builder.combine("test", 8, truth, truth)["zf"]),))

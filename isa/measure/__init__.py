@@ -1,0 +1,1 @@
+"""Timing on the real CPU."""

@@ -1,0 +1,214 @@
+"""Runs loops of machine code in a child process, turn by turn, and counts their cycles."""
+
+import marshal
+import math
+import signal
+import struct
+import subprocess
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from statistics import fmean
+
+from stoke.isa.code.encode import encode
+from stoke.isa.code.instruction import build
+from stoke.isa.code.program import Program
+from stoke.isa.errors import UnsupportedError
+from stoke.isa.forms.features import Feature, host_features
+from stoke.isa.forms.operands import Immediate, Memory
+from stoke.isa.forms.registers import FS_BASE, GENERAL, REGISTERS
+from stoke.isa.machine.layout import CODE, PAGE_SIZE
+from stoke.isa.measure.fragments import Fragment, Loop, fragment
+
+# Our variables lie low, where an instruction reaches them without a register.
+_VARIABLES = 0x7000_0000
+_NAMES = (*GENERAL, FS_BASE, "iterations", "started", "host rsp", "host fs_base", "mxcsr")
+FREE_VARIABLES = range(_VARIABLES + 0x100, _VARIABLES + PAGE_SIZE)
+
+_SECONDS_TO_HANG = 5
+_LFENCE, _RDTSC, _SYSCALL, _RET = b"\x0f\xae\xe8", b"\x0f\x31", b"\x0f\x05", b"\xc3"
+_LDMXCSR = b"\x0f\xae\x14\x25"  # from an absolute address
+# Random bits make denormals all the time, and each costs some cores a hundred cycles.
+_DENORMALS_ARE_ZERO = 0x9FC0
+_CALL, _JNZ, _NOP = b"\xe8", b"\x0f\x85", b"\x90"
+_ARCH_PRCTL, _SET_FS, _GET_FS = 158, 0x1002, 0x1003
+_HOST_SAVED = ("rbx", "rbp", "r12", "r13", "r14", "r15")
+
+
+@dataclass
+class Scene:
+    """The registers with which every sample starts, and the memory with which the first does."""
+
+    registers: dict[str, int]
+    contents: list[tuple[int, bytes]] = field(default_factory=list)
+    zeroed: list[range] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Effort:
+    """Sampling goes on past `least_seconds` until each loop has enough undisturbed `samples`."""
+
+    samples: int
+    least_seconds: float
+    most_seconds: float
+
+
+@dataclass(frozen=True)
+class Reading:
+    """Cycles per call, with its standard error."""
+
+    cycles: float
+    error: float
+    disturbance: float  # the share of the issue slots that another thread had meanwhile
+
+
+def run(loops: Sequence[Loop], scene: Scene, effort: Effort) -> tuple[list[Reading], int]:
+    """Also returns the core's issue width. Raises `UnsupportedError` if the child fails."""
+    code, entries = bytearray(), []
+    for loop in (*_instruments(), *loops):
+        entries.append((CODE.start + len(code), loop.calls))
+        code.extend(_warm_up())
+        _append_function(code, loop, sets_fs=FS_BASE in scene.registers)
+    values = scene.registers | {"mxcsr": _DENORMALS_ARE_ZERO}
+    variables = b"".join(struct.pack("<Q", values.get(name, 0)) for name in _NAMES)
+    contents = [(CODE.start, bytes(code)), (_VARIABLES, variables), *scene.contents]
+    spans = [*scene.zeroed, *(range(start, start + len(data)) for start, data in contents)]
+    memory = (_whole_pages(spans), contents, (CODE.start, len(code)))
+    seconds = (effort.least_seconds, effort.most_seconds)
+    limit = math.ceil(4 * effort.most_seconds) + _SECONDS_TO_HANG
+    answer = _ask_child(marshal.dumps((*memory, entries, effort.samples, seconds, limit)))
+    width, samples = marshal.loads(answer)
+    return list(map(_reading, samples)), width
+
+
+@cache
+def _instruments() -> tuple[Loop, Loop, Loop]:
+    """Nothing, a clock of dependent one-cycle additions, and a probe that only fills slots.
+
+    The probe has copies and zeroing idioms by turns: not every core eliminates all of either.
+    """
+    rax, rcx, edx = (REGISTERS[name] for name in ("rax", "rcx", "edx"))
+    clock = [fragment([build("add", rax, rcx)])] * 128
+    probe = [fragment([build("mov", rax, rcx), build("xor", edx, edx)])] * 119
+    slots = 2 * len(probe) + 1  # the count and the jump back fuse
+    return Loop([], 1), Loop(clock, len(clock)), Loop(probe, slots, counter="rbx")
+
+
+def _reading(samples: list[tuple[float, float]]) -> Reading:
+    """Noise only adds time, so this is the mean from the 5th to the 30th percentile."""
+    cycles = sorted(cycles for _, cycles in samples)
+    count = len(cycles)
+    low = cycles[count // 20 : count * 3 // 10 + 1]
+    error = (cycles[count // 2] - low[0]) / math.sqrt(count)
+    return Reading(fmean(low), error, fmean(lost for lost, _ in samples))
+
+
+def _ask_child(job: bytes) -> bytes:
+    command = [sys.executable, "-I", "-S", str(Path(__file__).with_name("child.py"))]
+    try:
+        child = subprocess.run(command, input=job, capture_output=True, check=False)
+    except OSError as error:
+        raise UnsupportedError(f"no process could be started: {error}") from None
+    if child.returncode == -signal.SIGALRM:
+        raise UnsupportedError("the timed code did not finish")
+    if child.returncode < 0:
+        raise UnsupportedError(f"the timed code was stopped: {signal.strsignal(-child.returncode)}")
+    if child.returncode:
+        raise UnsupportedError(child.stderr.decode(errors="replace").strip().rpartition("\n")[2])
+    return child.stdout
+
+
+def _whole_pages(spans: list[range]) -> list[tuple[int, int]]:
+    """The starts and sizes of regions that cover the spans and do not overlap."""
+    regions: list[tuple[int, int]] = []
+    for span in sorted(filter(None, spans), key=lambda span: span.start):
+        start, stop = span.start & -PAGE_SIZE, span.stop + -span.stop % PAGE_SIZE
+        if regions and start <= sum(regions[-1]):
+            start, size = regions.pop()
+            stop = max(stop, start + size)
+        regions.append((start, stop - start))
+    return regions
+
+
+@cache
+def _warm_up() -> bytes:
+    """Calls the function that follows, and then falls into it, so that its second run counts.
+
+    Whatever ran before, if only the interpreter, has pushed the loop out of the micro-op cache,
+    and an Intel core takes dozens of iterations to let all of it back in.
+    """
+    restore = _code("pop", "rdi")
+    call = _CALL + struct.pack("<i", len(restore))
+    return _code("push", "rdi") + call + restore
+
+
+def _append_function(code: bytearray, loop: Loop, *, sets_fs: bool) -> None:
+    """A C function from a number of iterations to the ticks that they took."""
+
+    def append(fragments: Sequence[Fragment]) -> None:
+        for each in fragments:
+            code.extend(each(CODE.start + len(code)))
+
+    code.extend(_entry(sets_fs))
+    append(loop.before)
+    counter = loop.counter or _variable("iterations")
+    if loop.counter:
+        code.extend(_code("mov", counter, _variable("iterations")))
+    code.extend(_NOP * (-len(code) % 64))
+    top = len(code)
+    append(loop.body)
+    code.extend(_code("dec", counter) + _JNZ)
+    code.extend(struct.pack("<i", top - len(code) - 4))
+    append(loop.after)
+    code.extend(_exit(sets_fs))
+
+
+def _variable(name: str) -> Memory:
+    return Memory(64, displacement=_VARIABLES + 8 * _NAMES.index(name))
+
+
+def _code(mnemonic: str, *operands: str | int | Memory) -> bytes:
+    typed = (
+        REGISTERS[each]
+        if isinstance(each, str)
+        else Immediate(each)
+        if isinstance(each, int)
+        else each
+        for each in operands
+    )
+    return encode(Program((build(mnemonic, *typed),)))
+
+
+def _read_ticks() -> bytes:
+    return _LFENCE + _RDTSC + _LFENCE + _code("shl", "rdx", 32) + _code("or", "rax", "rdx")
+
+
+def _arch_prctl(request: int, argument: Memory | int) -> bytes:
+    arguments = _code("mov", "edi", request) + _code("mov", "rsi", argument)
+    return arguments + _code("mov", "eax", _ARCH_PRCTL) + _SYSCALL
+
+
+@cache
+def _entry(sets_fs: bool) -> bytes:
+    steps = [_code("push", name) for name in _HOST_SAVED]
+    steps += [_code("mov", _variable("host rsp"), "rsp")]
+    steps += [_code("mov", _variable("iterations"), "rdi")]
+    steps += [_LDMXCSR, struct.pack("<i", _variable("mxcsr").displacement)]
+    if sets_fs:
+        steps += [_arch_prctl(_GET_FS, _variable("host fs_base").displacement)]
+        steps += [_arch_prctl(_SET_FS, _variable(FS_BASE))]
+    steps += [_read_ticks(), _code("mov", _variable("started"), "rax")]
+    return b"".join([*steps, *(_code("mov", name, _variable(name)) for name in GENERAL)])
+
+
+@cache
+def _exit(sets_fs: bool) -> bytes:
+    steps = [_read_ticks(), _code("sub", "rax", _variable("started")), _code("mov", "rbx", "rax")]
+    if sets_fs:
+        steps += [_arch_prctl(_SET_FS, _variable("host fs_base"))]
+    if Feature.AVX in host_features():  # or the next loop's legacy SSE would pay
+        steps += [_code("vzeroupper")]
+    steps += [_code("mov", "rax", "rbx"), _code("mov", "rsp", _variable("host rsp"))]
+    return b"".join([*steps, *(_code("pop", name) for name in reversed(_HOST_SAVED)), _RET])

@@ -1,0 +1,52 @@
+"""Random draws, from a multiplicative generator of which only the high bits are used."""
+
+import math
+
+import numpy as np
+
+from stoke.isa.compiled.jit import compiled, count_bits
+from stoke.search.engine.layout import REGISTER_ROWS, VECTOR_FILE, Chain
+
+_MULTIPLIER = 0xF1357AEA2E62A9C5 - 2**64  # Steele and Vigna, 2022
+_EXPONENTIAL = np.array([-math.log((n + 0.5) / 4096) for n in range(4096)], np.float32)
+_SET_BITS = np.array(
+    [[*(bit for bit in range(8) if byte >> bit & 1), *[0] * 8][:8] for byte in range(256)], np.int8
+).ravel()
+
+
+@compiled
+def below(chain: Chain, limit: int) -> int:
+    chain.random_state *= _MULTIPLIER
+    return (chain.random_state >> 33 & 0x7FFFFFFF) * limit >> 31
+
+
+@compiled
+def percent(chain: Chain, chance: int) -> bool:
+    return below(chain, 100) < chance
+
+
+@compiled
+def exponential(chain: Chain) -> float:
+    return float(_EXPONENTIAL[below(chain, 4096)])
+
+
+@compiled
+def one_in(chain: Chain, file: int, locations: int) -> int:
+    """A member of the set that is in this register file; the file's first if there is none."""
+    registers = locations >> file
+    low, high = registers & 0xFF, registers >> 8 & 0xFF
+    rank = below(chain, count_bits(registers & 0xFFFF))
+    is_high = rank >= count_bits(low) and high != 0
+    entry = 8 * high + rank - count_bits(low) if is_high else 8 * low + rank
+    bit: int = _SET_BITS[entry & 0x7FF]
+    return file + bit + 8 * is_high
+
+
+@compiled
+def file_of(register: int) -> int:
+    return VECTOR_FILE * (register >= VECTOR_FILE)
+
+
+@compiled
+def registers_in(file: int) -> int:
+    return REGISTER_ROWS << file

@@ -1,0 +1,95 @@
+"""Edits of a program's slots, which moves are made of."""
+
+from stoke.isa.compiled.jit import compiled
+from stoke.search.engine.chain.operands import seal
+from stoke.search.engine.chain.pointers import vocabulary_at
+from stoke.search.engine.layout import BOTH_FILES, VECTOR_FILE, Chain, Code, Slot
+
+
+@compiled
+def copy_code(source: Code, destination: Code, start: int) -> None:
+    for position in range(start, source.length):
+        destination.slots[position] = source.slots[position]
+    destination.length = source.length
+
+
+@compiled
+def open_slot(code: Code, at: int) -> None:
+    for position in range(code.length, at, -1):
+        code.slots[position] = code.slots[position - 1]
+    code.length += 1
+    code.slots[at].immediate = code.slots[at].displacement = 0
+
+
+@compiled
+def close_slot(code: Code, at: int) -> None:
+    code.length -= 1
+    for position in range(at, code.length):
+        code.slots[position] = code.slots[position + 1]
+
+
+@compiled
+def relocate(code: Code, source: int, destination: int) -> None:
+    """Moves one slot past its neighbours, by way of the first empty one."""
+    step = 1 if destination > source else -1
+    code.slots[code.length] = code.slots[source]
+    for position in range(source, destination, step):
+        code.slots[position] = code.slots[position + step]
+    code.slots[destination] = code.slots[code.length]
+
+
+@compiled
+def _renamed(row: int, old: int, new: int, back: int) -> int:
+    return new if row == old else back if row == new else row
+
+
+@compiled
+def rename(chain: Chain, slot: Slot, old: int, new: int, back: int, operands: int) -> bool:
+    """`old` becomes `new`, and `new` becomes `back`, in the address and in these operands."""
+    for position in range(4):
+        if operands >> position & 1:
+            slot.registers[position] = _renamed(slot.registers[position], old, new, back)
+    if old < VECTOR_FILE:
+        slot.base_row = _renamed(slot.base_row, old, new, back)
+        slot.index_row = _renamed(slot.index_row, old, new, back)
+    return seal(chain, slot)
+
+
+@compiled
+def exchange_registers(chain: Chain, code: Code, start: int, a: int, b: int) -> bool:
+    is_valid = True
+    for position in range(start, code.length):
+        slot = code.slots[position]
+        if (slot.reads | slot.writes) & (1 << a | 1 << b):
+            is_valid &= rename(chain, slot, a, b, a, 0b1111)
+    return is_valid
+
+
+@compiled
+def reconnect(chain: Chain, code: Code, start: int, old: int, new: int) -> bool:
+    """Whatever uses the value in `old`, or updates it in place, takes `new` instead."""
+    forms = vocabulary_at(chain.vocabulary).forms
+    is_valid = True
+    for position in range(start, code.length):
+        slot = code.slots[position]
+        form = forms[slot.form]
+        inputs = form.read_operands | form.kept_operands
+        if slot.reads & 1 << old or slot.writes & ~slot.kills & 1 << old:
+            is_valid &= rename(chain, slot, old, new, new, inputs)
+        if slot.kills & 1 << old:
+            break
+    return is_valid
+
+
+@compiled
+def next_reader(code: Code, start: int, locations: int) -> int:
+    """The program's length, if there is none."""
+    position = start
+    while position < code.length and not code.slots[position].reads & locations:
+        position += 1
+    return position
+
+
+@compiled
+def registers_read(slot: Slot) -> int:
+    return slot.reads & BOTH_FILES

@@ -1,0 +1,103 @@
+"""Running slots on a block of test cases.
+
+These functions take a range of slots, so they serve for an array of any length as well as for a
+`Code`, which begins with its slots.
+"""
+
+from stoke.isa.compiled.jit import call_kernel, compiled, lowest_bit, rarely_run
+from stoke.search.engine.chain.lanes import load, store
+from stoke.search.engine.chain.memory import load_constant, load_memory, store_memory
+from stoke.search.engine.chain.pointers import (
+    WORK,
+    address_of_slot,
+    block_address,
+    block_at,
+    first_word,
+    pool_at,
+    vocabulary_at,
+)
+from stoke.search.engine.layout import (
+    FIRST_CELL,
+    FIRST_FLAG,
+    FLAG_ROWS,
+    MEMORY,
+    VECTORS,
+    Chain,
+    Code,
+    Slot,
+    Tests,
+)
+
+
+@compiled
+def copy_rows(tests: Tests, source: int, destination: int, locations: int) -> None:
+    if locations & MEMORY:
+        for row in range(FIRST_CELL, FIRST_CELL + tests.cell_count):
+            store(destination, row, load(source, row))
+    left = locations & ~(MEMORY | VECTORS)
+    while left:
+        row = lowest_bit(left)
+        store(destination, row, load(source, row))
+        left &= left - 1
+    left = locations & VECTORS
+    while left:
+        first = first_word(lowest_bit(left))
+        for row in range(first, first + tests.words):
+            store(destination, row, load(source, row))
+        left &= left - 1
+
+
+@compiled
+def mark_needed_flags(code: Code, start: int, stop: int, live: int) -> int:
+    """Tells each slot which flags to compute, and returns those that must be there at `start`."""
+    needed = live & FLAG_ROWS
+    for position in range(stop - 1, start - 1, -1):
+        slot = code.slots[position]
+        slot.needed_flags = (needed & slot.writes) >> FIRST_FLAG
+        needed = (needed & ~slot.kills | slot.reads) & FLAG_ROWS
+    return needed
+
+
+@rarely_run
+@compiled
+def _run_with_memory(chain: Chain, slot: Slot, block: int, rows: int) -> None:
+    vocabulary = vocabulary_at(chain.vocabulary)
+    form = vocabulary.forms[slot.form]
+    call_kernel(form.address_kernel, rows, address_of_slot(slot))
+    if slot.constant:
+        load_constant(pool_at(vocabulary.pool), slot, rows, form.load_size)
+    elif form.load_size:
+        load_memory(chain.tests, block, rows, form.load_size)
+    call_kernel(slot.kernel, rows, address_of_slot(slot))
+    if form.store_size:
+        store_memory(chain.tests, block, rows, form.store_size)
+
+
+@compiled
+def run_slots(chain: Chain, code: Code, start: int, stop: int, block: int, rows: int) -> int:
+    """Returns the locations written."""
+    written = 0
+    for position in range(start, stop):
+        slot = code.slots[position]
+        written |= slot.writes
+        if slot.touches_memory:
+            _run_with_memory(chain, slot, block, rows)
+        else:
+            call_kernel(slot.kernel, rows, address_of_slot(slot))
+    return written
+
+
+@compiled
+def run_from_entry(chain: Chain, code: Code, length: int, block: int) -> None:
+    state = block_at(block)
+    copy_rows(chain.tests, block, block + WORK, state.stale | state.moved)
+    state.stale = state.moved | run_slots(chain, code, 0, length, block, block + WORK)
+
+
+@compiled
+def run_on(chain: Chain, code: Code, length: int) -> None:
+    """Goes on from the work rows of every block, and computes all flags."""
+    mark_needed_flags(code, 0, length, FLAG_ROWS)
+    for number in range(chain.tests.block_count):
+        block = block_address(chain.tests, number)
+        block_at(block).stale |= run_slots(chain, code, 0, length, block, block + WORK)

@@ -1,0 +1,171 @@
+"""The goal's term of the cost, in units of one ordinary instruction.
+
+It steers the chain, and is cruder than the model that ranks what the chain finds.
+"""
+
+import math
+
+from stoke.isa.compiled.jit import compiled, count_bits, lowest_bit
+from stoke.search.engine.chain.pointers import vocabulary_at
+from stoke.search.engine.layout import (
+    BOTH_FILES,
+    BYTES_GOAL,
+    FLAG_ROWS,
+    INSTRUCTIONS_GOAL,
+    LATENCY_GOAL,
+    MEMORY,
+    PRESSURE_STEPS,
+    REGISTER_ROWS,
+    RSP,
+    SPEED_GOAL,
+    STORED,
+    THROUGHPUT_GOAL,
+    VECTOR_FILE,
+    ZERO,
+    Chain,
+    Code,
+    FormInfo,
+    Slot,
+)
+
+DEAD_SLOT_COST = 0.2  # small, so that a move that strands a whole chain is seen to pay at once
+_TIE_BREAK = 0.08
+_BYTE_TIE_BREAK = 0.001
+_ODDNESS_TIE_BREAK = 0.00002
+_BYTES_PER_INSTRUCTION = 3.0
+_NO_INPUT = -1000.0  # when a constant is ready
+
+
+@compiled
+def mark_live(code: Code, length: int, outputs: int) -> int:
+    """Sets `is_live` of each slot, and returns how many are."""
+    live, count = outputs, 0
+    for position in range(length - 1, -1, -1):
+        slot = code.slots[position]
+        is_live = slot.writes & live != 0
+        slot.is_live = is_live
+        live = live & ~slot.kills | slot.reads if is_live else live
+        count += is_live
+    return count
+
+
+@compiled
+def _size(form: FormInfo, slot: Slot) -> int:
+    size = form.code_size + 0
+    if -128 <= slot.immediate < 128:
+        size -= form.short_immediate_saving
+    if form.immediate_bits == 64 and not -(2**31) <= slot.immediate < 2**31:
+        size += 3
+    if form.width < 64 and not form.is_vector:
+        needs_rex = (slot.reads | slot.writes) & 0xFF00 != 0
+        for position in range(form.operand_count):
+            needs_rex |= form.byte_operands >> position & 1 == 1 and slot.registers[position] >= 4
+        size += needs_rex
+    if form.has_address:
+        size += slot.index_row != ZERO or slot.base_row == RSP
+        is_long = slot.base_row > 15 or not -128 <= slot.displacement < 128
+        size += 4 if is_long else slot.displacement != 0
+    return size
+
+
+@compiled
+def _oddness(form: FormInfo, slot: Slot) -> int:
+    """Where several constants would do, a reader expects the one with the fewest stray bits."""
+    constant = slot.displacement if form.is_lea else slot.immediate * (form.immediate_bits != 0)
+    return count_bits(constant ^ constant >> 63) + (constant < 0)
+
+
+@compiled
+def _last_ready(chain: Chain, locations: int) -> float:
+    ready, left = _NO_INPUT, locations
+    while left:
+        ready = max(ready, chain.ready[lowest_bit(left)])
+        left &= left - 1
+    return ready
+
+
+@compiled
+def _latency(chain: Chain, code: Code, length: int, outputs: int) -> float:
+    """The longest dependency chain from an input to an output."""
+    vocabulary = vocabulary_at(chain.vocabulary)
+    for row in range(32):
+        chain.ready[row] = 0.0
+    if chain.tests.words:
+        for row in range(VECTOR_FILE, VECTOR_FILE + 16):
+            chain.ready[row] = 0.0
+    for position in range(length):
+        slot = code.slots[position]
+        if not slot.is_live:
+            continue
+        form = vocabulary.forms[slot.form]
+        merged = slot.writes & ~slot.kills & REGISTER_ROWS
+        ready = _last_ready(chain, slot.reads & ~MEMORY | merged)
+        if form.load_size and not slot.constant:
+            address_ready = _last_ready(chain, (1 << slot.base_row | 1 << slot.index_row) & 0xFFFF)
+            ready = max(ready, max(address_ready, 0.0) + vocabulary.load_latency)
+            if slot.base_row == RSP:
+                ready = max(ready, chain.ready[STORED] + vocabulary.store_forwarding)
+        ready += form.latency + (vocabulary.scaled_lea_delay if form.is_lea and slot.shift else 0.0)
+        if form.store_size:
+            chain.ready[STORED] = max(chain.ready[STORED], ready)
+        left = slot.writes & (BOTH_FILES | FLAG_ROWS)
+        while left:
+            chain.ready[lowest_bit(left)] = ready
+            left &= left - 1
+    return max(1.0, _last_ready(chain, outputs))
+
+
+@compiled
+def _issue_slots(chain: Chain, code: Code, length: int) -> float:
+    """Cycles per call, times the issue width."""
+    vocabulary = vocabulary_at(chain.vocabulary)
+    uops, low, high, busiest = 0.0, 0, 0, 0
+    for position in range(length):
+        slot = code.slots[position]
+        if slot.is_live:
+            form = vocabulary.forms[slot.form]
+            uops, low, high = uops + form.uops, low + form.pressure[0], high + form.pressure[1]
+    while low | high:
+        busiest = max(busiest, max(low & 0xFFFF, high & 0xFFFF))
+        low, high = low >> 16 & 2**48 - 1, high >> 16 & 2**48 - 1
+    return max(uops, busiest * (vocabulary.issue_width / PRESSURE_STEPS))
+
+
+@compiled
+def _timed_cost(chain: Chain, code: Code, length: int, outputs: int) -> float:
+    goal = vocabulary_at(chain.vocabulary).goal
+    latency, slots = _latency(chain, code, length, outputs), _issue_slots(chain, code, length)
+    if goal == LATENCY_GOAL:
+        return latency
+    if goal == THROUGHPUT_GOAL:
+        return slots + _TIE_BREAK * latency
+    return math.sqrt(latency * slots) * (1.0 if goal == SPEED_GOAL else _TIE_BREAK / 2)
+
+
+@compiled
+def performance(chain: Chain, code: Code, length: int, outputs: int, limit: float) -> float:
+    """The cost, or anything above `limit` as soon as it is known to be there.
+
+    It takes longer than the tests, so a wrong trial gets no tie-breaks, and in synthesis a count.
+    """
+    vocabulary = vocabulary_at(chain.vocabulary)
+    goal = vocabulary.goal
+    count = mark_live(code, length, outputs)
+    cost = DEAD_SLOT_COST * (length - count)
+    is_wrong = chain.trial_wrong_bits > 0
+    if is_wrong and (goal == INSTRUCTIONS_GOAL or chain.is_synthesizing):
+        return cost + count
+    cost += count if goal == INSTRUCTIONS_GOAL else _TIE_BREAK * count
+    if cost > limit:
+        return cost
+    if goal != BYTES_GOAL:
+        cost += _timed_cost(chain, code, length, outputs)
+        if cost > limit or is_wrong:
+            return cost
+    size = 0
+    for position in range(length):
+        slot = code.slots[position]
+        if slot.is_live:
+            size += _size(vocabulary.forms[slot.form], slot)
+            cost += _ODDNESS_TIE_BREAK * _oddness(vocabulary.forms[slot.form], slot)
+    return cost + size * (1 / _BYTES_PER_INSTRUCTION if goal == BYTES_GOAL else _BYTE_TIE_BREAK)

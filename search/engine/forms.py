@@ -1,0 +1,145 @@
+"""The table of forms, as compiled code sees it."""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+from stoke.isa.bitvector.expr import FALSE, walk
+from stoke.isa.bitvector.operators import Op
+from stoke.isa.code.encode import encode_instruction
+from stoke.isa.code.instruction import Instruction
+from stoke.isa.compiled.struct import Array, allocate
+from stoke.isa.forms.form import Form
+from stoke.isa.forms.operands import Category, Immediate, Kind, Memory, Operand
+from stoke.isa.forms.registers import REGISTERS
+from stoke.isa.forms.roles import Port, roles_of
+from stoke.isa.semantics import FORMS, VECTOR_FORMS
+from stoke.isa.semantics.conditions import opposite
+from stoke.search.engine import layout
+from stoke.search.engine.layout import FAULT, MEMORY, NUMBER_OF_LOCATION, TRACE, FormInfo
+
+SCALAR_FORMS = [form for form in FORMS.values() if not form.is_jump]
+STRAIGHT_FORMS = [*SCALAR_FORMS, *VECTOR_FORMS.values()]
+NUMBER_OF = {form: number for number, form in enumerate(STRAIGHT_FORMS)}
+
+_KINDS = {
+    Category.GENERAL: layout.REGISTER,
+    Category.HIGH_BYTE: layout.HIGH_BYTE,
+    Category.VECTOR: layout.VECTOR_REGISTER,
+    Category.IMMEDIATE: layout.IMMEDIATE,
+    Category.MEMORY: layout.IN_MEMORY,
+    Category.ADDRESS: layout.ADDRESS,
+}
+_WRITTEN_ROWS = layout.BOTH_FILES | layout.FLAG_ROWS
+
+
+def family_of(form: Form) -> str:
+    return form.definition.__module__.rpartition(".")[2]
+
+
+def describe_forms(forms: Sequence[Form]) -> Array:
+    """A `FormInfo` for each, but for kernels and timing."""
+    table = allocate(FormInfo, len(forms))
+    for info, form in zip(table, forms, strict=True):
+        for field, value in (_operands(form) | _locations(form) | _size(form)).items():
+            info[field] = value
+    return table
+
+
+def _operands(form: Form) -> dict[str, Any]:
+    kinds = [_kind(form, position) for position in range(len(form.kinds))]
+    immediates = [kind for kind in form.kinds if kind.category is Category.IMMEDIATE]
+    mirror = form
+    if form.mnemonic.startswith("cmov"):
+        condition = form.mnemonic.removeprefix("cmov")
+        mirror = FORMS[form.name.replace(form.mnemonic, f"cmov{opposite(condition)}")]
+    return {
+        "kinds": [*kinds, *[layout.FIXED] * 4][:4],
+        "operand_count": len(kinds),
+        "byte_operands": _positions(n for n, kind in enumerate(form.kinds) if kind.width == 8),
+        "has_high_byte": layout.HIGH_BYTE in kinds,
+        "has_address": layout.IN_MEMORY in kinds or layout.ADDRESS in kinds,
+        "is_lea": layout.ADDRESS in kinds,
+        "is_vector": form.is_vector,
+        "width": _width(form),
+        "immediate_bits": immediates[0].encoded_width if immediates else 0,
+        "opposite": NUMBER_OF[mirror],
+    }
+
+
+def _width(form: Form) -> int:
+    if form.is_vector:
+        return max(16, min(form.lane, 64))  # a shift of 8-bit lanes moves whole bytes of 16
+    return form.kinds[0].width if form.kinds else 0
+
+
+@cache
+def is_count(form: Form, position: int) -> bool:
+    """Whether the operand is an immediate of which only the low six bits or fewer matter."""
+    parameter = form.parameters[position]
+    if form.is_vector:
+        return parameter.kind.category is Category.IMMEDIATE and family_of(form) == "shifts"
+    users = (node for node in walk(form.effect.expressions) if parameter.variable in node.args)
+    return (
+        parameter.kind.category is Category.IMMEDIATE
+        and parameter.variable not in form.effect.expressions
+        and all(node.op is Op.EXTRACT and node.value + node.width < 7 for node in users)
+    )
+
+
+def _kind(form: Form, position: int) -> int:
+    kind = form.kinds[position]
+    if kind.only:
+        return layout.FIXED
+    if is_count(form, position):
+        return layout.COUNT
+    is_control = form.is_vector and kind.category is Category.IMMEDIATE
+    return layout.CONTROL if is_control else _KINDS[kind.category]
+
+
+def _locations(form: Form) -> dict[str, Any]:
+    roles, effect = roles_of(form), form.effect
+    accumulated = (effect.faults is not FALSE) << FAULT
+    if effect.load or effect.store:
+        accumulated |= 1 << FAULT | 1 << TRACE | (MEMORY if effect.store else 0)
+    return {
+        "reads": _rows(roles.reads) | (MEMORY if effect.load else 0),
+        "writes": _rows(roles.writes) | accumulated,
+        "kept": _rows(roles.kept) | accumulated,
+        "garbled": _rows(roles.garbled),
+        "read_operands": _positions(roles.reads),
+        "written_operands": _positions(roles.writes),
+        "kept_operands": _positions(roles.kept),
+        "cancels": roles.cancels,
+        "commutes": roles.commutes,
+        "load_size": effect.load.size if effect.load else 0,
+        "store_size": effect.store.size if effect.store else 0,
+    }
+
+
+def _rows(ports: tuple[Port, ...]) -> int:
+    named = (NUMBER_OF_LOCATION[port] for port in ports if isinstance(port, str))
+    return sum(1 << number for number in named) & _WRITTEN_ROWS
+
+
+def _positions(ports: Any) -> int:
+    return sum(1 << port for port in ports if isinstance(port, int))
+
+
+def _size(form: Form) -> dict[str, Any]:
+    def size_with(immediate: int) -> int:
+        operands = tuple(_example(kind, immediate) for kind in form.kinds)
+        return len(encode_instruction(Instruction(form, operands)))
+
+    longest = size_with(0x7654)
+    return {"code_size": longest, "short_immediate_saving": longest - size_with(3)}
+
+
+def _example(kind: Kind, immediate: int) -> Operand:
+    if kind.only:
+        return kind.only
+    if kind.category is Category.IMMEDIATE:
+        return Immediate(immediate if kind.holds(immediate) else 3)
+    if kind.category in (Category.MEMORY, Category.ADDRESS):
+        return Memory(kind.width, REGISTERS["rdi"])
+    return kind.registers[1]  # the accumulator has shorter encodings of its own

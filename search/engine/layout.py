@@ -1,0 +1,262 @@
+"""The memory that Python, the compiled chain and the kernels share.
+
+A row holds one location's value in each of `LANES` test cases. A set of locations is a bit mask
+over the numbers of their rows. A vector register has a number too, but its value is in four rows
+elsewhere, one for each 64-bit word.
+"""
+
+from typing import Annotated
+
+from stoke.isa.compiled.struct import Array, Byte, Short, Struct
+from stoke.isa.forms.registers import FLAGS, FS_BASE, GENERAL, HAS_BMI, VECTOR
+
+LANES = 16
+ROW_BYTES = 8 * LANES
+
+ROW_OF = {name: row for row, name in enumerate((*GENERAL, *FLAGS, FS_BASE, HAS_BMI))}
+RSP = ROW_OF["rsp"]
+FIRST_FLAG = ROW_OF["cf"]
+ZERO = 24
+JUNK = 25  # what undefined results are made of
+LOAD_ADDRESS, LOADED, STORE_ADDRESS, STORED = 26, 27, 28, 29
+FAULT = 30  # not zero in the lanes that have faulted
+TRACE = 31  # a digest of the accesses whose order matters
+TRACE_ROTATION = 7
+CASE = 32  # which test case the lane holds
+FIRST_SYMBOL = 33
+MAX_SYMBOLS = 31
+WORDS = 4
+FIRST_WORD = FIRST_SYMBOL + MAX_SYMBOLS
+LOADED_WORDS = FIRST_WORD + WORDS * len(VECTOR)  # for an access of more than eight bytes
+STORED_WORDS = LOADED_WORDS + WORDS
+FIRST_CELL = STORED_WORDS + WORDS  # memory, eight bytes a row
+MAX_CELLS = 191
+ROWS = FIRST_CELL + MAX_CELLS
+
+# A register file is known by the number of its first register.
+GENERAL_FILE, VECTOR_FILE = 0, 40
+NUMBER_OF_LOCATION = ROW_OF | {name: VECTOR_FILE + number for number, name in enumerate(VECTOR)}
+
+REGISTER_ROWS = (1 << len(GENERAL)) - 1
+VECTORS = (1 << len(VECTOR)) - 1 << VECTOR_FILE
+BOTH_FILES = REGISTER_ROWS | VECTORS
+FLAG_ROWS = (1 << len(FLAGS)) - 1 << FIRST_FLAG
+RARE_FLAG_ROWS = 1 << ROW_OF["pf"] | 1 << ROW_OF["af"]
+MEMORY = 1 << STORED  # in a set of locations, all of memory
+
+# The kinds of operand, as moves tell them apart.
+FIXED, REGISTER, HIGH_BYTE, VECTOR_REGISTER, IMMEDIATE, COUNT, CONTROL, IN_MEMORY, ADDRESS = range(
+    9
+)
+
+MAX_SLOTS = 48
+MAX_OUTPUTS = len(GENERAL) + len(FLAGS) + 2 + WORDS * len(VECTOR)
+MAX_FORMS = 2560
+PRESSURE_STEPS = 12  # to a cycle
+DRAWS = 4096
+RELATIVES = 32
+CONSTANTS = 256
+PLACES = 64
+POOL_SIZE = 4096
+SPLAT = -1  # a vector constant that has the slot's immediate in every word
+
+INSTRUCTIONS_GOAL, BYTES_GOAL, LATENCY_GOAL, THROUGHPUT_GOAL, SPEED_GOAL = range(5)
+
+
+class Slot(Struct):
+    """One instruction. Its address is `(base + (index << shift) + displacement) + segment`."""
+
+    kernel: int
+    immediate: int
+    displacement: int
+    reads: int
+    writes: int
+    kills: int  # the writes that nothing of the old value survives
+    registers: Annotated[Array, Byte, 4]
+    base_row: Byte
+    index_row: Byte
+    segment_row: Byte
+    shift: Byte
+    form: Short
+    unused_address_bits: Byte
+    touches_memory: Byte
+    needed_flags: Byte  # those that something later reads
+    is_live: Byte
+    constant: Short  # the entry of the pool that its memory operand names, or 0, or `SPLAT`
+
+
+class FormInfo(Struct):
+    """The `*_operands` masks are over operand positions; the others over implied locations."""
+
+    kernel: int
+    address_kernel: int
+    reads: int
+    writes: int
+    kept: int
+    garbled: int
+    kinds: Annotated[Array, Byte, 4]
+    operand_count: Byte
+    read_operands: Byte
+    written_operands: Byte
+    kept_operands: Byte
+    byte_operands: Byte
+    cancels: Byte
+    commutes: Byte
+    has_high_byte: Byte
+    has_address: Byte
+    is_lea: Byte
+    is_vector: Byte
+    width: Byte  # for a vector shift, the first count that shifts everything out
+    immediate_bits: Byte
+    load_size: Byte
+    store_size: Byte
+    code_size: Byte  # with the first registers, no displacement and the longest immediate
+    short_immediate_saving: Byte
+    opposite: Short  # the form that does the same with its operands exchanged
+    latency: float
+    uops: float
+    pressure: Annotated[Array, int, 2]  # 16 bits for each group of ports, so that they add at once
+
+
+class Pool(Struct):
+    """The constants that a vector instruction may have as its memory operand."""
+
+    words: Annotated[Array, int, POOL_SIZE, WORDS]
+
+
+class Vocabulary(Struct):
+    """What moves draw from. An entry stands in a table as often as it is to be drawn."""
+
+    forms: Annotated[Array, FormInfo, MAX_FORMS]
+    draws: Annotated[Array, Short, DRAWS]
+    relatives: Annotated[Array, Short, MAX_FORMS, RELATIVES]
+    constants: Annotated[Array, int, CONSTANTS]
+    counts: Annotated[Array, int, CONSTANTS]
+    places: Annotated[Array, Slot, PLACES]  # the target's memory operands
+    place_count: int
+    pool: int  # its address
+    lanes: Annotated[Array, Byte, 16]  # their widths
+    pool_draws: Annotated[Array, Short, CONSTANTS]
+    copy_form: int
+    vector_copy_form: int
+    goal: int
+    issue_width: float
+    load_latency: float
+    store_forwarding: float
+    scaled_lea_delay: float
+
+
+class Cell(Struct):
+    """Eight bytes of memory in each lane. The masks have all bits set in a byte, or none."""
+
+    address: Annotated[Array, int, LANES]
+    readable: Annotated[Array, int, LANES]
+    writable: Annotated[Array, int, LANES]
+    ordered: Annotated[Array, int, LANES]
+    expected: Annotated[Array, int, LANES]
+    care: Annotated[Array, int, LANES]
+
+
+CELL_FIELDS = tuple(Cell.__annotations__)
+CELL_ADDRESS, READABLE, WRITABLE, ORDERED, CELL_EXPECTED, CELL_CARE = range(len(CELL_FIELDS))
+
+
+class Block(Struct):
+    """`LANES` test cases. `expected` and `care` have a row for each output."""
+
+    entry: Annotated[Array, int, ROWS, LANES]
+    checkpoint: Annotated[Array, int, ROWS, LANES]  # before the slot in focus
+    work: Annotated[Array, int, ROWS, LANES]
+    expected: Annotated[Array, int, MAX_OUTPUTS, LANES]
+    care: Annotated[Array, int, MAX_OUTPUTS, LANES]
+    cells: Annotated[Array, Cell, MAX_CELLS]
+    stale: int  # where `work` may differ from `checkpoint`
+    moved: int  # where `checkpoint` may differ from `entry`
+    checkpoint_version: int
+    padding: Annotated[Array, int, LANES - 3]
+
+
+class Tests(Struct):
+    """What code must do: give each output its expected value, in every block."""
+
+    blocks: int  # the address of the first
+    block_count: int
+    row_count: int  # of those before the cells, that are in use
+    cell_count: int
+    words: int  # of each vector register, that are in use
+    scalar_count: int  # these outputs come first; each of the others has `words` expected rows
+    output_count: int
+    outputs: Annotated[Array, Byte, MAX_OUTPUTS]
+    live: int  # the outputs as a set, with `MEMORY`
+    inputs: int  # the locations that hold something worth reading
+    writable: int
+
+
+class Code(Struct):
+    """A program of fixed length: the slots from `length` on are the empty ones."""
+
+    slots: Annotated[Array, Slot, MAX_SLOTS]
+    length: int
+    padding: Annotated[Array, int, 7]
+
+
+class Chain(Struct):
+    current: Code
+    trial: Code
+    start: Code
+    best: Code  # right on every test case
+    tests: Tests
+    vocabulary: int  # its address
+
+    # How to walk. Costs are in instructions.
+    capacity: int
+    temperature: float
+    error_weight: float
+    bits_per_cost: float  # its reciprocal
+    wrong_case_bits: int  # added to a test case's wrong bits if it has any
+    arithmetic_distance: int
+    is_synthesizing: int
+    active_blocks: int
+    patience: int  # proposals without a new low before a restart
+    moves: Annotated[Array, Byte, 64]
+
+    # Where the walk stands.
+    random_state: int
+    cost: float
+    wrong_bits: int
+    best_cost: float
+    lowest_cost: float
+    lowest_at: int
+    focus: int
+    move: int
+    version: int
+    defined: int  # before the focus
+    written_before: int
+    latest: int  # the register written last before the focus
+    spare: int  # a register of each file that nothing uses, as a set
+    residual: int  # expected minus actual, for the first output in some lane
+    proposals: int
+    evaluated: int
+
+    # What scoring a trial leaves behind.
+    trial_wrong_bits: int
+    trial_is_right: int  # also, each output is in its place
+    holders: Annotated[Array, Byte, MAX_OUTPUTS]  # the row that comes closest to each output
+    ready: Annotated[Array, float, 64]
+
+
+# The moves, as `Chain.moves` names them.
+(
+    OPCODE,
+    RELATIVE,
+    OPERAND,
+    INSTRUCTION,
+    INSERT,
+    DELETE,
+    SWAP,
+    INSERT_AND_CONNECT,
+    DELETE_AND_RECONNECT,
+    RENAME,
+    COMMUTE,
+    PAIR,
+) = range(12)

@@ -1,0 +1,108 @@
+"""Between instructions and the slots that compiled code works on."""
+
+from collections.abc import Iterable
+from functools import lru_cache
+
+import numpy as np
+
+from stoke.isa.bitvector.operators import signed
+from stoke.isa.code.instruction import Instruction, build
+from stoke.isa.compiled.struct import Array, dtype_of
+from stoke.isa.forms.operands import Category, Immediate, Kind, Memory, Operand
+from stoke.isa.forms.registers import FS_BASE, GENERAL, VECTOR, Register, part_of
+from stoke.search.engine.data import Data, constant_of
+from stoke.search.engine.forms import NUMBER_OF, STRAIGHT_FORMS
+from stoke.search.engine.layout import (
+    FIRST_SYMBOL,
+    NUMBER_OF_LOCATION,
+    ROW_OF,
+    SPLAT,
+    VECTOR_FILE,
+    ZERO,
+    Slot,
+)
+
+
+def to_slots(instructions: Iterable[Instruction], data: Data) -> Array:
+    """They still have to be sealed."""
+    joined = b"".join(_slot_bytes(instruction, data) for instruction in instructions)
+    return np.frombuffer(bytearray(joined), dtype_of(Slot))
+
+
+@lru_cache(maxsize=4096)
+def _slot_bytes(instruction: Instruction, data: Data) -> bytes:
+    slot = np.zeros((), dtype_of(Slot))
+    slot["form"] = NUMBER_OF[instruction.form]
+    for position, operand in enumerate(instruction.operands):
+        if isinstance(operand, Register):
+            slot["registers"][position] = NUMBER_OF_LOCATION[operand.location]
+        elif isinstance(operand, Immediate):
+            slot["immediate"] = signed(operand.value, instruction.form.kinds[position].width)
+    slot["constant"] = constant = data.entry_read_by(instruction)
+    if constant == SPLAT:
+        slot["immediate"] = signed(constant_of(instruction) or 0, 64)
+    memory = Memory(0) if constant else instruction.memory or Memory(0)
+    slot["base_row"], slot["index_row"] = (
+        ROW_OF[register.location] if register else ZERO for register in (memory.base, memory.index)
+    )
+    if memory.symbol:
+        slot["base_row"] = FIRST_SYMBOL + data.symbols.index(memory.symbol)
+    slot["segment_row"] = ROW_OF[FS_BASE] if memory.thread_local else ZERO
+    slot["shift"] = memory.scale.bit_length() - 1
+    slot["displacement"] = memory.displacement
+    slot["unused_address_bits"] = 64 - min((r.width for r in memory.registers), default=64)
+    return slot.tobytes()
+
+
+def to_instructions(slots: Array, data: Data) -> list[Instruction]:
+    """Raises `UnsupportedError` if a slot is no real instruction."""
+    instructions = []
+    for slot in slots:
+        form = STRAIGHT_FORMS[slot["form"]]
+        operands = (_operand(slot, n, kind, data) for n, kind in enumerate(form.kinds))
+        instructions.append(build(form.mnemonic, *operands))
+    return instructions
+
+
+def _operand(slot: Array, position: int, kind: Kind, data: Data) -> Operand:
+    if kind.only:
+        return kind.only
+    if kind.category is Category.IMMEDIATE:
+        return Immediate(int(slot["immediate"]))
+    if kind.category is Category.VECTOR:
+        return part_of(VECTOR[slot["registers"][position] - VECTOR_FILE], kind.width)
+    if kind.category not in (Category.MEMORY, Category.ADDRESS):
+        offset = 8 if kind.category is Category.HIGH_BYTE else 0
+        return part_of(GENERAL[slot["registers"][position]], kind.width, offset)
+    if slot["constant"]:
+        return data.operand(slot, kind.width)
+    base_row, width = int(slot["base_row"]), 64 - int(slot["unused_address_bits"])
+    base, index = (
+        part_of(GENERAL[row], width) if row < len(GENERAL) else None
+        for row in (base_row, slot["index_row"])
+    )
+    return Memory(
+        kind.width,
+        base,
+        index,
+        scale=1 << int(slot["shift"]) if index else 1,
+        displacement=int(slot["displacement"]),
+        symbol=data.symbols[base_row - FIRST_SYMBOL] if base_row >= FIRST_SYMBOL else None,
+        thread_local=bool(slot["segment_row"] != ZERO),
+    )
+
+
+def union_of(slots: Array, field: str) -> int:
+    """All that the slots read, write or kill."""
+    return int(np.bitwise_or.reduce(slots[field]))
+
+
+def live_before(slots: Array, live_after: int) -> int:
+    live = live_after
+    for reads, kills in slots[["reads", "kills"]][::-1].tolist():
+        live = live & ~kills | reads
+    return live
+
+
+def members(locations: int) -> list[int]:
+    return [row for row in range(locations.bit_length()) if locations >> row & 1]

@@ -1,0 +1,1 @@
+"""The forms, constants and addresses that moves draw from."""

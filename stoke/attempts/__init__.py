@@ -1,1 +1,0 @@
-"""Rewrites that come from outside the search: a person's, or a model's."""

@@ -1,0 +1,221 @@
+"""A whole function as a flow graph, with every place at which it may be entered or unwound."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import cached_property
+from itertools import takewhile
+
+from stoke.cfg.frames import Frame, frames_of
+from stoke.cfg.loops import Graph, predecessors, reachable
+from stoke.cfg.neighbours import entries_from_outside
+from stoke.cfg.steps import Flow, Place, Step, steps_of
+from stoke.cfg.tables import Dispatch, tables_named_by
+from stoke.cfg.text import Text
+from stoke.isa.code.program import Program
+from stoke.isa.errors import UnsupportedError
+from stoke.isa.forms.operands import Label, Symbol
+from stoke.read.elf.source import AssemblySource
+from stoke.read.function import Function
+from stoke.read.target import Source
+
+Rewrites = Mapping[range, Program]  # by the steps that each replaces
+
+_GOES_ON = (Flow.ON, Flow.CALL, Flow.BRANCH)
+
+
+class Cfg:
+    """Steps are known by their indices. Raises `UnsupportedError` if its flow cannot be known.
+
+    `entries` are reached other than by the function's own direct jumps. `unwinding` are those at
+    which the rules for unwinding change. `pins` are all that something outside the code knows the
+    place of, and `borders` all that no straight line may run into.
+    """
+
+    def __init__(self, source: Source, function: Function) -> None:
+        self.source, self.function = source, function
+        try:
+            self.steps = steps_of(function)
+            self.index_at = {step.address: index for index, step in enumerate(self.steps)}
+            self.tables = tables_named_by(function.elf, self.steps) if function.elf else {}
+            self.graph: Graph = [self._successors(index) for index in range(len(self.steps))]
+            self._check_flow()
+            self._read_frames()
+        except UnsupportedError as error:
+            raise function.located(error) from None
+
+    @cached_property
+    def is_snippet(self) -> bool:
+        """A function returns, or under its own name ends in a jump, a call or a trap."""
+        flows = [step.flow for step in self.steps if not step.is_padding]
+        runs_on = not flows or flows[-1] in (Flow.ON, Flow.BRANCH)
+        return Flow.RETURN not in flows and (runs_on or self.function.symbol is None)
+
+    @cached_property
+    def text(self) -> Text | None:
+        if isinstance(self.source, AssemblySource) and not self.source.assembly.is_listing:
+            return Text(self.source, self.function, self.steps)
+        return None
+
+    @cached_property
+    def entries(self) -> set[int]:
+        return self.entries_from_outside | self._cases
+
+    @cached_property
+    def entries_from_outside(self) -> set[int]:
+        departures = [step.reached for step in self.steps if step.reached and self.leaves(step)]
+        addresses = entries_from_outside(self.function, departures)
+        taken = (self.function.absolute_addresses(step.raw) for step in self.steps)  # labels
+        addresses |= {each for found in taken for each in found} - {self.function.address}
+        return self._indices(addresses | {pad for _, pad in self._handlers if pad})
+
+    @cached_property
+    def unwinding(self) -> set[int]:
+        addresses = {address for address, _ in self.notes}
+        if self.text:
+            addresses.update(address for address, is_so in self.text.boundaries() if is_so)
+        return self._indices(addresses)
+
+    @cached_property
+    def pins(self) -> set[int]:
+        addresses = {edge for code, _ in self._handlers for edge in (code.start, code.stop)}
+        addresses.update(frame.code.start for frame in self.frames)
+        return self._indices(addresses) | self.entries | self.unwinding
+
+    @cached_property
+    def borders(self) -> set[int]:
+        addresses = {address for address, _ in self.text.boundaries()} if self.text else set()
+        jumps = (self.destination(step) for step in self.steps)
+        jumped_to = {index for index in jumps if index is not None}
+        return self._indices(addresses) | self.pins | jumped_to
+
+    @cached_property
+    def reachable(self) -> set[int]:
+        named = self._indices(set(self.text.entries())) if self.text else set()
+        return reachable(self.graph, {0, *self.entries, *named})
+
+    @cached_property
+    def addresses(self) -> dict[Symbol, int]:
+        """Of the symbols that its instructions reach without the help of a relocation."""
+        found: dict[Symbol, int] = {}
+        unsure = set()  # static variables of two source files may share a name
+        for step in self.steps:
+            memory = step.instruction.memory if step.instruction else None
+            if memory and memory.symbol and step.reached:
+                start = step.reached.address - memory.displacement
+                if step.relocations or found.setdefault(memory.symbol, start) != start:
+                    unsure.add(memory.symbol)
+        return {symbol: start for symbol, start in found.items() if symbol not in unsure}
+
+    def rewritten(self, rewrites: Rewrites) -> Iterator[tuple[int, Step | Program]]:
+        """Each step that stays and each rewrite, in order, with the index at which it starts."""
+        index, by_start = 0, {steps.start: steps for steps in rewrites}
+        while index < len(self.steps):
+            steps = by_start.get(index)
+            yield index, rewrites[steps] if steps else self.steps[index]
+            index = steps.stop if steps else index + 1
+
+    def destination(self, step: Step) -> int | None:
+        """Of a direct jump or call, if that is in the function."""
+        is_inside = step.is_direct and step.reached and self.holds(step.reached)
+        return self.index_at.get(step.reached.address) if is_inside and step.reached else None
+
+    def cases(self, step: Step) -> list[int]:
+        """The leading entries of the table that it names, as far as they are our own steps."""
+        targets = self.tables[step].targets if step in self.tables else ()
+        places = {**self.index_at, self.function.end: len(self.steps)}
+        own = takewhile(
+            lambda t: t.section is self.function.section and t.address in places, targets
+        )
+        return [places[target.address] for target in own]
+
+    def holds(self, place: Place) -> bool:
+        function = self.function
+        is_here = place.section is function.section
+        return is_here and function.address <= place.address < function.end
+
+    def leaves(self, step: Step) -> bool:
+        """Whether it may jump to other code."""
+        is_jump = step.flow in (Flow.JUMP, Flow.BRANCH)
+        return step.flow is Flow.INDIRECT or (is_jump and self.destination(step) is None)
+
+    def falls_off(self, step: Step) -> bool:
+        return step is self.steps[-1] and step.flow in _GOES_ON
+
+    @cached_property
+    def extent(self) -> range | None:
+        """The steps up to the last that can run, unless one of them is neither code nor padding."""
+        steps = range(max(reachable(self.graph, [0])) + 1)
+        is_solid = all(index in self.reachable or self.steps[index].is_padding for index in steps)
+        return steps if is_solid else None
+
+    def looping_program(self) -> Program | None:
+        """With its loops, if all of it is modelled and no jump leads elsewhere."""
+        program = self.program_of(self.extent) if self.extent else None
+        if program is None or self.is_snippet:
+            return program
+        end = len(program.instructions)
+        runs_off = any(
+            end in program.successors(i) for i, each in enumerate(program) if each.mnemonic != "ret"
+        )
+        return None if runs_off else program
+
+    def program_of(self, indices: range) -> Program | None:
+        """None unless all are modelled, and each jump stays among them or goes to their end."""
+        steps, instructions = self.steps[indices.start : indices.stop], []
+        addresses = [*(step.address for step in steps), steps[-1].end]
+        labels = {address: Label(index) for index, address in enumerate(addresses)}
+        for step in steps:
+            instruction = step.instruction
+            if instruction is None or (instruction.label and instruction.label.index not in labels):
+                return None
+            if instruction.label:
+                instruction = replace(instruction, operands=(labels[instruction.label.index],))
+            instructions.append(instruction)
+        return Program(tuple(instructions), b"".join(step.raw.bytes for step in steps))
+
+    def _read_frames(self) -> None:
+        """A range of addresses may span several. `notes` are their call frame instructions."""
+        elf, section = self.function.elf, self.function.section
+        self.frames: list[Frame] = []
+        self.notes: list[tuple[int, bytes]] = []
+        self._handlers: list[tuple[range, int | None]] = []
+        if elf and section:
+            table = frames_of(elf)
+            found = (table.at(section, step.address) for step in self.steps)
+            self.frames = list(dict.fromkeys(filter(None, found)))
+            self.notes = [note for frame in self.frames for note in table.notes(frame)]
+            self._handlers = [each for frame in self.frames for each in table.handlers(frame)]
+
+    @cached_property
+    def _cases(self) -> set[int]:
+        tables = set(self.tables.values())
+        return self._indices({t.address for each in tables for t in each.targets if self.holds(t)})
+
+    def _indices(self, addresses: set[int]) -> set[int]:
+        return {self.index_at[address] for address in addresses if address in self.index_at}
+
+    def _successors(self, index: int) -> list[int]:
+        step = self.steps[index]
+        if step.flow is Flow.INDIRECT:
+            return sorted(self._cases)
+        onward = [index + 1] if step.flow in _GOES_ON and not self.falls_off(step) else []
+        destination = self.destination(step)
+        return onward if destination is None or step.flow is Flow.CALL else [*onward, destination]
+
+    def _check_flow(self) -> None:
+        dispatch = Dispatch(self.steps, predecessors(self.graph), self.tables)
+        for index, step in enumerate(self.steps):
+            cause = None
+            if step.flow is Flow.INDIRECT:
+                if not (step.uses_rip or dispatch.is_through_table(index)):
+                    cause = "the targets of this indirect jump are unknown"
+            elif step.reached and self.holds(step.reached):
+                is_start = step.reached.address == self.function.address
+                if step.is_direct and self.destination(step) is None:
+                    cause = "it lands inside an instruction"
+                elif step.flow is Flow.CALL and not is_start:
+                    cause = "it calls into its own function"
+                elif not step.is_direct and not (step.mnemonic == "lea" and is_start):
+                    cause = "it refers to its own code"
+            if cause:
+                raise UnsupportedError(f"`{step.text}`: {cause}", step.address)

@@ -1,0 +1,118 @@
+"""Which runs of a function's steps may be replaced: straight lines, and self-contained loops."""
+
+import math
+from collections.abc import Iterator
+
+from stoke.cfg.graph import Cfg
+from stoke.cfg.loops import Loop, predecessors
+from stoke.cfg.steps import Flow, Step
+from stoke.isa.forms.operands import Immediate, Memory, Symbol
+from stoke.isa.forms.registers import FLAGS
+from stoke.read.asm.statements import quoted
+
+_LONGEST = 40  # instructions
+_CANARY = Memory(64, displacement=0x28, thread_local=True)
+_STEPS_TO_WIPE_A_CANARY = 3
+_NEVER_REPLACED = ("nop", "endbr64", "vzeroupper", "vzeroall")
+
+
+class Spans:
+    def __init__(self, cfg: Cfg) -> None:
+        self._cfg, self._fixed = cfg, _fixed(cfg)
+        self._backwards = predecessors(cfg.graph)
+
+    def straight(self) -> Iterator[range]:
+        start, end = 0, len(self._cfg.steps)
+        for index in range(end + 1):
+            if index in self._fixed or index in self._cfg.borders or index == end:
+                yield from _pieces(start, index)
+                start = index + (index in self._fixed)
+
+    def around(self, loop: Loop) -> range | None:
+        """The loop with as much as can be had of the code before it, which may bound its rounds."""
+        first, stop = min(loop.body), max(loop.body) + 1
+        starts = range(max(stop - _LONGEST, 0), first + 1)
+        return next(filter(self._is_closed, (range(start, stop) for start in starts)), None)
+
+    def _is_closed(self, span: range) -> bool:
+        """Whether it is entered only at its start and left only at its end, and walks no array."""
+        cfg = self._cfg
+        if span.stop == len(cfg.steps) or cfg.steps[span.start].is_padding:
+            return False
+        for index in span:
+            step = cfg.steps[index]
+            is_jump = step.instruction is not None and cfg.destination(step) is not None
+            if not (is_jump or step.is_padding or index not in self._fixed) or _walks(step):
+                return False
+            is_entered = index in cfg.pins or any(i not in span for i in self._backwards[index])
+            if index > span.start and is_entered:
+                return False
+            if not all(span.start <= after <= span.stop for after in cfg.graph[index]):
+                return False
+        code = [step.address for step in cfg.steps[span.start : span.stop] if not step.is_padding]
+        return cfg.text is None or cfg.text.is_self_contained(code)
+
+
+def _walks(step: Step) -> bool:
+    memory = step.instruction.memory if step.instruction else None
+    if not (memory and memory.width):
+        return False
+    return any(each.location not in ("rsp", "rbp") for each in memory.registers)
+
+
+def _pieces(start: int, stop: int) -> Iterator[range]:
+    length = stop - start
+    count = math.ceil(length / _LONGEST)
+    for number in range(count):
+        yield range(start + length * number // count, start + length * (number + 1) // count)
+
+
+def _fixed(cfg: Cfg) -> set[int]:
+    """The steps that stay as they are."""
+    steps, text = cfg.steps, cfg.text
+    fixed = {index - 1 for index in cfg.unwinding} | set(_canary_code(steps))
+    for index, step in enumerate(steps):
+        is_found = index in cfg.reachable and (not text or step.address in text.statement_of)
+        if not (is_found and _is_replaceable(cfg, step)):
+            fixed.add(index)
+    return fixed
+
+
+def _is_replaceable(cfg: Cfg, step: Step) -> bool:
+    instruction = step.instruction
+    if not instruction or step.flow is not Flow.ON or step.mnemonic in _NEVER_REPLACED:
+        return False
+    # A region's proof takes the stack below rsp for dead, so none may move it or set up a frame.
+    if "rsp" in instruction.writes or ("rbp" in instruction.writes and "rsp" in instruction.reads):
+        return False
+    memory = instruction.memory
+    if (
+        step.mnemonic == "or"
+        and "rsp" in instruction.reads
+        and Immediate(0) in instruction.operands
+    ):
+        return False  # it probes the stack, which no proof sees the point of
+    if not (memory and memory.symbol):
+        return not (cfg.text and cfg.text.names_a_label(step.address))
+    is_constant = memory.symbol.data is not None
+    if cfg.text:
+        return bool(memory.width) if is_constant else _is_spelled_in_text(memory.symbol)
+    return not cfg.cases(step) and memory.symbol in cfg.addresses
+
+
+def _is_spelled_in_text(symbol: Symbol) -> bool:
+    return quoted(symbol.name) == symbol.name and not symbol.name.startswith(
+        ("unnamed", "constants.")
+    )
+
+
+def _canary_code(steps: list[Step]) -> Iterator[int]:
+    """The stack protector wipes its register, which would pass for dead code."""
+    for index, step in enumerate(steps):
+        if step.instruction and step.instruction.memory == _CANARY:
+            yield index
+            holder = step.instruction.writes - set(FLAGS)
+            for later in range(index + 1, min(index + 1 + _STEPS_TO_WIPE_A_CANARY, len(steps))):
+                wipe = steps[later].instruction
+                if wipe and wipe.mnemonic == "xor" and holder & wipe.writes:
+                    yield later

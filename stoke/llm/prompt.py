@@ -1,0 +1,89 @@
+"""What the model is told. It holds the code and its contract, but no name or path of the user's."""
+
+from collections.abc import Iterable, Iterator
+
+from stoke.isa.code.contract import Contract, MemoryModel
+from stoke.isa.code.goal import Goal
+from stoke.isa.code.program import Program
+from stoke.isa.code.syntax import listing
+from stoke.isa.forms.registers import Register
+from stoke.isa.semantics import FORMS, VECTOR_FORMS
+from stoke.pipeline.admission import DIVISIONS, divides
+from stoke.pipeline.attempts import described
+from stoke.result import Attempt, Outcome
+from stoke.search.problem import Problem
+
+ROLE = (
+    "You are an x86-64 superoptimizer. You rewrite code so that it costs less and computes exactly "
+    "the same. A prover checks each answer. Answer with one fenced block of straight-line "
+    "assembly in Intel syntax: instructions only, with no jumps, calls, directives or data."
+)
+
+_GOALS = {
+    Goal.SPEED: "the least product of latency and throughput, both in cycles",
+    Goal.LATENCY: "the least latency: cycles from inputs to results",
+    Goal.THROUGHPUT: "the fewest cycles per independent call",
+    Goal.INSTRUCTIONS: "the fewest instructions",
+    Goal.BYTES: "the fewest bytes of machine code",
+}
+_FEEDBACK = {
+    Outcome.PROVED: "That is proved equivalent: {}. Candidate a better one.",
+    Outcome.WRONG: "That is wrong: {}. Correct it.",
+    Outcome.UNDECIDED: "The prover could not decide that: {}. Try something else.",
+    Outcome.REJECTED: "That was rejected: {}. Answer with one fenced block of assembly.",
+}
+_SHOWN_CONSTANT_BYTES = 64
+
+
+def task(problem: Problem) -> str:
+    target = problem.target
+    contract = "\n".join(f"- {term}" for term in _terms(problem.contract, target))
+    return (
+        f"Allowed instructions: {' '.join(_mnemonics(problem))}\n\n"
+        f"Contract:\n{contract}\n\n"
+        f"Target ({described(problem.costs(target))}):\n{fenced(target)}\n\n"
+        f"Goal: {_GOALS[problem.goal]}. Write an equivalent program that beats the target."
+    )
+
+
+def best_so_far(problem: Problem, best: Program) -> str:
+    return f"The best so far, to be beaten ({described(problem.costs(best))}):\n{fenced(best)}"
+
+
+def feedback(attempt: Attempt) -> str:
+    return _FEEDBACK[attempt.outcome].format(attempt.detail)
+
+
+def fenced(program: Program) -> str:
+    return "\n".join(["```asm", *listing(program), "```"])
+
+
+def _mnemonics(problem: Problem) -> list[str]:
+    known = FORMS | VECTOR_FORMS if problem.target.has_vectors else FORMS
+    forms = (each for each in known.values() if each.feature in problem.features)
+    names = {form.mnemonic for form in forms if not form.is_jump and " " not in form.mnemonic}
+    return sorted(names if divides(problem.target) else names - DIVISIONS)
+
+
+def _terms(contract: Contract, target: Program) -> Iterator[str]:
+    yield "It is a function, and ends in ret." if contract.is_function else "It is a snippet."
+    if contract.signature:
+        places = ", ".join(str(each.place) for each in contract.arguments) or "nothing"
+        yield f"Signature {contract.signature} ({contract.abi.name}), with arguments in {places}."
+        yield "The bits of a register above a narrow argument may hold anything."
+    yield f"These must end as the target leaves them: {_names(contract.results)}."
+    yield f"So must {_names(contract.preserved)}. Any other register or flag is free."
+    yield from (f"On entry, {each.text}." for each in contract.assumptions)
+    yield "Leave memory as the target does, and touch no byte that it does not, but for dead stack."
+    if any(each.memory and each.memory.width for each in target):
+        yield "Pointers may overlap."
+        if contract.memory is MemoryModel.ORDERED:
+            yield "Keep the target's memory accesses, at their widths and in their order."
+    for symbol in target.symbols:
+        if symbol.data and len(symbol.data) <= _SHOWN_CONSTANT_BYTES:
+            yield f"{symbol.name} is constant, and holds the bytes {symbol.data.hex(' ')}."
+    yield "No result may depend on a flag or value that the manuals leave undefined."
+
+
+def _names(registers: Iterable[Register]) -> str:
+    return ", ".join(each.name for each in registers) or "no register"

@@ -1,0 +1,1 @@
+"""From a function to its result: plan, search and prove, select, summarize."""

@@ -1,0 +1,1 @@
+"""Assembler text and disassembly listings."""

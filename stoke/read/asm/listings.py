@@ -1,0 +1,153 @@
+"""A disassembler's listing as assembler text.
+
+Addresses become labels and symbols. Where a listing shows bytes they are used, except in an
+instruction whose meaning depends on where it stands.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+
+from stoke.isa.code.decode import disassemble
+from stoke.isa.errors import InputError, UnsupportedError
+from stoke.read.asm.listing_rows import HEX, Block, Row, blocks_of
+from stoke.read.asm.statements import Statement, quoted
+from stoke.read.elf.references import RIP_RELATIVE
+
+_BRANCH = re.compile(
+    rf"(?:(?:bnd|[cd]s|addr32) )?(j\w+|callq?|loop\w*)(?:,p[nt])? (?:0x)?({HEX})(?: ?<(.*)>)?",
+    re.IGNORECASE,
+)
+_RIP = re.compile(
+    rf"(?<![\w-])(-?0x{HEX}|-?\d{{1,12}})?\(%rip\)|\[rip ?([-+] ?(?:0x{HEX}|\d{{1,12}}))?\]",
+    re.IGNORECASE,
+)
+_REACHED = re.compile(rf"\s*(?:0x)?({HEX})(?: <(.*?)([-+](?:0x{HEX}|\d+))?>)?\s*")
+_PADDING = re.compile(r"((data16|cs) )*nop[wlq]?\b.*", re.IGNORECASE)
+_SCALING = re.compile(r"lea.*(\(,|\[\w+\*)")
+# A displacement of zero that an assembler would not have written, had it known the value.
+_ZERO_FIELD = re.compile(
+    r"[ ,]0x0(\((?!%rbp|%r13)|,%)|%\w+,0x0$|:0x0\b|\[(?!rbp\b|r13\b)[^\[\]]*\+0x0\]"
+)
+_UNSHOWN = "a symbol that only objdump -dr or the object itself shows"
+_LOWEST_LINKED_ADDRESS = 0x1000
+_SHORT_JUMP = 2
+
+
+def from_listing(text: str, file: str) -> list[Statement]:
+    blocks = blocks_of(text, file)
+    counts = Counter(_symbol(block.name or "") for block in blocks)
+    is_object, shows_relocations = bool(re.search(r"\.o:\s+file format", text)), "R_X86_64" in text
+    statements = [Statement(0, ".text")]
+    for number, block in enumerate(blocks):
+        start = block.rows[0].address
+        is_low = start is not None and start < _LOWEST_LINKED_ADDRESS
+        hides_relocations = (is_object or is_low) and not shows_relocations
+        for row in block.rows:
+            if not _jump_agrees(row):
+                raise InputError(
+                    f"{file}:{row.line}: the bytes are one jump, but the text is another: "
+                    "make them agree, or delete the column of bytes"
+                )
+        body = _Writer(block, number, hides_relocations).statements()
+        if block.name is None:
+            statements += body
+            continue
+        name = _symbol(block.name)
+        label = quoted(name if counts[name] == 1 else f"{name}.{number}")
+        heading = f".globl {label}", f".type {label}, @function", f"{label}:"
+        statements += [Statement(block.rows[0].line, each) for each in heading]
+        statements += [*body, Statement(0, f".size {label}, .-{label}")]
+    return statements
+
+
+class _Writer:
+    def __init__(self, block: Block, number: int, hides_relocations: bool) -> None:
+        self._rows, self._hides_relocations = block.rows, hides_relocations
+        self._end = None if block.name else block.rows[-1].end  # a snippet may jump to its end
+        addresses = [*(row.address for row in block.rows), self._end]
+        self._labels = {at: f".L{number}_{at:x}" for at in addresses if at is not None}
+
+    def statements(self) -> Iterator[Statement]:
+        for row in self._rows:
+            if row.address is not None:
+                yield Statement(row.line, f"{self._labels[row.address]}:")
+            if branch := _BRANCH.fullmatch(row.text):
+                yield Statement(row.line, f"{branch[1]} {self._destination(row, branch)}")
+            else:
+                yield from self._instruction(row)
+        if self._end is not None:
+            yield Statement(0, f"{self._labels[self._end]}:")
+
+    def _destination(self, row: Row, branch: re.Match[str]) -> str:
+        address = int(branch[2], 16)
+        if row.relocations:
+            return _operand(row.relocations[0].symbol)
+        is_zero = address == row.end and address - (row.address or 0) > _SHORT_JUMP
+        if is_zero and self._hides_relocations:
+            return _operand(_UNSHOWN)
+        name = (branch[3] or f"{address:#x}").removesuffix("@plt")  # a linker makes its own stub
+        return self._labels.get(address) or _operand(name)
+
+    def _instruction(self, row: Row) -> Iterator[Statement]:
+        text = "nop" if _PADDING.fullmatch(row.text) else row.text.removeprefix("bnd ")
+        rip = _RIP.search(text)
+        symbol = _reached(row, rip) if rip else None
+        # A relocation at the start of an instruction has it refused, should it be reached.
+        for each in row.relocations:
+            if not (symbol and each.kind in RIP_RELATIVE):
+                yield Statement(row.line, f".reloc ., {each.kind}, {_operand(each.symbol)}")
+        is_suspect = self._hides_relocations and _ZERO_FIELD.search(text)
+        if (is_suspect and not _SCALING.match(text)) or (rip and not symbol):
+            yield Statement(row.line, f".reloc ., R_X86_64_32, {_operand(_UNSHOWN)}")
+        if rip and symbol:
+            operand = f"{symbol}(%rip)" if "%" in rip[0] else f"[rip+{symbol}]"
+            yield Statement(row.line, text.replace(rip[0], operand))
+        else:
+            yield Statement(row.line, text, row.code)
+
+
+def _jump_agrees(row: Row) -> bool:
+    branch = _BRANCH.fullmatch(row.text) if row.code and not row.relocations else None
+    if not branch:
+        return True
+    try:
+        raw = disassemble(row.code, (row.address or 0) % 2**64)
+    except UnsupportedError:
+        return False
+    is_same_jump = branch[1].lower().removesuffix("q") == raw.mnemonic.rpartition(" ")[2]
+    return is_same_jump and raw.op_str in (hex(int(branch[2], 16)), branch[2].lstrip("0") or "0")
+
+
+def _reached(row: Row, rip: re.Match[str]) -> str | None:
+    """The symbol and offset for a displacement from rip, if the listing shows them."""
+    for each in row.relocations:
+        if each.kind in RIP_RELATIVE and row.end is not None:
+            offset = each.addend + row.end - each.address
+            return f"{_operand(each.symbol)}{RIP_RELATIVE[each.kind]}{offset:+}"
+    written = (rip[1] or rip[2] or "0").replace(" ", "").lower()
+    displacement = int(written, 16 if "x" in written else 10)
+    if not displacement:
+        return None
+    if comment := _REACHED.fullmatch(row.comment):
+        if comment[2]:
+            return _operand(comment[2]) + (comment[3] or "")
+        return _unnamed(int(comment[1], 16))
+    return None if row.end is None else _unnamed((row.end + displacement) % 2**64)
+
+
+def _symbol(name: str) -> str:
+    """Without a default version, and safe from the meanings that `@` and `.` have in assembly."""
+    name = re.sub(r"@@[\w.]+$", "", name).replace("@", ".")
+    return f"unnamed{name}" if name.startswith((".", "_GLOBAL_OFFSET_TABLE_")) else name
+
+
+def _unnamed(address: int) -> str:
+    """Neighbours share a symbol, which keeps what is known: which accesses overlap."""
+    offset = address % (1 << 30)
+    return f"unnamed.{address - offset:x}+{offset}"
+
+
+def _operand(name: str) -> str:
+    """Always in quotes, so that Intel syntax cannot take it for a register or an operator."""
+    return '"' + quoted(_symbol(name)).strip('"') + '"'

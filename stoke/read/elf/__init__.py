@@ -1,0 +1,1 @@
+"""ELF files: their functions, relocations and debug information."""

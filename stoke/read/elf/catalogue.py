@@ -1,0 +1,214 @@
+"""Which functions an ELF file has, and where each one ends."""
+
+import bisect
+import math
+import re
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+
+import capstone
+
+from stoke.isa.errors import InputError
+from stoke.read.elf.file import Elf, ElfSymbol, Section
+from stoke.read.elf.references import LINE_MARK
+
+_RANGE = re.compile(r"(0x[0-9a-f]+)(?:(-|\.\.|:|,|\+)(0x[0-9a-f]+|\d+))?", re.IGNORECASE)
+_COLD_PART = re.compile(r"\.cold(\.\d+)?$")
+# What the C runtime adds to every program and library.
+_START_UP = {"_init", "_fini", "_start", "frame_dummy", "_dl_relocate_static_pie"}
+_START_UP |= {"register_tm_clones", "deregister_tm_clones", "__do_global_dtors_aux"}
+_NO_FALL_THROUGH = ("ret", "jmp", "ud2", "hlt")
+_PADDING = ("nop", "int3")
+
+
+@dataclass(frozen=True)
+class Extent:
+    section: Section
+    start: int
+    end: int
+    symbol: ElfSymbol | None = None
+
+
+class Catalogue:
+    """`anonymous` is the name for code that stands under no label."""
+
+    def __init__(self, elf: Elf, anonymous: str) -> None:
+        self._elf = elf
+        # The line of assembler text at which each instruction starts, by section and address.
+        self.lines: dict[int, dict[int, int]] = defaultdict(dict)
+        labels = {}
+        for index, name in zip(*elf.code_symbols(), strict=True):
+            if not name.startswith(LINE_MARK):
+                labels[index] = name
+            elif (mark := elf.symbol(index)).section and name[len(LINE_MARK) :].isdecimal():
+                self.lines[mark.section.index][mark.address] = int(name[len(LINE_MARK) :])
+
+        self._unsized = {index: elf.symbol(index) for index in elf.unsized(list(labels))}
+        self._ends: dict[int, int] = {}  # of the labels without a size, in an object
+        self._inner: set[int] = set()  # labels that start no function: read only if asked for
+        if elf.is_linked:
+            self._inner = {
+                index
+                for index, label in self._unsized.items()
+                if _is_plain(label) or (label.section and label.address >= label.section.end)
+            }
+        elif self._unsized:
+            self._divide_sections([elf.symbol(i) for i in labels.keys() - self._unsized.keys()])
+        counts = Counter(labels.values())
+        self._indices = {
+            name if counts[name] == 1 else f"{name}@{elf.symbol(index).address:#x}": index
+            for index, name in labels.items()
+        }
+        unlabelled = self._unlabelled()
+        if unlabelled and elf.has_symbol(anonymous):
+            anonymous += "_code"  # it must not take the place of a symbol that it uses
+        self._anonymous = {anonymous: unlabelled} if unlabelled else {}
+
+    @cached_property
+    def names(self) -> list[str]:
+        hidden = _START_UP if self._elf.is_linked else set()
+        named = (
+            name
+            for name, index in self._indices.items()
+            if index not in self._inner and name not in hidden and not _COLD_PART.search(name)
+        )
+        return list(dict.fromkeys([*self._anonymous, *named]))
+
+    def find(self, name: str) -> Extent | None:
+        """A function by its exact name, by its address, or as a range of addresses."""
+        if name in self._indices:
+            return self._extent(self._indices[name])
+        if name in self._anonymous:
+            return self._anonymous[name]
+        parts = _RANGE.fullmatch(name)
+        return self._range(name, *parts.groups()) if parts else None
+
+    def _extent(self, index: int) -> Extent:
+        symbol = self._elf.symbol(index)
+        assert symbol.section
+        end = symbol.address + symbol.size
+        if not symbol.size:
+            end = self._ends.get(index) or self._elf.next_function(symbol.section, symbol.address)
+        return Extent(symbol.section, symbol.address, end, symbol)
+
+    def _range(self, name: str, first: str, separator: str | None, last: str) -> Extent:
+        start, elf = int(first, 16), self._elf
+        sections = [s for s in elf.sections if s.is_code and s.address <= start < s.end]
+        if len(sections) != 1:
+            count = "several sections have" if sections else "no section has"
+            raise InputError(f"{elf.name}: {count} code at {start:#x}")
+        section = sections[0]
+        if separator is None:
+            for symbol in elf.symbols_before(section, start):
+                if symbol.address == start and symbol.size:
+                    return Extent(section, start, start + symbol.size, symbol)
+            raise InputError(f"{elf.name}: no symbol says where {name} ends: give {name}-0xEND")
+        end = int(last, 16 if last[1:2] in ("x", "X") else 10) + (start if separator == "+" else 0)
+        if not start < end <= section.end:
+            raise InputError(f"{elf.name}: {name} is not a range within {section.name}")
+        return Extent(section, start, end)
+
+    def _unlabelled(self) -> Extent | None:
+        """The code that an assembler text or an object starts with, if it has no label."""
+        section = next((each for each in self._elf.sections if each.is_code and each.size), None)
+        if section is None or self._elf.is_linked:
+            return None
+        functions = (self._extent(i) for i in self._indices.values() if i not in self._inner)
+        first = next(functions, None)
+        if first and 0 not in self.lines[section.index]:
+            return None
+        end = first.start if first and first.section is section else section.end
+        return Extent(section, 0, end) if end else None
+
+    def _divide_sections(self, sized: list[ElfSymbol]) -> None:
+        labels: dict[Section | None, dict[int, ElfSymbol]] = defaultdict(dict)
+        for index, label in self._unsized.items():
+            labels[label.section][index] = label
+        for section, its_labels in labels.items():
+            assert section
+            self._divide(section, its_labels, [each for each in sized if each.section is section])
+
+    def _divide(
+        self, section: Section, labels: dict[int, ElfSymbol], sized: list[ElfSymbol]
+    ) -> None:
+        """A plain label starts a function if code follows it that no earlier function reaches."""
+        instructions = sorted(self.lines[section.index])
+        named = sorted({each.address for each in (*labels.values(), *sized)} | {0, section.end})
+        run_into, onward = _flow(self._elf, section, named, set(instructions))
+        sizes = {each.address: each.size for each in sized}
+        sized_starts = sorted(sizes)
+        reached: set[int] = set()
+
+        def enter(start: int) -> None:
+            pending = [start]
+            while pending:
+                if (at := pending.pop()) not in reached:
+                    reached.add(at)
+                    pending += onward[at]
+
+        def starts_function(label: ElfSymbol) -> bool:
+            at = label.address
+            if label.is_function or "(" in label.name:
+                return True
+            if instructions and _first_from(instructions, at) >= _first_from(named, at + 1):
+                return False
+            before = bisect.bisect_right(sized_starts, at) - 1
+            is_covered = before >= 0 and at - sized_starts[before] < sizes[sized_starts[before]]
+            return not label.is_local or not (is_covered or at in run_into or at in reached)
+
+        # Of several labels in one place, a declared one names the function, or else the first.
+        at_address = defaultdict(list)
+        for index, label in sorted(labels.items(), key=lambda each: (_is_plain(each[1]), each[0])):
+            at_address[label.address].append(index)
+        for at in named:
+            for index in at_address[at]:
+                if starts_function(labels[index]):
+                    enter(at)
+                else:
+                    self._inner.add(index)
+            enter(at)
+        starts = {label.address for index, label in labels.items() if index not in self._inner}
+        stops = sorted((starts | set(sizes)) - run_into)
+        for index, label in labels.items():
+            self._ends[index] = int(min(section.end, _first_from(stops, label.address + 1)))
+
+
+def _is_plain(label: ElfSymbol) -> bool:
+    return label.is_local and not label.is_function
+
+
+def _first_from(addresses: list[int], start: int) -> float:
+    index = bisect.bisect_left(addresses, start)
+    return addresses[index] if index < len(addresses) else math.inf
+
+
+def _flow(
+    elf: Elf, section: Section, labels: list[int], instructions: set[int]
+) -> tuple[set[int], dict[int, list[int]]]:
+    """Which labels the code before them runs into, and under which each one's code goes on."""
+
+    def above(address: int) -> int:
+        return labels[max(bisect.bisect_right(labels, address) - 1, 0)]
+
+    sweep = capstone.Cs(capstone.CS_ARCH_X86, capstone.CS_MODE_64)
+    run_into, onward = set(), defaultdict(list)
+    relocated = {each.address for each in elf.relocations(section, 0, section.end)}
+    is_running = False
+    for start, end in pairwise(sorted(at for at in {*labels, *instructions} if at <= section.end)):
+        if not instructions or start in instructions:
+            code = elf.read(section, start, end - start)
+            for at, size, mnemonic, operand in sweep.disasm_lite(code, start):
+                mnemonic = mnemonic.rpartition(" ")[2]
+                is_direct = mnemonic.startswith(("j", "loop")) and operand[:1].isdigit()
+                if is_direct and relocated.isdisjoint(range(at, at + size)):
+                    onward[above(start)].append(above(int(operand, 0)))
+                if mnemonic not in _PADDING:
+                    is_running = mnemonic not in _NO_FALL_THROUGH
+                if instructions and not is_running:  # what follows on no line of its own is data
+                    break
+        if is_running:
+            run_into.add(end)
+            onward[above(start)].append(above(end))
+    return run_into, onward

@@ -1,0 +1,182 @@
+"""Sources that are ELF files, or become one: by the assembler, or by a compiler."""
+
+import contextlib
+import re
+from dataclasses import replace
+from functools import cached_property, partial
+
+from stoke.isa.code.contract import MemoryModel
+from stoke.isa.code.program import Program
+from stoke.isa.code.signature import Signature
+from stoke.isa.code.syntax import text_of
+from stoke.isa.errors import InputError, UnsupportedError
+from stoke.read.asm.assembly import Assembly, assemble_text
+from stoke.read.c.compiler import Compilation
+from stoke.read.c.preprocessed import Traits, traits_of
+from stoke.read.comparison import is_same
+from stoke.read.elf.catalogue import Catalogue, Extent
+from stoke.read.elf.debug_info import DebugInfo
+from stoke.read.elf.file import MAGIC, Elf
+from stoke.read.elf.names import choose, is_clone, plain_name, symbol_for_file
+from stoke.read.function import Function
+from stoke.read.options import ReadOptions
+from stoke.read.target import Source, Target
+
+_RESERVES_REGISTERS = re.compile(r"-mno-sse2?|-mgeneral-regs-only|-f(fixed|call-saved)-.+")
+
+
+class ElfSource(Source):
+    def __init__(self, elf: Elf, options: ReadOptions) -> None:
+        super().__init__(elf.name, options)
+        self.elf = elf
+        self._catalogue = Catalogue(elf, symbol_for_file(elf.name))
+        self._debug_info = DebugInfo(elf)
+
+    @property
+    def names(self) -> list[str]:
+        return self._catalogue.names
+
+    def function(self, name: str | None = None) -> Function:
+        if not self.names and self.elf.is_linked and not (name and self._catalogue.find(name)):
+            raise InputError(f"{self.file} is stripped: give an address range, -f 0xSTART-0xEND")
+        if not (name and self._catalogue.find(name)):
+            name = choose(name, self.names, self.file)
+        extent = self._catalogue.find(name)
+        assert extent
+        section, symbol = extent.section, extent.symbol
+        code = self.elf.read(section, extent.start, extent.end - extent.start)
+        name = symbol.name if symbol else name if name in self.names else f"sub_{extent.start:x}"
+        lines = partial(self._lines, extent)
+        return Function(name, self.file, code, extent.start, self.elf, section, symbol, lines)
+
+    def signature(self, function: Function) -> Signature | None:
+        if function.symbol is None or self.keeps_all_registers(function):
+            return None
+        return self._debug_info.signature(function.symbol, is_windows=self.options.abi == "win64")
+
+    def _lines(self, extent: Extent) -> dict[int, str]:
+        return {}
+
+
+class AssemblySource(ElfSource):
+    def __init__(self, assembly: Assembly, options: ReadOptions) -> None:
+        self.assembly = assembly
+        super().__init__(self.assembly.elf, options)
+        self.syntax = self.assembly.syntax
+
+    def function(self, name: str | None = None) -> Function:
+        """A label like `f(int)` is called `f`, unless it has overloads."""
+        function = super().function(name)
+        plain = plain_name(function.name)
+        if function.name.startswith("_Z") or not re.fullmatch(r"\w+", plain):
+            return function
+        is_unique = [plain_name(each) for each in self.names if plain in each].count(plain) == 1
+        return replace(function, name=plain) if is_unique else function
+
+    def target(self, name: str | None = None) -> Target:
+        function = self.function(name)
+        program = function.program()
+        if self._by_text:
+            with contextlib.suppress(UnsupportedError):
+                _check_agreement(function, program, self._by_text.function(name).program())
+        return self.target_for(function, program)
+
+    def has_known_callers(self, function: Function) -> bool:
+        return function.symbol is not None and function.symbol.name in self._called
+
+    @cached_property
+    def _called(self) -> set[str]:
+        """An alias may be called in its place."""
+        uses = (
+            each
+            for each in self.assembly.statements
+            if each.operation.startswith(("call", "j", "bnd", "notrack", ".set", ".equ"))
+            or "=" in each.text
+        )
+        return {name for each in uses for name in each.names}
+
+    @cached_property
+    def _by_text(self) -> "AssemblySource | None":
+        """A listing as it reads without its bytes: whoever edits one may forget the other."""
+        twin = self.assembly.without_bytes()
+        return AssemblySource(twin, self.options) if twin else None
+
+    def line_numbers(self, function: Function) -> dict[int, int]:
+        """The line of each of its instructions, by address: see `assembly.statements`."""
+        assert function.section
+        lines = self._catalogue.lines[function.section.index]
+        return {at: line for at, line in lines.items() if function.address <= at < function.end}
+
+    def _lines(self, extent: Extent) -> dict[int, str]:
+        lines = self._catalogue.lines[extent.section.index]
+        return {address: f"{self.file}:{line}" for address, line in lines.items()}
+
+    def _spells_tzcnt(self, function: Function) -> bool:
+        lines = self._lines_with_tzcnt
+        return bool(lines) and not lines.isdisjoint(self.line_numbers(function).values())
+
+    @cached_property
+    def _lines_with_tzcnt(self) -> set[int]:
+        if self.assembly.is_listing:  # a disassembler spells `rep bsf` that way too
+            return set()
+        return {each.line for each in self.assembly.statements if each.operation[:5] == "tzcnt"}
+
+
+def _check_agreement(function: Function, by_bytes: Program, by_text: Program) -> None:
+    for one, other, address in zip(by_bytes, by_text, by_bytes.addresses or (), strict=False):
+        if not is_same(one, other):
+            raise InputError(
+                f"{function.place(address)}: the bytes are `{text_of(one)}`, but the text is "
+                f"`{text_of(other)}`: make them agree, or delete the column of bytes"
+            )
+
+
+class CompiledSource(ElfSource):
+    def __init__(self, compilation: Compilation) -> None:
+        self.compilation = compilation
+        image = compilation.object_code()
+        if not image.startswith(MAGIC):
+            raise InputError(f"{compilation.name}: {compilation.command[0]} wrote no ELF object")
+        super().__init__(Elf(image, compilation.name), compilation.options)
+
+    @property
+    def memory(self) -> MemoryModel:
+        return MemoryModel.ORDERED if self._traits.orders_memory else MemoryModel.ORDINARY
+
+    @property
+    def has_red_zone(self) -> bool:
+        flags = [each for each in self.compilation.command if each.endswith("red-zone")]
+        return flags[-1:] != ["-mno-red-zone"]
+
+    def has_known_callers(self, function: Function) -> bool:
+        """They count on registers that no code of theirs touches, as a kernel does on `xmm0`."""
+        return any(map(_RESERVES_REGISTERS.fullmatch, self.compilation.command))
+
+    def keeps_all_registers(self, function: Function) -> bool:
+        is_windows = self.options.abi == "win64"
+        unusual = self._traits.conventions - {"ms_abi" if is_windows else "sysv_abi"}
+        is_mismatched = "-mabi=ms" in self.compilation.command and not is_windows
+        return is_clone(function.name) or bool(unusual) or is_mismatched
+
+    def target(self, name: str | None = None) -> Target:
+        target = super().target(name)
+        if not target.program.is_function:
+            raise UnsupportedError(f"{self.function(name).place()}: {target.name} never returns")
+        return target
+
+    def as_assembly(self) -> Source:
+        return self._assembly
+
+    @cached_property
+    def _assembly(self) -> AssemblySource:
+        options = replace(self.options, syntax=None)
+        return AssemblySource(
+            assemble_text(self.compilation.assembly(), self.file, options), options
+        )
+
+    @cached_property
+    def _traits(self) -> Traits:
+        return traits_of(self.compilation.preprocessed())
+
+    def _lines(self, extent: Extent) -> dict[int, str]:
+        return self._debug_info.lines(extent.symbol) if extent.symbol else {}

@@ -1,0 +1,1 @@
+"""Checks that run code on concrete states."""

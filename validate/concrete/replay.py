@@ -1,0 +1,131 @@
+"""From the solver's values to a machine state, and a broken rule seen on the interpreter."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from itertools import product
+
+from stoke.isa.bitvector.expr import Expr, const, substitution, variables
+from stoke.isa.bitvector.operators import mask
+from stoke.isa.forms.registers import REGISTERS, VECTOR, WIDTHS
+from stoke.isa.machine.cases import complete
+from stoke.isa.machine.expectation import CHOOSERS, Rule, find_violation
+from stoke.isa.machine.state import State
+from stoke.isa.machine.trace import used_widths
+from stoke.validate.concrete.scenes import realistic, replayable, state_of, values_of
+from stoke.validate.smt.backend import Status
+from stoke.validate.smt.solver import Solver
+from stoke.validate.symbolic.execution import INTERFERENCE_PREFIX, interference_name, undefined_name
+from stoke.validate.symbolic.obligation import Obligation, evaluate
+from stoke.validate.symbolic.rules import Claim
+from stoke.validate.verdict import Refuted
+
+_EFFORT = 5_000_000
+_SIZE_NAMES = {8: "byte", 16: "word", 32: "dword", 64: "qword", 128: "xmmword", 256: "ymmword"}
+_VECTOR_SIZE = 16
+
+
+def replay(
+    claim: Claim, obligation: Obligation, values: Mapping[str, int], solver: Solver, seed: int
+) -> Refuted | None:
+    """Builds a whole state around values that break the obligation, if one shows it."""
+    specification = claim.specification
+    for scene in _scenes(claim, obligation, values, solver):
+        state = state_of(scene, claim.memory)
+        state = complete(state, specification.target, specification.contract, seed)
+        if refuted := refutation(claim, state, scene):
+            return refuted
+    return None
+
+
+def refutation(claim: Claim, state: State, scene: Mapping[str, int]) -> Refuted | None:
+    """The rule that the interpreter sees broken.
+
+    `scene` has what no state holds: undefined values, and changes of memory between accesses.
+    """
+    choosers = (*CHOOSERS, lambda index, name: scene.get(undefined_name(index, name), 0))
+    target, contract = claim.specification.target, claim.specification.contract
+    values = {**values_of([state], claim.memory)[0], **scene}
+    flips, changes = dict[tuple[int, int], int](), dict[str, int]()
+    violation = find_violation(target, claim.rewrite, contract, state, choosers)
+    if violation is None:
+        flips, changes = _interference(claim, values)
+        disturbed = replace(state, interference=flips)
+        violation = find_violation(target, claim.rewrite, contract, disturbed, choosers)
+        if violation is None:
+            return None
+        violation = replace(violation, rule=Rule.ORDER)
+    broken = [each for each in claim.obligations if each.is_broken_by(values)]
+    terms = [term for each in broken[:1] or claim.obligations for term in each.terms]
+    if violation.rule is Rule.FAULT:  # show all of a misaligned pointer, not just its low bits
+        terms += [each.address.base for each in claim.run.accesses if each.size >= _VECTOR_SIZE]
+    elif violation.place not in REGISTERS:
+        terms += [each.address.base for each in claim.specification.accesses + claim.run.accesses]
+    return Refuted(state, violation, _inputs(claim, terms, values) | changes, flips)
+
+
+def _interference(
+    claim: Claim, values: Mapping[str, int]
+) -> tuple[dict[tuple[int, int], int], dict[str, int]]:
+    """As a `State` has it, and as the user reads it."""
+    flips, described, loads = {}, {}, Counter[int]()
+    for access in claim.specification.runs[0].accesses:
+        if access.turn is None or access.stored is not None:
+            continue
+        is_made, address, turn = evaluate((access.guard, access.address.term, access.turn), values)
+        if is_made and (bits := values.get(interference_name(turn, 8 * access.size), 0)):
+            flips[address, loads[address]] = bits
+            place = _place(address, 8 * access.size)
+            described[f"bits of {place} flipped at access {turn + 1}"] = bits
+        loads[address] += is_made
+    return flips, described
+
+
+def _scenes(
+    claim: Claim, obligation: Obligation, values: Mapping[str, int], solver: Solver
+) -> Iterator[dict[str, int]]:
+    """Keeping the values spares the solver the hard part; only the addresses are best moved."""
+    runs = [*claim.specification.runs, claim.run]
+    touches_memory = any(not each.address.is_slot for run in runs for each in run.accesses)
+    if not touches_memory and values.keys() <= WIDTHS.keys() - {"rsp"}:
+        yield dict(values)
+    needed = [*obligation.breach, *claim.premises, *claim.layout]
+    needed += replayable(runs, claim.memory)
+    symbols = dict.fromkeys(symbol for run in runs for symbol in run.symbols.values())
+    wished = realistic(runs[0], symbols)
+    known = [each for each in variables(obligation.terms) if each.name in values]
+    addresses = set(variables(wished))
+    data = [each for each in known if each not in addresses]
+    quiet = {each: 0 for each in variables(needed) if each.name.startswith(INTERFERENCE_PREFIX)}
+    compromises: list[tuple[list[Expr], list[Expr]]]
+    compromises = [(data, wished), ([], wished), (known, []), ([], [])]
+    for fixed, (kept, wishes) in product([quiet, {}] if quiet else [{}], compromises):
+        pinned = {each: values[each.name] for each in kept} | fixed
+        pin = substitution({each: const(value, each.width) for each, value in pinned.items()})
+        answer = solver.satisfy(map(pin, needed + wishes), _EFFORT, "counterexample")
+        if answer.status is Status.SAT:
+            yield answer.model | {each.name: value for each, value in pinned.items()}
+
+
+def _inputs(claim: Claim, terms: list[Expr], values: Mapping[str, int]) -> dict[str, int]:
+    """The registers, at the width that is used, and the memory on which `terms` depend."""
+    cells = [each for each in variables(terms) if each in claim.memory.cells]
+    places = [claim.memory.cells[cell].term for cell in cells]
+    widths = used_widths(terms + places)
+    inputs = {}
+    for location in WIDTHS:
+        if location in widths:
+            parts = (each for each in REGISTERS.values() if each.location == location)
+            enough = (each for each in parts if not each.offset and each.width >= widths[location])
+            register = min(enough, key=lambda each: each.width)
+            is_one_float = location in VECTOR and widths[location] <= 64
+            shown = mask(32 if widths[location] <= 32 else 64) if is_one_float else register.mask
+            inputs[register.name] = values.get(location, 0) & shown
+    inputs |= {name: values.get(name, 0) for name in widths if name.startswith("&")}
+    for cell, start in zip(cells, evaluate(places, values), strict=True):
+        inputs[_place(start, cell.width)] = values[cell.name]
+    return inputs
+
+
+def _place(address: int, width: int) -> str:
+    return f"{_SIZE_NAMES.get(width, f'{width // 8} bytes')} [{address:#x}]"

@@ -1,0 +1,1 @@
+"""Queries in SMT-LIB, and the solver that answers them."""

@@ -1,9 +1,0 @@
-"""Plain bit-vectors: the one step that is exact, and so the last."""
-
-from stoke.validate.obligation import Obligation
-from stoke.validate.smtlib import Query, bit_vector_query
-from stoke.validate.verdict import Meter
-
-
-def encode(obligation: Obligation, _: Meter) -> Query:
-    return bit_vector_query(obligation.breach)

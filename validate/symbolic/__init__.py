@@ -1,0 +1,1 @@
+"""Symbolic execution, and the proof obligations that it gives."""

@@ -1,0 +1,138 @@
+"""Addresses as a base and a constant, so that most overlaps are settled without a solver."""
+
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from functools import reduce
+from operator import or_
+
+from stoke.isa.bitvector.expr import FALSE, TRUE, Expr, const, ite, var, variables, walk
+from stoke.isa.bitvector.operators import COMPARISONS, Op, mask, signed
+from stoke.validate.symbolic.known_bits import PossibleOnes
+from stoke.validate.symbolic.terms import narrowed
+
+RSP = var("rsp", 64)
+_ZERO = const(0, 64)
+
+
+@dataclass(frozen=True, slots=True)
+class Address:
+    """`from_stack` holds if it was computed from rsp: nothing else may reach dead stack."""
+
+    base: Expr
+    offset: int
+    from_stack: Expr
+    is_slot: bool  # rsp alone decides it
+
+    def __add__(self, count: int) -> "Address":
+        return replace(self, offset=self.offset + count)
+
+    @property
+    def term(self) -> Expr:
+        return self.base + self.offset
+
+
+ENTRY_RSP = Address(RSP, 0, TRUE, is_slot=True)
+
+
+@dataclass(frozen=True, slots=True)
+class Distance:
+    """`unknown + offset`, where `unknown` lies in `low..high`, all modulo 2**64."""
+
+    unknown: Expr
+    low: int
+    high: int
+    offset: int = 0
+
+    def __add__(self, count: int) -> "Distance":
+        return Distance(self.unknown, self.low, self.high, self.offset + count)
+
+    @property
+    def term(self) -> Expr:
+        return self.unknown + self.offset
+
+    @property
+    def exact(self) -> int | None:
+        return signed(self.low + self.offset, 64) if self.low == self.high else None
+
+    def within(self, start: int, stop: int) -> Expr:
+        first = self.low + self.offset - start & mask(64)
+        last = first + self.high - self.low
+        if last < stop - start:
+            return TRUE
+        if first >= stop - start and last <= mask(64):
+            return FALSE
+        return (self.term - start).ult(stop - start)
+
+
+class Addresses:
+    """Resolves terms to addresses and measures between them, sharing its work between calls."""
+
+    def __init__(self) -> None:
+        self._ones = PossibleOnes()
+        self._from_stack: dict[Expr, Expr] = {RSP: TRUE}
+        self._distances: dict[tuple[Expr, Expr], Distance] = {}
+
+    def resolve(self, term: Expr) -> Address:
+        weights, offset = _linear_form(*narrowed([term]))
+        base = _sum(weights)
+        return Address(base, offset, self._stack_origin(base), variables([base]) == [RSP])
+
+    def distance(self, address: Address, origin: Address) -> Distance:
+        bases = address.base, origin.base
+        if bases not in self._distances:
+            weights, offset = _linear_form(address.base - origin.base)
+            reach = [weight * self._ones(term) for term, weight in weights.items()]
+            low, high = sum(min(0, each) for each in reach), sum(max(0, each) for each in reach)
+            self._distances[bases] = Distance(_sum(weights), low, high, offset)
+        return self._distances[bases] + (address.offset - origin.offset)
+
+    def _stack_origin(self, root: Expr) -> Expr:
+        known = self._from_stack
+        for node in walk([root], skip=known.__contains__):
+            origins = [known[arg] for arg in node.args]
+            if node.op is Op.ITE:
+                known[node] = ite(node.args[0], origins[1], origins[2])
+            elif node.op in (Op.SHL, Op.LSHR):  # a count is no address
+                known[node] = origins[0]
+            else:
+                known[node] = FALSE if node.op in COMPARISONS else reduce(or_, origins, FALSE)
+        return known[root]
+
+
+def _linear_form(root: Expr) -> tuple[dict[Expr, int], int]:
+    """`root` as a weighted sum of terms, and a constant."""
+    weights: dict[Expr, int] = defaultdict(int, {root: 1})
+    constant = 0
+    for node in reversed(list(walk([root], skip=lambda node: not _summands(node)))):
+        weight = weights.pop(node, 0)
+        for part, factor in _summands(node):
+            weights[part] += weight * factor
+    for node in [node for node in weights if node.op is Op.CONST]:
+        constant += node.value * weights.pop(node)
+    kept = {node: signed(weight, 64) for node, weight in weights.items() if weight & mask(64)}
+    return kept, signed(constant, 64)
+
+
+def _summands(node: Expr) -> list[tuple[Expr, int]]:
+    if node.width != 64:
+        return []
+    match node.op, node.args:
+        case Op.ADD, (a, b):
+            return [(a, 1), (b, 1)]
+        case Op.SUB, (a, b):
+            return [(a, 1), (b, -1)]
+        case Op.MUL, (a, Expr(op=Op.CONST, value=factor)):
+            return [(a, factor)]
+        case Op.SHL, (a, Expr(op=Op.CONST, value=count)):
+            return [(a, 1 << count)]
+        case Op.AND, (a, Expr(op=Op.CONST, value=kept)) if (-kept & mask(64)).bit_count() == 1:
+            return [(a, 1), (a.low(64 - kept.bit_count()).zext(64), -1)]  # rounds down
+    return []
+
+
+def _sum(weights: dict[Expr, int]) -> Expr:
+    total = _ZERO
+    for term in sorted(weights, key=lambda term: (weights[term] < 0, term.digest)):
+        weight = weights[term]
+        total = total + term * weight if weight > 0 else total - term * -weight
+    return total

@@ -1,0 +1,186 @@
+"""Symbolic execution of a program without loops: all of its paths at once."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, replace
+
+from stoke.isa.bitvector.expr import FALSE, TRUE, Expr, const, ite, var, variables, walk
+from stoke.isa.bitvector.operators import Op
+from stoke.isa.code.contract import Contract, MemoryModel
+from stoke.isa.code.program import Program
+from stoke.isa.forms.effect import LOADED, UNDEFINED_PREFIX, Effect, Transfer, is_undefined
+from stoke.isa.forms.operands import Symbol
+from stoke.isa.forms.registers import WIDTHS
+from stoke.isa.machine.interpreter import Chooser
+from stoke.isa.machine.outline import needed_effects
+from stoke.validate.symbolic.addresses import ENTRY_RSP, Address, Distance
+from stoke.validate.symbolic.constants import constant_at, look_up
+from stoke.validate.symbolic.memory import History, Memory, Signal, Store
+from stoke.validate.symbolic.paths import Path, join
+from stoke.validate.symbolic.terms import Normalizer
+
+INTERFERENCE_PREFIX = "interference"
+
+
+@dataclass(frozen=True)
+class Access:
+    """Made if `guard` holds. `turn` counts the ordered accesses before it, if it is one itself."""
+
+    guard: Expr
+    address: Address
+    size: int
+    stored: Expr | None
+    turn: Expr | None
+
+
+def undefined_name(index: int, name: str) -> str:
+    """The variable for what a `Chooser` would be asked."""
+    return f"{UNDEFINED_PREFIX}.{index}.{name}"
+
+
+def interference_name(turn: int, width: int) -> str:
+    """The variable for the bits that an ordered load finds flipped."""
+    return f"{INTERFERENCE_PREFIX}.{turn}.{width}"
+
+
+class Execution:
+    """Runs `program`, with a variable for each undefined value unless `choose` picks them.
+
+    The address of a symbol in `private` is unrelated to that of another program's namesake.
+    """
+
+    def __init__(
+        self,
+        program: Program,
+        contract: Contract,
+        memory: Memory,
+        choose: Chooser | None = None,
+        private: Collection[Symbol] = (),
+    ) -> None:
+        self.faults = FALSE
+        self.accesses: list[Access] = []  # but those to constants at fixed offsets
+        self.stack_pointers: list[tuple[Expr, Address]] = []  # each new rsp, after its guard
+        self.turns = const(0, 32)
+        self.symbols = {
+            each.variable: var(each.variable + "'" * (each in private), 64)
+            for each in program.symbols
+        }
+        self.constants = {
+            self.symbols[each.variable]: each.data
+            for each in program.symbols
+            if each.data is not None
+        }
+        self._program, self._contract, self._choose = program, contract, choose
+        self._memory, self._normal = memory, Normalizer()
+        self._end = self._run()
+
+    def final(self, location: str, offset: int, width: int) -> Expr:
+        return self._normal(self._end[location].bits(offset, width))
+
+    def final_memory(self, address: Address, size: int) -> Expr:
+        lost = self._lost_bytes(len(self._program.instructions), size)
+        return self._normal(self._memory.load(self._end.history, address, lost))
+
+    def _run(self) -> Path:
+        program = self._program
+        effects = needed_effects(program, frozenset(self._contract.live_out))
+        arrivals: dict[int, list[Path]] = defaultdict(list)
+        arrivals[0].append(Path({}, Signal(None, self._memory.height(ENTRY_RSP))))
+        for index in program.order:
+            if paths := arrivals.pop(index, None):
+                path, jumps = self._step(index, join(paths), effects[index])
+                *falls, last = program.successors(index)
+                for after, turn in (
+                    ((falls[0], ~jumps), (last, jumps)) if falls else ((last, TRUE),)
+                ):
+                    if turn is not FALSE:
+                        turns = path.turns if turn is TRUE else (*path.turns, turn)
+                        arrivals[after].append(replace(path, turns=turns))
+        return join(arrivals[len(program.instructions)])
+
+    def _step(self, index: int, path: Path, effect: Effect) -> tuple[Path, Expr]:
+        inputs = dict(self.symbols)
+        value_of = self._evaluator(index, path, inputs)
+        if effect.load:
+            inputs[LOADED] = self._load(index, path, effect.load, value_of(effect.load.address))
+        if effect.faults is not FALSE:
+            self.faults |= path.guard & value_of(effect.faults)
+        history = path.history
+        written = {str(w.target): value_of(w.value) for w in effect.writes}
+        after = replace(path, values=path.values | written)
+        if effect.store:
+            history = self._store(
+                after, value_of(effect.store.address), value_of(effect.store.value)
+            )
+        if "rsp" in written:
+            self.stack_pointers.append((path.guard, self._memory.addresses.resolve(after["rsp"])))
+            history = Signal(history, self._height(after))
+        return replace(after, history=history), value_of(effect.jumps)
+
+    def _evaluator(
+        self, index: int, path: Path, inputs: Mapping[str, Expr]
+    ) -> Callable[[Expr], Expr]:
+        done: dict[Expr, Expr] = {}
+
+        def value_of(root: Expr) -> Expr:
+            for node in walk([root], skip=done.__contains__):
+                if node.op is not Op.VAR:
+                    done[node] = self._normal.build(node, [done[arg] for arg in node.args])
+                elif is_undefined(node):
+                    done[node] = self._undefined(index, node.name, node.width)
+                else:
+                    done[node] = path[node.name] if node.name in WIDTHS else inputs[node.name]
+            return done[root]
+
+        return value_of
+
+    def _undefined(self, index: int, name: str, width: int) -> Expr:
+        if self._choose:
+            return const(self._choose(index, name), width)
+        return var(undefined_name(index, name), width)
+
+    def _lost_bytes(self, index: int, size: int) -> list[Expr]:
+        return [self._undefined(index, f"stack{offset}", 8) for offset in range(size)]
+
+    def _height(self, path: Path) -> Distance:
+        return self._memory.height(self._memory.addresses.resolve(path["rsp"]))
+
+    def _load(self, index: int, path: Path, load: Transfer, term: Expr) -> Expr:
+        addresses = self._memory.addresses
+        address = addresses.resolve(term)
+        data = self.constants.get(address.base, b"")
+        if 0 <= address.offset <= len(data) - load.size:
+            return constant_at(data, address.offset, load.size)
+        value = self._memory.load(path.history, address, self._lost_bytes(index, load.size))
+        turn = self._record(path, address, load.size, None)
+        if turn is not None:
+            value ^= self._interference(turn, value.width)
+        for symbol in variables([address.base]) if self.constants else ():
+            if symbol in self.constants:
+                start = addresses.resolve(symbol)
+                value = look_up(self.constants[symbol], addresses.distance(address, start), value)
+        return self._normal(value)
+
+    def _interference(self, turn: Expr, width: int) -> Expr:
+        """What another thread or a device may have changed: no load can stand for another."""
+        turns = [turn.value] if turn.op is Op.CONST else range(len(self.accesses))
+        changed = const(0, width)
+        for number in turns:
+            changed = ite(turn.eq(number), var(interference_name(number, width), width), changed)
+        return changed
+
+    def _store(self, path: Path, term: Expr, value: Expr) -> History:
+        address, size = self._memory.addresses.resolve(term), value.width // 8
+        self._record(path, address, size, value)
+        store, height = Store(path.history, address, value), self._height(path)
+        ends = (address, address + (size - 1))
+        is_safe = all(self._memory.is_exposed(byte, height) is FALSE for byte in ends)
+        return store if is_safe else Signal(store, height)
+
+    def _record(self, path: Path, address: Address, size: int, stored: Expr | None) -> Expr | None:
+        turn = None
+        if self._contract.memory is MemoryModel.ORDERED and not address.is_slot:
+            turn = self.turns
+            self.turns += path.guard.zext(turn.width)
+        self.accesses.append(Access(path.guard, address, size, stored, turn))
+        return turn

@@ -1,0 +1,154 @@
+"""The four rules of equivalence, as obligations on a rewrite's symbolic execution."""
+
+from collections.abc import Iterable, Iterator
+from functools import cached_property, partial, reduce
+from operator import and_, or_
+
+from stoke.isa.bitvector.expr import FALSE, TRUE, Expr
+from stoke.isa.code.contract import STACK_SIZE, MemoryModel
+from stoke.isa.code.program import Program
+from stoke.validate.smt.smtlib import Query, bit_vector_query
+from stoke.validate.symbolic.addresses import ENTRY_RSP, Address
+from stoke.validate.symbolic.execution import Access, Execution
+from stoke.validate.symbolic.lanes import by_lane
+from stoke.validate.symbolic.obligation import Obligation
+from stoke.validate.symbolic.specification import Output, Specification
+from stoke.validate.symbolic.terms import narrowed
+
+
+class Claim:
+    """That `rewrite` may stand in for the target of `specification`."""
+
+    def __init__(self, specification: Specification, rewrite: Program) -> None:
+        self.specification, self.rewrite = specification, rewrite
+        self.memory = specification.memory.copy()
+        data_of = {symbol.name: symbol.data for symbol in specification.target.symbols}
+        constants = (each for each in rewrite.symbols if each.data is not None)
+        private = [each for each in constants if data_of.get(each.name, each.data) != each.data]
+        self.run = Execution(rewrite, specification.contract, self.memory, private=private)
+        demands = (*self._values(), *self._footprint(), *self._stack_pointer(), *self._order())
+        if specification.target.has_vectors or rewrite.has_vectors:
+            demands = tuple(by_lane(each for each in demands if not each.is_trivial))
+        self.obligations, self.premises = _normalized(demands, specification.premises)
+
+    @cached_property
+    def layout(self) -> list[Expr]:
+        """What is known of memory. Few proofs need it."""
+        return self.specification.layout(self.memory, self.run.constants)
+
+    def query(self) -> Query:
+        """All of it in plain bit-vectors, for whoever trusts none of the ladder's steps."""
+        broken = _any_of(reduce(and_, each.breach) for each in self.obligations)
+        return bit_vector_query([broken, *self.premises, *self.layout])
+
+    def _values(self) -> Iterator[Obligation]:
+        """The rewrite's undefined values are variables, so this covers rule 4 as well."""
+        yield Obligation(self.run.faults, FALSE)
+        for register, output in self.specification.registers.items():
+            yield _matches(
+                output, self.run.final(register.location, register.offset, register.width)
+            )
+        for (address, size), output in self.specification.written.items():
+            yield _matches(output, self.run.final_memory(address, size))
+
+    def _footprint(self) -> Iterator[Obligation]:
+        for access in self.run.accesses:
+            allowed = [
+                each
+                for each in self.specification.accesses
+                if access.stored is None or each.stored is not None
+            ]
+            if any(_covers(each, access) for each in allowed):
+                continue
+            is_apart = partial(self.memory.are_apart, access.address, access.size)
+            if access.address.from_stack is FALSE:
+                allowed = [each for each in allowed if not is_apart(each.address, each.size)]
+            for offset in range(access.size):
+                may_touch = self._may_touch(access, access.address + offset, allowed)
+                yield _holds(may_touch, access.guard)
+
+    def _may_touch(self, access: Access, byte: Address, allowed: list[Access]) -> Expr:
+        is_dead = self.memory.is_dead(byte)
+        if byte.is_slot and is_dead is TRUE:
+            return TRUE
+        reasons = [is_dead] if byte.is_slot else []
+        for each in allowed:
+            inside = self.memory.addresses.distance(byte, each.address).within(0, each.size)
+            if inside is not FALSE:
+                # A load through a pointer did not look at the stores to dead stack.
+                is_stray = ~byte.from_stack & each.address.from_stack & is_dead
+                reasons.append(inside & _given(each.guard, access.guard) & ~is_stray)
+        return _any_of(reasons)
+
+    def _stack_pointer(self) -> Iterator[Obligation]:
+        """A signal handler writes wherever rsp points: to dead stack, or as under the target."""
+        distance = self.memory.addresses.distance
+        highest = ENTRY_RSP + self.specification.contract.highest_rsp(0)
+        limits = dict.fromkeys(x for run in self.specification.runs for x in run.stack_pointers)
+        for guard, rsp in self.run.stack_pointers:
+            is_safe = distance(highest, rsp).within(0, STACK_SIZE)
+            if is_safe is not TRUE:
+                is_safe |= _any_of(
+                    _given(when, guard) & distance(limit, rsp).within(0, STACK_SIZE)
+                    for when, limit in limits
+                )
+            yield _holds(is_safe, guard)
+
+    def _order(self) -> Iterator[Obligation]:
+        if self.specification.contract.memory is not MemoryModel.ORDERED:
+            return
+        target = self.specification.runs[0]
+        yield Obligation(target.turns, self.run.turns)
+        for wanted in target.accesses:
+            for made in self.run.accesses:
+                if wanted.turn is not None and made.turn is not None:
+                    together = wanted.turn.eq(made.turn) & wanted.guard & made.guard
+                    if together is not FALSE:
+                        yield from _same_access(wanted, made, together)
+
+
+def _normalized(
+    demands: Iterable[Obligation], premises: list[Expr]
+) -> tuple[list[Obligation], list[Expr]]:
+    """Narrowed all together, so that what they share stays shared."""
+    demands = [each for each in demands if not each.is_trivial]
+    terms = [term for each in demands for term in each.terms] + premises
+    narrow = dict(zip(terms, narrowed(terms), strict=True)).__getitem__
+    obligations = dict.fromkeys(each.rewritten(narrow) for each in demands)
+    return [each for each in obligations if not each.is_trivial], list(map(narrow, premises))
+
+
+def _covers(wanted: Access, made: Access) -> bool:
+    is_as_often = wanted.guard is TRUE or wanted.guard is made.guard
+    return is_as_often and wanted.size >= made.size and wanted.address == made.address
+
+
+def _same_access(wanted: Access, made: Access, when: Expr) -> Iterator[Obligation]:
+    if wanted.size != made.size or (wanted.stored is None) != (made.stored is None):
+        yield Obligation(when, FALSE)
+        return
+    yield Obligation(wanted.address.term, made.address.term, _premises(when))
+    if wanted.stored is not None and made.stored is not None:
+        yield Obligation(wanted.stored, made.stored, _premises(when))
+
+
+def _matches(output: Output, found: Expr) -> Obligation:
+    return Obligation(
+        output.value & output.defined, found & output.defined, _premises(output.guard)
+    )
+
+
+def _holds(condition: Expr, guard: Expr) -> Obligation:
+    return Obligation(condition, TRUE, _premises(guard))
+
+
+def _premises(guard: Expr) -> tuple[Expr, ...]:
+    return () if guard is TRUE else (guard,)
+
+
+def _given(condition: Expr, known: Expr) -> Expr:
+    return TRUE if condition is known else condition
+
+
+def _any_of(conditions: Iterable[Expr]) -> Expr:
+    return reduce(or_, conditions, FALSE)

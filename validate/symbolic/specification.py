@@ -1,0 +1,114 @@
+"""What a target does and on which inputs, worked out once for all of its rewrites."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import reduce
+from operator import or_
+
+from stoke.isa.bitvector.expr import FALSE, TRUE, Expr, concat, const, variables
+from stoke.isa.bitvector.operators import Op
+from stoke.isa.code.contract import Contract
+from stoke.isa.code.program import Program
+from stoke.isa.forms.effect import is_undefined
+from stoke.isa.machine.expectation import CHOOSERS
+from stoke.isa.machine.interpreter import Chooser
+from stoke.validate.symbolic.addresses import Address
+from stoke.validate.symbolic.execution import Access, Execution
+from stoke.validate.symbolic.memory import Memory
+from stoke.validate.symbolic.terms import Normalizer
+
+
+@dataclass(frozen=True)
+class Output:
+    """If `guard` holds, a rewrite must match `value` in the bits that are set in `defined`."""
+
+    value: Expr
+    defined: Expr
+    guard: Expr = TRUE
+
+
+class Specification:
+    """A bit counts as undefined only where it differs between fixed choices of undefined values.
+
+    Missing one asks too much of a rewrite, never too little.
+    """
+
+    def __init__(self, target: Program, contract: Contract) -> None:
+        self.target, self.contract = target, contract
+        self._study([None])
+        if any(map(is_undefined, variables(self._terms()))):
+            self._study(list(CHOOSERS))
+
+    def _study(self, choosers: list[Chooser | None]) -> None:
+        self.memory = Memory(self.contract)
+        self.runs = [Execution(self.target, self.contract, self.memory, each) for each in choosers]
+        self.accesses = list(dict.fromkeys(each for run in self.runs for each in run.accesses))
+        self.registers = {
+            each: _output([run.final(each.location, each.offset, each.width) for run in self.runs])
+            for each in self.contract.results + self.contract.preserved
+        }
+        self.written = dict(self._written())
+        facts = [Normalizer()(self.contract.precondition), *(~run.faults for run in self.runs)]
+        self.premises = list(dict.fromkeys(part for fact in facts for part in _conjuncts(fact)))
+
+    def layout(self, memory: Memory, constants: Mapping[Expr, bytes]) -> list[Expr]:
+        """Pointers stay out of dead stack, stores out of constants, and overlapping cells agree."""
+        facts = [spares_dead_stack(memory, access) for access in self.accesses]
+        for symbol, data in {**self.runs[0].constants, **constants}.items():
+            stores = (access for access in self.accesses if access.stored is not None)
+            facts += [avoids(memory, access, symbol, len(data)) for access in stores]
+        return [fact for fact in dict.fromkeys(facts) if fact is not TRUE] + memory.agreement()
+
+    def _written(self) -> Iterator[tuple[tuple[Address, int], Output]]:
+        guards: dict[tuple[Address, int], Expr] = {}
+        for access in self.accesses:
+            if access.stored is not None:
+                place = access.address, access.size
+                guards[place] = guards.get(place, FALSE) | access.guard
+        for (address, size), guard in guards.items():
+            # Of a snippet's stack, only what ends below the red zone is dead: that is undefined.
+            in_frame = address.from_stack if self.contract.is_function else FALSE
+            dead = [in_frame & self.memory.is_dead(address + at) for at in range(size)]
+            if any(each is not TRUE for each in dead):
+                output = _output([run.final_memory(address, size) for run in self.runs])
+                live = concat(*((~each).sext(8) for each in reversed(dead)))
+                yield (address, size), Output(output.value, output.defined & live, guard)
+
+    def _terms(self) -> Iterator[Expr]:
+        yield from self.premises
+        yield from (output.value for output in (*self.registers.values(), *self.written.values()))
+        for guard, rsp in self.runs[0].stack_pointers:
+            yield from (guard, rsp.base)
+        for access in self.accesses:
+            yield from (access.guard, access.address.base)
+            if access.turn is not None and access.stored is not None:
+                yield access.stored
+
+
+def spares_dead_stack(memory: Memory, access: Access) -> Expr:
+    ends = memory.is_dead(access.address) | memory.is_dead(access.address + (access.size - 1))
+    return ~(access.guard & ~access.address.from_stack & ends)
+
+
+def avoids(memory: Memory, access: Access, symbol: Expr, size: int) -> Expr:
+    distance = memory.addresses.distance(access.address, memory.addresses.resolve(symbol))
+    return ~(access.guard & distance.within(1 - access.size, size))
+
+
+def _output(values: list[Expr]) -> Output:
+    first = values[0]
+    return Output(first, ~reduce(or_, (first ^ each for each in values), const(0, first.width)))
+
+
+def _conjuncts(fact: Expr) -> list[Expr]:
+    """Apart, each is brought only to the obligations that it bears on."""
+    parts, pending = [], [fact]
+    while pending:
+        part = pending.pop()
+        if part.op is Op.AND:
+            pending += part.args
+        elif part.op is Op.NOT and part.args[0].op is Op.OR:
+            pending += [~each for each in part.args[0].args]
+        elif part is not TRUE:
+            parts.append(part)
+    return parts
