@@ -1,4 +1,4 @@
-"""How the chain is compiled, and the few things that it needs which Python cannot say."""
+"""How a function is compiled, and the few things that it needs which Python cannot say."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar, cast, get_type_hints

@@ -10,12 +10,13 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 Byte = Annotated[int, np.int8]
 Short = Annotated[int, np.int16]
+Int32 = Annotated[int, np.int32]
 
 _CACHE_LINE = 64
 
 
 class Struct:
-    """Fields are `int`, `float`, `Byte`, `Short`, a struct, or `Annotated[Array, type, *shape]`."""
+    """A field is a number, a struct, or `Annotated[Array, type, *shape]`."""
 
 
 AnyStruct = TypeVar("AnyStruct", bound=Struct)

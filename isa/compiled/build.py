@@ -1,23 +1,14 @@
-"""Writes the compiled chain to standard output, as an object file that needs no Numba to load."""
+"""`python -m stoke.isa.compiled.build MODULE` writes the module's `EXPORTS` as an object file."""
 
+import importlib
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 from llvmlite import binding
 
 from stoke.isa.compiled.host import host_machine
 from stoke.isa.compiled.jit import RARELY_RUN
-from stoke.search.engine.chain.enumeration import explore
-from stoke.search.engine.chain.error import first_failure
-from stoke.search.engine.chain.execute import run_on
-from stoke.search.engine.chain.metropolis import judge, propose, restart, walk
-from stoke.search.engine.chain.operands import seal_all
-from stoke.search.engine.chain.performance import performance
-
-_EXPORTED: tuple[Any, ...] = (
-    *(explore, first_failure, judge, performance, propose),
-    *(restart, run_on, seal_all, walk),
-)
 
 
 def _compilation(function: Any) -> Any:
@@ -25,17 +16,19 @@ def _compilation(function: Any) -> Any:
     return only
 
 
-def object_code() -> bytes:
+def _symbol(function: Any) -> str:
+    return str(_compilation(function).fndesc.mangled_name)
+
+
+def _optimized_together(exports: Sequence[Any]) -> bytes:
     module = binding.parse_assembly("")
-    names = {}
-    for function in _EXPORTED:
+    for function in exports:
         module.link_in(binding.parse_assembly(_compilation(function).library.get_llvm_str()))
-        names[_compilation(function).fndesc.mangled_name] = f"stoke_{function.__name__}"
-    for function in RARELY_RUN:
-        module.get_function(_compilation(function).fndesc.mangled_name).add_function_attribute(
-            "noinline"
-        )
+    names = {_symbol(function): f"stoke_{function.__name__}" for function in exports}
+    rarely_run = set(map(_symbol, RARELY_RUN))
     for each in (*module.functions, *module.global_variables):
+        if each.name in rarely_run:
+            each.add_function_attribute("noinline")
         if each.name in names:
             each.name, each.linkage = names[each.name], "external"
         elif not each.is_declaration:
@@ -49,4 +42,4 @@ def object_code() -> bytes:
 
 
 if __name__ == "__main__":
-    sys.stdout.buffer.write(object_code())
+    sys.stdout.buffer.write(_optimized_together(importlib.import_module(sys.argv[1]).EXPORTS))

@@ -1,0 +1,10 @@
+"""The functions of the chain that Python calls."""
+
+from stoke.search.engine.chain.enumeration import explore
+from stoke.search.engine.chain.error import first_failure
+from stoke.search.engine.chain.execute import run_on
+from stoke.search.engine.chain.metropolis import judge, propose, restart, walk
+from stoke.search.engine.chain.operands import seal_all
+from stoke.search.engine.chain.performance import performance
+
+EXPORTS = (explore, first_failure, judge, performance, propose, restart, run_on, seal_all, walk)
