@@ -4,17 +4,15 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property
 
-from stoke.isa.code.contract import Contract, MemoryModel
-from stoke.isa.code.encode import encode
-from stoke.isa.code.goal import Costs, Goal
+from stoke.isa.code.admission import objection
+from stoke.isa.code.contract import MemoryModel
+from stoke.isa.code.goal import Costs
 from stoke.isa.code.instruction import Instruction, build
+from stoke.isa.code.job import Job
 from stoke.isa.code.program import Program
 from stoke.isa.code.upper_halves import transition_penalty
 from stoke.isa.compiled.struct import Array
-from stoke.isa.cost.cpu import Cpu
-from stoke.isa.cost.model import costs
 from stoke.isa.errors import UnsupportedError
-from stoke.isa.forms.features import Features
 from stoke.isa.forms.registers import VECTOR
 from stoke.isa.ir.allocate import allocate
 from stoke.isa.ir.fission import with_plain_accesses
@@ -55,19 +53,11 @@ def searched(program: Program) -> list[Instruction]:
 
 
 class Problem:
-    def __init__(
-        self,
-        target: Program,
-        contract: Contract,
-        goal: Goal,
-        features: Features,
-        cpu: Cpu,
-        most_bytes: int | None = None,
-    ) -> None:
-        self.target, self.contract, self.goal = target, contract, goal
-        self.features, self.cpu, self._most_bytes = features, cpu, most_bytes
+    def __init__(self, job: Job) -> None:
+        self.job, self.target, self.contract = job, job.target, job.contract
+        self.goal, self.features, self.cpu = job.goal, job.features, job.cpu
         self.finds, self.leads = CandidatePool(), Seeds()
-        self.bank, self.data = TestSuite((), 0), Data(target.symbols)
+        self.bank, self.data = TestSuite((), 0), Data(job.target.symbols)
 
     def prepare(
         self, engine: Engine, seed: int, examples: Sequence[State], most_cases: int
@@ -184,18 +174,15 @@ class Problem:
 
     def allows(self, program: Program) -> bool:
         """As a rewrite that the chains can run."""
-        if self._most_bytes and len(program.code or encode(program)) > self._most_bytes:
-            return False
-        if program.has_vectors and (not self.uses_vectors or self._transition_penalty(program)):
-            return False
+        fits_engine = self.uses_vectors or not program.has_vectors
         named = (
             each.memory.symbol for each in program if each.memory and constant_of(each) is None
         )
         has_own_symbols = set(named) <= {None, *self.target.symbols}
-        return not program.has_branches and program.features <= self.features and has_own_symbols
+        return fits_engine and has_own_symbols and not objection(self.job, program)
 
     def costs(self, program: Program) -> Costs:
-        return costs(program, self.contract, self.cpu, self.target)
+        return self.job.costs(program)
 
     def find_of(self, program: Program, slots: Array, origin: str) -> Candidate:
         modelled = self.costs(program)

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 
 from stoke.isa.errors import InputError
 from stoke.options import Options
-from stoke.pipeline.outputs import output_for, patch_for
-from stoke.pipeline.plan import Ending, Plan, plan_for, whole_problem
+from stoke.pipeline.outputs import Ending, output_for, patch_for
+from stoke.pipeline.plan import Plan, Whole, plan_for, whole_for
 from stoke.pipeline.start import read_attempts, with_start
 from stoke.read.c.compiler import LANGUAGES
 from stoke.read.source import Source, read_source, read_text
@@ -78,14 +78,14 @@ def optimize(
     result = replace(ending.result, file=opened.file)
     try:
         if output is not None:
-            output_for(plan, suffix, ending).save(Path(output))
+            output_for(ending.plan, suffix, ending.winners).save(Path(output))
             result = replace(result, output=os.fspath(output))
         if patch is not None:
             if result.refused:
                 raise InputError(
                     f"{patch} was not written: the rewrite is proved, but {result.refused}"
                 )
-            patch_for(plan, ending, function).save(Path(patch), _mode_of(source))
+            patch_for(ending.plan, function, ending.winners).save(Path(patch), _mode_of(source))
             result = replace(result, patch=os.fspath(patch))
     except InputError as error:
         raise OutputError(str(error), result) from None
@@ -107,10 +107,10 @@ def verify(
     options = options or Options()
     if target == rewrite == "-":
         raise InputError("only one of the two programs can come from standard input")
-    before = whole_problem(_read(target, options), function, options)
+    before = whole_for(_read(target, options), function, options)
     rewrites = _read(rewrite, options)
-    name = None if len(rewrites.names) == 1 else function or before.target.name
-    after = whole_problem(rewrites, name, options, before.contract)
+    name = None if len(rewrites.names) == 1 else function or before.name
+    after = whole_for(rewrites, name, options, before.contract)
 
     from stoke.pipeline.verification import judge
 
@@ -124,24 +124,23 @@ def _search(plan: Plan, on_progress: "Callable[[Progress], None] | None") -> End
     # Numba, LLVM and Z3 load only once the input is known to be good.
     from stoke.batch.cluster import cluster_pool
     from stoke.batch.rounds import search_in_rounds
-    from stoke.pipeline.budget import search_in_turn
-    from stoke.pipeline.summarize import ending_of, searches_of
+    from stoke.pipeline.budget import search_in_turn, weighted_jobs
+    from stoke.pipeline.summarize import summarize
 
-    options = plan.outline.options
-    shares, settings = searches_of(plan, options.cores)
+    options = plan.options
+    search = partial(search_in_turn, weighted_jobs(plan, options.cores), options.model_settings)
     if not options.scheduler:
-        return ending_of(plan, search_in_turn(shares, settings, on_progress))
+        return summarize(plan, search(on_progress))
     with cluster_pool(options.scheduler) as pool:
-        in_rounds = partial(search_in_rounds, pool, options.patience)
-        outcomes = search_in_turn(shares, settings, on_progress, in_rounds)
-    return ending_of(plan, outcomes)
+        outcomes = search(on_progress, partial(search_in_rounds, pool, options.patience))
+    return summarize(plan, outcomes)
 
 
-def _for_header(plan: Plan) -> Plan:
-    if plan.whole is None:
-        name = plan.outline.target.name
-        raise InputError(f"{name} is cut into regions, which no C header can hold: use -o {name}.s")
-    return replace(plan, regions=())
+def _for_header(plan: Plan) -> Whole:
+    if whole := plan if isinstance(plan, Whole) else plan.unrolled:
+        return whole
+    name = plan.name
+    raise InputError(f"{name} is cut into regions, which no C header can hold: use -o {name}.s")
 
 
 def _read(source: Input, options: Options) -> Source:

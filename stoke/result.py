@@ -13,6 +13,7 @@ import msgspec
 from stoke.isa.code.goal import Costs, Goal
 from stoke.isa.errors import InputError, UnsupportedError
 from stoke.isa.measure.measurement import Measurement
+from stoke.search.statistics import SearchStatistics
 
 FORMAT = 1
 
@@ -87,21 +88,6 @@ class Proof:
 
 
 @dataclass(frozen=True)
-class Search:
-    """`history` pairs a time with the goal's modelled score of the best program proved by then."""
-
-    proposals: int
-    evaluated: int
-    seconds: float
-    refuted: int = 0
-    undecided: int = 0
-    finalists: int = 0
-    enumerated: int = 0
-    elapsed: float = 0.0  # `seconds` and the rest of the budget: set-up, enumeration and proofs
-    history: tuple[tuple[float, float], ...] = ()
-
-
-@dataclass(frozen=True)
 class Attempt:
     """What became of a rewrite from outside the search, or of a request for one."""
 
@@ -166,7 +152,7 @@ class Result:
     origin: str | None = None
     target: Listing | None = None
     rewrite: Listing | None = None
-    search: Search | None = None
+    search: SearchStatistics | None = None
     proof: Proof | None = None
     contract: Terms | None = None
     goal: Goal = Goal.SPEED

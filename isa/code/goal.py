@@ -13,6 +13,10 @@ class Costs:
     latency: float
     throughput: float
 
+    def __str__(self) -> str:
+        size = f"instructions {self.instructions}, bytes {self.bytes}"
+        return f"{size}, latency {self.latency:.2f}, throughput {self.throughput:.2f}"
+
 
 class Goal(StrEnum):
     SPEED = "speed"

@@ -13,15 +13,14 @@ from functools import partial
 from pathlib import Path
 
 from stoke.batch.builds import with_target_as
-from stoke.batch.jobs import Job, Jobs
+from stoke.batch.entries import Entries, Entry
 from stoke.batch.journal import Journal, open_journal
 from stoke.batch.pool import Pool, Ticket, open_pool
 from stoke.isa.errors import UnsupportedError
 from stoke.options import Options
-from stoke.pipeline.budget import search_in_turn
-from stoke.pipeline.outputs import output_for
-from stoke.pipeline.plan import Ending
-from stoke.pipeline.summarize import ending_of, searches_of
+from stoke.pipeline.budget import search_in_turn, weighted_jobs
+from stoke.pipeline.outputs import Ending, output_for
+from stoke.pipeline.summarize import summarize
 from stoke.report.files import REPORTS, write_reports
 from stoke.report.run import Run
 from stoke.result import Result
@@ -38,7 +37,7 @@ class Listener:
     on_compiling: Callable[[], None] = lambda: None
 
 
-def run_batch(jobs: Jobs, options: Options, out: Path, run: Run, listener: Listener) -> Run:
+def run_batch(entries: Entries, options: Options, out: Path, run: Run, listener: Listener) -> Run:
     """`run` with its results. The reports hold whatever was finished, however this ends."""
     with open_journal(out) as journal:
         for name in REPORTS:
@@ -49,7 +48,7 @@ def run_batch(jobs: Jobs, options: Options, out: Path, run: Run, listener: Liste
                 contextlib.suppress(KeyboardInterrupt),
                 open_pool(options, listener.on_compiling) as pool,
             ):
-                _Batch(jobs, options, pool, journal, ledger).run()
+                _Batch(entries, options, pool, journal, ledger).run()
         finally:
             ledger.write_reports()
     return ledger.run
@@ -85,12 +84,12 @@ class _Ledger:
 
 class _Batch:
     def __init__(
-        self, jobs: Jobs, options: Options, pool: Pool, journal: Journal, ledger: _Ledger
+        self, entries: Entries, options: Options, pool: Pool, journal: Journal, ledger: _Ledger
     ) -> None:
         self._options, self._pool, self._journal, self._ledger = options, pool, journal, ledger
-        self._unread = enumerate(jobs)
-        self._waiting: deque[tuple[int, Job]] = deque()
-        self._running: dict[Ticket, tuple[int, Job]] = {}
+        self._unread = enumerate(entries)
+        self._waiting: deque[tuple[int, Entry]] = deque()
+        self._running: dict[Ticket, tuple[int, Entry]] = {}
 
     def run(self) -> None:
         is_timed_here = self._options.measure and not self._options.scheduler
@@ -102,8 +101,8 @@ class _Batch:
             else:
                 self._pool.wait_for_any(self._running)
             for ticket in [each for each in self._running if each.done()]:
-                position, job = self._running.pop(ticket)
-                self._ledger.enter(position, self._finish(job, ticket))
+                position, entry = self._running.pop(ticket)
+                self._ledger.enter(position, self._finish(entry, ticket))
         self._journal.remove_outdated(self._ledger.run.results)
         self._ledger.is_complete = True
 
@@ -115,43 +114,42 @@ class _Batch:
         can_share = self._options.seconds and not self._options.scheduler
         tickets = []
         for _ in range(count):
-            position, job = self._waiting.popleft()
-            task = partial(
-                search_in_turn, *searches_of(job.plan, free // count if can_share else 1)
-            )
+            position, entry = self._waiting.popleft()
+            jobs = weighted_jobs(entry.plan, free // count if can_share else 1)
+            task = partial(search_in_turn, jobs, self._options.model_settings)
             tickets.append(self._pool.submit(task, self._options.patience))
-            self._running[tickets[-1]] = position, job
+            self._running[tickets[-1]] = position, entry
         return tickets
 
     def _read_ahead(self, count: int) -> None:
         while len(self._waiting) < count and (following := next(self._unread, None)):
-            position, job = following
-            if isinstance(job, Result):
-                self._ledger.enter(position, job)
-            elif result := self._journal.recall(job.output, job.key):
-                self._ledger.enter(position, replace(result, file=job.file), is_recalled=True)
+            position, entry = following
+            if isinstance(entry, Result):
+                self._ledger.enter(position, entry)
+            elif result := self._journal.recall(entry.output, entry.key):
+                self._ledger.enter(position, replace(result, file=entry.file), is_recalled=True)
             else:
-                self._waiting.append((position, job))
+                self._waiting.append((position, entry))
 
-    def _finish(self, job: Job, ticket: Ticket) -> Result:
+    def _finish(self, entry: Entry, ticket: Ticket) -> Result:
         """A failure is not journalled: the next run tries again."""
         try:
-            ending = ending_of(job.plan, self._pool.answer(ticket), job.builds)
+            ending = summarize(entry.plan, self._pool.answer(ticket), entry.builds)
             if ending.result.interrupted:
                 raise KeyboardInterrupt
-            result = replace(self._saved(job, ending), file=job.file)
-            result = with_target_as(job.searched_build, result)
+            result = replace(self._saved(entry, ending), file=entry.file)
+            result = with_target_as(entry.searched_build, result)
         except Exception as error:
             self._pool.capacity()  # raises if it is the cluster that failed, not this function
-            return Result.failure(job.plan.outline.target.name, job.file, error)
-        self._journal.record(job.output, job.key, result)
+            return Result.failure(entry.plan.name, entry.file, error)
+        self._journal.record(entry.output, entry.key, result)
         return result
 
-    def _saved(self, job: Job, ending: Ending) -> Result:
-        path = self._ledger.out / job.output
+    def _saved(self, entry: Entry, ending: Ending) -> Result:
+        path = self._ledger.out / entry.output
         try:
-            draft = output_for(job.plan, path.suffix, ending)
+            draft = output_for(ending.plan, path.suffix, ending.winners)
         except UnsupportedError as error:
             return replace(ending.result, not_written=str(error))
         draft.save(path)
-        return replace(ending.result, output=job.output)
+        return replace(ending.result, output=entry.output)

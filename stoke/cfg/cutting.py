@@ -7,7 +7,7 @@ from stoke.cfg.graph import Cfg
 from stoke.cfg.liveness import EVERY_REGISTER, EVERYTHING, Live, live_before
 from stoke.cfg.loops import loops_of
 from stoke.cfg.spans import Spans
-from stoke.cfg.stack import is_shared, keeps_accesses
+from stoke.cfg.stack import is_shared
 from stoke.isa.code.contract import Contract, MemoryModel
 from stoke.isa.code.program import Program
 from stoke.isa.forms.registers import FLAGS, REGISTERS, VECTOR, part_of
@@ -37,13 +37,6 @@ class Region:
     @property
     def priority(self) -> tuple[bool, int, int]:
         return len(self.steps) > 1, self.depth, len(self.steps)
-
-    def obstacle(self, rewrite: Program) -> str | None:
-        if stray := {name for each in rewrite for name in each.writes} - self.writable:
-            return f"it changes {', '.join(sorted(stray))} on the way"
-        if self.has_atomic_slots and not keeps_accesses(self.program, rewrite):
-            return "it changes accesses to a frame that another thread may see (--memory ordinary)"
-        return None
 
 
 def cut(cfg: Cfg, whole: Contract) -> Iterator[Region]:

@@ -6,8 +6,8 @@ from collections.abc import Collection, Sequence
 from functools import cache
 
 from stoke.batch.builds import Build, comparison_with, versions_of
+from stoke.batch.entries import Entries
 from stoke.batch.files import input_files
-from stoke.batch.jobs import Jobs
 from stoke.batch.run import Listener, run_batch
 from stoke.cli.console import COMPILING, emit, progress_bar, say, show
 from stoke.cli.status import Exit
@@ -41,7 +41,7 @@ def _run(
     files = input_files(arguments.paths, arguments.out, suffixes)
     if options.model_settings and not options.scheduler:
         client_for(options.model_settings)  # so that what it lacks is one error, not one a function
-    jobs = Jobs(files, options, arguments.function, builds)
+    jobs = Entries(files, options, arguments.function, builds)
     run = Run.starting(arguments.command, options, versions_of(builds))
     with _Ticker(jobs) as ticker:
         listener = Listener(ticker.tick, cache(lambda: say(COMPILING)))
@@ -79,7 +79,7 @@ def _say_of_attempts(run: Run, options: Options) -> None:
 class _Ticker:
     """A line for each function as it finishes, and on a terminal a bar below them."""
 
-    def __init__(self, jobs: Jobs) -> None:
+    def __init__(self, jobs: Entries) -> None:
         self.recalled = self._done = 0
         self._jobs, self._bar = jobs, progress_bar()
         self._task = self._bar.add_task("starting", total=jobs.expected)

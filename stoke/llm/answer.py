@@ -3,9 +3,9 @@
 import re
 from itertools import groupby
 
+from stoke.isa.code.admission import NO_BRANCH
 from stoke.isa.code.program import Program
 from stoke.isa.errors import InputError
-from stoke.pipeline.admission import NO_BRANCH
 from stoke.read.asm.assembly import assemble_text
 from stoke.read.asm.dialects import parse
 from stoke.read.asm.semicolons import is_code

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from functools import partial
 
+from stoke.isa.code.job import Job
 from stoke.isa.code.program import Program
 from stoke.isa.errors import InputError
 from stoke.llm import prompt
@@ -15,7 +16,6 @@ from stoke.llm.chat import TOO_LATE, Message, NoReplyError, Reply, client_for
 from stoke.llm.settings import UNTIMED_SECONDS, ModelSettings
 from stoke.pipeline.attempts import Door
 from stoke.result import ModelUse, Outcome
-from stoke.search.problem import Problem
 from stoke.validate.verdict import Budget
 
 _ORIGIN = "model"
@@ -29,8 +29,8 @@ _FIRST_PAUSE = 0.25
 class Conversation:
     """It never waits: the prover's thread calls `advance` between its other proofs."""
 
-    def __init__(self, settings: ModelSettings, problem: Problem) -> None:
-        self._settings, self._problem, self._client = settings, problem, client_for(settings)
+    def __init__(self, settings: ModelSettings, job: Job) -> None:
+        self._settings, self._job, self._client = settings, job, client_for(settings)
         self._exchanges: list[Message] = []
         self._request: Future[Reply] | None = None
         self._deadline: float | None = None
@@ -65,16 +65,16 @@ class Conversation:
     def _messages(self, best: Program | None) -> list[Message]:
         messages = [
             {"role": "system", "content": prompt.ROLE},
-            {"role": "user", "content": prompt.task(self._problem)},
+            {"role": "user", "content": prompt.task(self._job)},
             *self._exchanges[-_MESSAGES_RECALLED:],
         ]
         if best:
-            news = f"{messages[-1]['content']}\n\n{prompt.best_so_far(self._problem, best)}"
+            news = f"{messages[-1]['content']}\n\n{prompt.best_so_far(self._job, best)}"
             messages[-1] = {"role": "user", "content": news}
         return messages
 
     def _send(self, door: Door, seconds: float) -> None:
-        if len(self._problem.target.instructions) > MOST_LINES:
+        if len(self._job.target.instructions) > MOST_LINES:
             cause = f"a target of over {MOST_LINES} instructions is not sent"
             door.note(_ORIGIN, Outcome.UNANSWERED, cause)
             self.is_open = False
@@ -110,7 +110,7 @@ class Conversation:
         try:
             code = code_in(answer)
             recalled = f"```asm\n{code[:_LONGEST_RECALLED]}\n```"
-            program = program_in(code, self._problem.target)
+            program = program_in(code, self._job.target)
         except InputError as error:
             attempt = door.note(_ORIGIN, Outcome.REJECTED, str(error))
         else:

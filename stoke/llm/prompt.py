@@ -2,16 +2,15 @@
 
 from collections.abc import Iterable, Iterator
 
+from stoke.isa.code.admission import DIVISIONS, divides
 from stoke.isa.code.contract import Contract, MemoryModel
 from stoke.isa.code.goal import Goal
+from stoke.isa.code.job import Job
 from stoke.isa.code.program import Program
 from stoke.isa.code.syntax import listing
 from stoke.isa.forms.registers import Register
 from stoke.isa.semantics import FORMS, VECTOR_FORMS
-from stoke.pipeline.admission import DIVISIONS, divides
-from stoke.pipeline.attempts import described
 from stoke.result import Attempt, Outcome
-from stoke.search.problem import Problem
 
 ROLE = (
     "You are an x86-64 superoptimizer. You rewrite code so that it costs less and computes exactly "
@@ -27,7 +26,7 @@ _GOALS = {
     Goal.BYTES: "the fewest bytes of machine code",
 }
 _FEEDBACK = {
-    Outcome.PROVED: "That is proved equivalent: {}. Candidate a better one.",
+    Outcome.PROVED: "That is proved equivalent: {}. Find a better one.",
     Outcome.WRONG: "That is wrong: {}. Correct it.",
     Outcome.UNDECIDED: "The prover could not decide that: {}. Try something else.",
     Outcome.REJECTED: "That was rejected: {}. Answer with one fenced block of assembly.",
@@ -35,19 +34,19 @@ _FEEDBACK = {
 _SHOWN_CONSTANT_BYTES = 64
 
 
-def task(problem: Problem) -> str:
-    target = problem.target
-    contract = "\n".join(f"- {term}" for term in _terms(problem.contract, target))
+def task(job: Job) -> str:
+    target = job.target
+    contract = "\n".join(f"- {term}" for term in _terms(job.contract, target))
     return (
-        f"Allowed instructions: {' '.join(_mnemonics(problem))}\n\n"
+        f"Allowed instructions: {' '.join(_mnemonics(job))}\n\n"
         f"Contract:\n{contract}\n\n"
-        f"Target ({described(problem.costs(target))}):\n{fenced(target)}\n\n"
-        f"Goal: {_GOALS[problem.goal]}. Write an equivalent program that beats the target."
+        f"Target ({job.costs(target)}):\n{fenced(target)}\n\n"
+        f"Goal: {_GOALS[job.goal]}. Write an equivalent program that beats the target."
     )
 
 
-def best_so_far(problem: Problem, best: Program) -> str:
-    return f"The best so far, to be beaten ({described(problem.costs(best))}):\n{fenced(best)}"
+def best_so_far(job: Job, best: Program) -> str:
+    return f"The best so far, to be beaten ({job.costs(best)}):\n{fenced(best)}"
 
 
 def feedback(attempt: Attempt) -> str:
@@ -58,11 +57,11 @@ def fenced(program: Program) -> str:
     return "\n".join(["```asm", *listing(program), "```"])
 
 
-def _mnemonics(problem: Problem) -> list[str]:
-    known = FORMS | VECTOR_FORMS if problem.target.has_vectors else FORMS
-    forms = (each for each in known.values() if each.feature in problem.features)
+def _mnemonics(job: Job) -> list[str]:
+    known = FORMS | VECTOR_FORMS if job.target.has_vectors else FORMS
+    forms = (each for each in known.values() if each.feature in job.features)
     names = {form.mnemonic for form in forms if not form.is_jump and " " not in form.mnemonic}
-    return sorted(names if divides(problem.target) else names - DIVISIONS)
+    return sorted(names if divides(job.target) else names - DIVISIONS)
 
 
 def _terms(contract: Contract, target: Program) -> Iterator[str]:

@@ -2,12 +2,11 @@
 
 from dataclasses import replace
 
+from stoke.isa.code.admission import admitted
 from stoke.isa.code.goal import Costs
 from stoke.isa.code.program import Program
 from stoke.isa.code.syntax import listing
-from stoke.isa.code.upper_halves import transition_penalty
 from stoke.isa.errors import InputError
-from stoke.pipeline.admission import admitted
 from stoke.pipeline.proof_queue import ProofQueue
 from stoke.result import Attempt, Outcome
 from stoke.search.candidates import Standing
@@ -28,11 +27,9 @@ class Door:
     def submit(self, program: Program, origin: str, budget: Budget) -> Attempt:
         problem = self._problem
         try:
-            program = admitted(program, problem.target, problem.features)
+            program = admitted(problem.job, program)
         except InputError as error:
             return self.note(origin, Outcome.REJECTED, str(error))
-        if penalty := transition_penalty(program, problem.target, problem.contract):
-            return self.note(origin, Outcome.REJECTED, penalty)
 
         to_beat = self._referee.costs_to_beat
         match verdict := self._referee.judge_attempt(program, origin, _share_of(budget)):
@@ -62,7 +59,7 @@ class Door:
     def attempts(self) -> tuple[Attempt, ...]:
         """How each ended: one that was undecided at first may have been proved since."""
         return tuple(
-            replace(attempt, outcome=Outcome.PROVED, detail=described(self._problem.costs(program)))
+            replace(attempt, outcome=Outcome.PROVED, detail=str(self._problem.costs(program)))
             if program and attempt.outcome is Outcome.UNDECIDED and self._referee.proved(program)
             else attempt
             for attempt, program in self._log
@@ -71,12 +68,7 @@ class Door:
     def _compared(self, costs: Costs, to_beat: Costs) -> str:
         goal = self._problem.goal
         standing = "better" if goal.rank(costs) < goal.rank(to_beat) else "no better"
-        return f"{described(costs)}; {standing} than the best before it"
-
-
-def described(costs: Costs) -> str:
-    size = f"instructions {costs.instructions}, bytes {costs.bytes}"
-    return f"{size}, latency {costs.latency:.2f}, throughput {costs.throughput:.2f}"
+        return f"{costs}; {standing} than the best before it"
 
 
 def _share_of(budget: Budget) -> Budget:

@@ -1,82 +1,77 @@
-"""One budget for several searches, which take their turns."""
+"""One budget for several jobs, which take their turns."""
 
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from stoke.isa.code.contract import Contract
-from stoke.isa.code.program import Program
+from stoke.isa.code.job import Job
 from stoke.isa.errors import InputError
-from stoke.isa.forms.features import Features
 from stoke.llm.settings import ModelSettings
-from stoke.pipeline.cegis import Findings, Progress, Settings, superoptimize
+from stoke.pipeline.cegis import Findings, Progress, superoptimize
+from stoke.pipeline.plan import Plan
 
-Listener = Callable[[Progress], None]
-Search = Callable[[Program, Contract, Settings, Listener | None], Findings]
-Outcome = Findings | InputError | None  # None if the budget did not reach it
+OnProgress = Callable[[Progress], None]
+Searcher = Callable[[Job, OnProgress | None, ModelSettings | None], Findings]
+JobOutcome = Findings | InputError | None  # None if the budget did not reach it
 
 # A shorter search would spend most of its budget on getting ready.
 _LEAST_SECONDS = 0.2
 _LEAST_ITERATIONS = 5000
+_UNROLLED_WEIGHT = 4  # against the regions within it
 
 
-@dataclass(frozen=True)
-class Share:
-    program: Program
-    contract: Contract
-    features: Features
-    weight: float
-    starts: tuple[Program, ...] = ()
-    most_bytes: int | None = None
+def weighted_jobs(plan: Plan, threads: int) -> list[tuple[Job, float]]:
+    """Each has the budget of the whole plan, and a weight that sets its share of it."""
+    whole = sum(each.region.weight for each in plan.parts if each.region) or 1
+    return [
+        (
+            replace(part.job, budget=replace(part.job.budget, threads=threads)),
+            (part.region.weight if part.region else whole)
+            * (_UNROLLED_WEIGHT if part.is_unrolled else 1),
+        )
+        for part in plan.parts
+    ]
 
 
 def search_in_turn(
-    shares: Sequence[Share],
-    settings: Settings,
-    on_progress: Listener | None = None,
-    search: Search = superoptimize,
-) -> list[Outcome]:
+    jobs: Sequence[tuple[Job, float]],
+    model: ModelSettings | None,
+    on_progress: OnProgress | None = None,
+    search: Searcher = superoptimize,
+) -> list[JobOutcome]:
     """What one search leaves unspent goes to the rest."""
-    is_timed = settings.seconds is not None
-    left: float = settings.seconds or settings.iterations or 0
+    budget = jobs[0][0].budget
+    is_timed, left = budget.seconds is not None, budget.amount
     least = _LEAST_SECONDS if is_timed else _LEAST_ITERATIONS
-    weight_left, outcomes = sum(each.weight for each in shares), list[Outcome]()
-    done, requests = Progress("searching", 0.0, 0, None), 0
+    weight_left, outcomes = sum(weight for _, weight in jobs), list[JobOutcome]()
+    done: list[Findings] = []
 
     def report(progress: Progress) -> None:
-        seconds, proposals = done.seconds + progress.seconds, done.proposals + progress.proposals
+        seconds = progress.seconds + sum(each.statistics.elapsed for each in done)
+        proposals = progress.proposals + sum(each.statistics.proposals for each in done)
         if on_progress:
             on_progress(replace(progress, seconds=seconds, proposals=proposals))
 
-    for share in shares:
+    for job, weight in jobs:
         if outcomes and left < least / 2:
             break
-        amount = min(left, max(least, left * share.weight / weight_left))
-        own = (
-            replace(settings, seconds=amount)
-            if is_timed
-            else replace(settings, iterations=int(amount))
-        )
-        model = _part_of(settings.model, requests, share.weight / weight_left)
-        own = replace(own, features=share.features, starts=share.starts, model=model)
-        own = replace(own, most_bytes=share.most_bytes)
+        amount = min(left, max(least, left * weight / weight_left))
+        requests = sum(each.model.requests for each in done if each.model)
+        own_model = _part_of(model, requests, weight / weight_left)
         started = time.monotonic()
         try:
-            found = search(share.program, share.contract, own, report)
+            found = search(replace(job, budget=budget.of(amount)), report, own_model)
         except InputError as error:
             outcomes.append(error)
             left -= time.monotonic() - started if is_timed else 0
         else:
             outcomes.append(found)
+            done.append(found)
             if found.interrupted:
                 break
-            left -= found.elapsed if is_timed else amount
-            done = Progress(
-                done.stage, done.seconds + found.elapsed, done.proposals + found.proposals, None
-            )
-            requests += found.model.requests if found.model else 0
-        weight_left -= share.weight
-    return outcomes + [None] * (len(shares) - len(outcomes))
+            left -= found.statistics.elapsed if is_timed else amount
+        weight_left -= weight
+    return outcomes + [None] * (len(jobs) - len(outcomes))
 
 
 def _part_of(model: ModelSettings | None, spent: int, fraction: float) -> ModelSettings | None:

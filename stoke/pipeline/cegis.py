@@ -16,12 +16,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 
-from stoke.isa.code.contract import Contract
-from stoke.isa.code.goal import Costs, Goal
-from stoke.isa.code.program import Program
-from stoke.isa.cost.cpu import Cpu
+from stoke.isa.code.goal import Costs
+from stoke.isa.code.job import Job
 from stoke.isa.errors import UnsupportedError
-from stoke.isa.forms.features import Features
 from stoke.llm.conversation import Conversation
 from stoke.llm.settings import ModelSettings
 from stoke.pipeline.attempts import Door
@@ -30,10 +27,11 @@ from stoke.result import Attempt, ModelUse
 from stoke.search.candidates import Standing
 from stoke.search.engine.build import Engine, load_engine
 from stoke.search.problem import Problem
+from stoke.search.statistics import SearchStatistics, StopReason
 from stoke.search.worker import Worker
 from stoke.validate.verdict import Budget
 
-__all__ = ["Finalist", "Findings", "Progress", "Settings", "superoptimize"]
+__all__ = ["Finalist", "Findings", "Progress", "superoptimize"]
 
 _TICK = 0.05
 _SWITCH_INTERVAL = 0.0003
@@ -47,42 +45,17 @@ _LEAST_WORK = 2_000_000
 
 
 @dataclass(frozen=True)
-class Settings:
-    """Exactly one of `seconds` and `iterations` is set."""
-
-    goal: Goal
-    features: Features
-    cpu: Cpu
-    seconds: float | None
-    iterations: int | None
-    jobs: int
-    seed: int
-    engine: str = "jit"
-    starts: tuple[Program, ...] = ()  # a person's attempts
-    model: ModelSettings | None = None
-    inherited: tuple[Finalist, ...] = ()  # from another search of this target; proved again
-    most_bytes: int | None = None  # of a rewrite that has to fit a place
-
-
-@dataclass(frozen=True)
 class Findings:
-    """`finalists` are proved, the best by the model first; some may be no better than the target.
-
-    `seconds` is the time in which the chains walked; enumeration and proofs took the rest.
-    """
+    """`finalists` are proved, the model's best first; some may be no better than the target."""
 
     finalists: tuple[Finalist, ...]
-    history: tuple[tuple[float, float], ...]  # when the best score fell, and to what
-    proposals: int
-    evaluated: int
-    seconds: float
-    refuted: int
-    undecided: int
-    interrupted: bool
-    enumerated: int = 0
-    elapsed: float = 0.0
+    statistics: SearchStatistics
     attempts: tuple[Attempt, ...] = ()
     model: ModelUse | None = None
+
+    @property
+    def interrupted(self) -> bool:
+        return self.statistics.stop is StopReason.INTERRUPTED
 
 
 @dataclass(frozen=True)
@@ -91,16 +64,16 @@ class Progress:
     seconds: float
     proposals: int
     best: Costs | None
+    finalists: tuple[Finalist, ...] = ()  # proved so far
 
 
 def superoptimize(
-    target: Program,
-    contract: Contract,
-    settings: Settings,
+    job: Job,
     on_progress: Callable[[Progress], None] | None = None,
+    model: ModelSettings | None = None,
 ) -> Findings:
     """On Ctrl-C it returns what is proved so far."""
-    return Run(target, contract, settings, on_progress or (lambda _: None)).findings()
+    return Run(job, on_progress or (lambda _: None), model).findings()
 
 
 @contextmanager
@@ -117,19 +90,16 @@ def _quick_switches() -> Iterator[None]:
 class Run:
     def __init__(
         self,
-        target: Program,
-        contract: Contract,
-        settings: Settings,
+        job: Job,
         on_progress: Callable[[Progress], None],
+        model: ModelSettings | None = None,
     ) -> None:
-        self._settings, self._on_progress = settings, on_progress
-        self.problem = Problem(
-            target, contract, settings.goal, settings.features, settings.cpu, settings.most_bytes
-        )
+        self._job, self._on_progress = job, on_progress
+        self.problem = Problem(job)
         self._workers: list[Worker] = []
-        self._starts = list(settings.starts)
+        self._starts = list(job.starts)
         self._door: Door | None = None
-        self._conversation = Conversation(settings.model, self.problem) if settings.model else None
+        self._conversation = Conversation(model, job) if model else None
         self._stop = threading.Event()
 
     def findings(self) -> Findings:
@@ -138,56 +108,62 @@ class Run:
             announce = partial(self._on_progress, Progress("compiling", 0.0, 0, None))
             engine = load_engine(announce, vectors=self.problem.uses_vectors)
             started = time.monotonic()
-            self.proof_queue = proof_queue = ProofQueue(self.problem, self._settings.seed, started)
+            self.proof_queue = proof_queue = ProofQueue(self.problem, self._job.seed, started)
             self._door = Door(self.problem, proof_queue)
             self._search(engine, self._door)
         except KeyboardInterrupt:
             interrupted = True
         workers, conversation = self._workers, self._conversation
-        return Findings(
-            finalists=proof_queue.finalists() if proof_queue else (),
-            history=tuple(proof_queue.history) if proof_queue else (),
-            proposals=sum(each.proposals for each in workers),
-            evaluated=sum(each.evaluated for each in workers),
+        finalists = proof_queue.finalists() if proof_queue else ()
+        history = proof_queue.history if proof_queue else []
+        statistics = SearchStatistics(
+            proposals=int(sum(each.proposals for each in workers)),
+            evaluated=int(sum(each.evaluated for each in workers)),
             seconds=sum(each.walking_seconds for each in workers) / max(1, len(workers)),
             refuted=proof_queue.refuted if proof_queue else 0,
             undecided=proof_queue.undecided if proof_queue else 0,
-            interrupted=interrupted,
-            enumerated=sum(each.enumerated for each in workers),
+            finalists=len(finalists),
+            enumerated=int(sum(each.enumerated for each in workers)),
             elapsed=time.monotonic() - started,
+            history=tuple((round(at, 3), round(score, 3)) for at, score in history),
+            stop=StopReason.INTERRUPTED if interrupted else None,
+        )
+        return Findings(
+            finalists,
+            statistics,
             attempts=self._door.attempts() if self._door else (),
             model=conversation.use if conversation else None,
         )
 
     def _search(self, engine: Engine, door: Door) -> None:
-        settings, problem = self._settings, self.problem
-        known = [(each.program, each.origin) for each in settings.inherited]
+        job, problem = self._job, self.problem
+        known = list(job.inherited)
         if problem.simplified and problem.allows(problem.simplified):
             known.append((problem.simplified, "simplification"))
-        most_cases = int(min(settings.seconds or 0, 10) * _CASES_PER_SECOND)
-        if settings.iterations is not None:
-            most_cases = settings.iterations // _ITERATIONS_PER_CASE
+        most_cases = int(min(job.budget.seconds or 0, 10) * _CASES_PER_SECOND)
+        if job.budget.iterations is not None:
+            most_cases = job.budget.iterations // _ITERATIONS_PER_CASE
         try:
-            problem.prepare(engine, settings.seed, self.proof_queue.examples, most_cases)
+            problem.prepare(engine, job.seed, self.proof_queue.examples, most_cases)
         except UnsupportedError:
-            if not (known or settings.starts or settings.model):
+            if not (known or job.starts or self._conversation):
                 raise
             for program, origin in known:
                 self.proof_queue.judge_attempt(program, origin, self._budget_left())
             self._hear_out(door)
             return
-        rng = random.Random(settings.seed)
+        rng = random.Random(job.seed)
         self._workers = [
-            Worker(problem, rng.getrandbits(64), settings.engine) for _ in range(settings.jobs)
+            Worker(problem, rng.getrandbits(64), job.engine) for _ in range(job.budget.threads)
         ]
         self._workers[0].adopt(problem.target, "target", Standing.PROVED)
         for program, origin in known:
             self._workers[0].adopt(program, origin)
-        if settings.iterations is not None:
+        if job.budget.iterations is not None:
             self._report_progress()
             self._hear_out(door)  # first, since chains that count iterations wait for nobody
-        if settings.iterations is not None and settings.jobs == 1:
-            self._take_turns(settings.iterations)
+        if job.budget.iterations is not None and job.budget.threads == 1:
+            self._take_turns(job.budget.iterations)
         else:
             self._run_in_threads(door)
 
@@ -207,10 +183,10 @@ class Run:
                 time.sleep(_NAP)
 
     def _budget_left(self) -> Budget:
-        settings = self._settings
-        if settings.iterations is not None:
-            return Budget(work=max(_LEAST_WORK, settings.iterations * _WORK_PER_ITERATION))
-        return Budget(seconds=(settings.seconds or 0) - self.proof_queue.clock())
+        job = self._job
+        if job.budget.iterations is not None:
+            return Budget(work=max(_LEAST_WORK, job.budget.iterations * _WORK_PER_ITERATION))
+        return Budget(seconds=(job.budget.seconds or 0) - self.proof_queue.clock())
 
     def _take_turns(self, iterations: int) -> None:
         """In one thread and with no look at the clock, so that a seed gives one result."""
@@ -250,10 +226,10 @@ class Run:
             worker.round(steps)
 
     def _steps_left(self, worker: Worker) -> int:
-        settings, clock = self._settings, self.proof_queue.clock()
-        if settings.iterations is not None:
-            return settings.iterations // settings.jobs - worker.iterations
-        seconds = settings.seconds or 0
+        job, clock = self._job, self.proof_queue.clock()
+        if job.budget.iterations is not None:
+            return job.budget.iterations // job.budget.threads - worker.iterations
+        seconds = job.budget.seconds or 0
         has_settled = self.proof_queue.has_settled(min(seconds, _SECONDS_TO_SETTLE))
         if has_settled and not self._expects_attempts():
             return 0
@@ -276,6 +252,10 @@ class Run:
         leader = self.proof_queue.leader
         self._on_progress(
             Progress(
-                "searching", self.proof_queue.clock(), proposals, leader.costs if leader else None
+                "searching",
+                self.proof_queue.clock(),
+                proposals,
+                leader.costs if leader else None,
+                self.proof_queue.finalists(),
             )
         )

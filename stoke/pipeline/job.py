@@ -1,153 +1,66 @@
-"""A target under the user's options: its contract, and how programs for it are described."""
+"""A target and the user's options as a `Job`, and the place in the function that it is for."""
 
 from dataclasses import dataclass, replace
 
-from stoke.cfg.clobbers import left_alone
 from stoke.cfg.cutting import Region
-from stoke.isa.code.abi import ABIS
-from stoke.isa.code.assumptions import parse_assumptions
-from stoke.isa.code.contract import Contract, MemoryModel, contract_for, parse_live_out
+from stoke.isa.code.contract import Contract
 from stoke.isa.code.goal import Costs, Goal
-from stoke.isa.code.instruction import build
+from stoke.isa.code.job import Job, SearchBudget
 from stoke.isa.code.program import Program
-from stoke.isa.code.signature import Signature
-from stoke.isa.code.syntax import listing
-from stoke.isa.cost import model
 from stoke.isa.cost.cpu import load_cpu
-from stoke.isa.errors import UnsupportedError
-from stoke.isa.forms.features import Feature
-from stoke.isa.forms.registers import GENERAL, REGISTERS, VECTOR
-from stoke.isa.measure.measurement import Figure, Measurement
 from stoke.options import Options
+from stoke.pipeline.contract import contract_of
 from stoke.read.source import Target
-from stoke.result import Caution, Listing, Terms
 from stoke.write.patch import Slot
 
-_DIGITS = 3
+_LEAST_UNROLLING_SECONDS = 5.0  # only a loop that ends soon in every test gets as far as a proof
+_UNROLLING_WORK = 20_000_000
 
 
 @dataclass(frozen=True)
-class Problem:
-    target: Target
-    contract: Contract
-    options: Options
-    start: Program | None = None  # the user's own attempt
-    looping: Program | None = None  # what the target was unrolled from
+class Part:
+    """A job, and the code that its rewrite replaces: a whole function, or one `region` of it."""
+
+    job: Job
+    original: Program  # the job's target, before any loop was unrolled
     region: Region | None = None
     slot: Slot | None = None  # where a patch puts the rewrite
 
-    @staticmethod
-    def of(target: Target, options: Options) -> "Problem":
-        return Problem(target, _contract(target, options), options)
-
     @property
-    def as_written(self) -> Program:
-        return self.looping or self.target.program
+    def is_unrolled(self) -> bool:
+        return self.original is not self.job.target
 
     def costs(self, program: Program) -> Costs:
         """A loop has the size that it has, and takes as long as its unrolled form."""
-        cpu, target = load_cpu(self.options.cpu), self.target.program
-        costs = model.costs(program, self.contract, cpu, target)
-        if self.looping and program is target:
-            size = len(self.looping.code or b"")
-            return replace(costs, instructions=self.looping.instruction_count, bytes=size)
+        costs, loop = self.job.costs(program), self.original
+        if self.is_unrolled and program is self.job.target:
+            return replace(costs, instructions=loop.instruction_count, bytes=len(loop.code or b""))
         return costs
 
-    def listing(self, program: Program, measured: Measurement | None = None) -> Listing:
-        costs = self.costs(program)
-        shown = self.as_written if program is self.target.program else program
-        return Listing(
-            "".join(f"{line}\n" for line in listing(shown, self.target.syntax)),
-            costs.instructions,
-            costs.bytes,
-            round(costs.latency, _DIGITS),
-            round(costs.throughput, _DIGITS),
-            measured and Measurement(_rounded(measured.latency), _rounded(measured.throughput)),
-        )
+    def with_job(self, job: Job) -> "Part":
+        return replace(self, job=job)
 
-    def is_gain(self, after: Costs, before: Costs) -> bool:
-        """A region must gain more than a few bytes, unless they are the goal."""
-        goal, figures = Goal(self.options.goal), 2 if self.region else None
-        return goal.rank(after)[:figures] < goal.rank(before)[:figures]
+    def unrolled(self) -> "Part":
+        """Raises `UnsupportedError` unless its loops are proved to end within a few rounds."""
+        from stoke.cfg.unrolling import unroll  # which loads Z3
+        from stoke.validate.verdict import Budget
 
-    def obstacle(self, rewrite: Program) -> str | None:
-        """Why a rewrite that is proved still cannot take the target's place."""
-        if self.region and (cause := self.region.obstacle(rewrite)):
-            return cause
-        if self.slot is None:
-            return None
-        try:
-            self.slot.edits(rewrite)
-        except UnsupportedError as error:
-            return str(error)
-        goal, nops = Goal(self.options.goal), [build("nop") for _ in self.slot.nops(rewrite)]
-        if nops and goal is not Goal.BYTES:
-            padded, before = Program((*rewrite, *nops)), self.costs(self.target.program)
-            if not self.is_gain(self.costs(padded), before):
-                return "the nops that would fill its place cancel its gain"
-        return None
-
-    def terms(self, *, is_search: bool = True) -> Terms:
-        """Outside a search, only `--march` limits the instructions."""
-        contract, is_limited = self.contract, is_search or self.options.march
-        features = [each for each in Feature if each in self.target.features and is_limited]
-        return Terms(
-            signature=str(contract.signature) if contract.signature else None,
-            live_out=tuple(each.name for each in contract.results),
-            preserved=tuple(each.name for each in contract.preserved),
-            memory=contract.memory.value,
-            dead_stack=_dead_stack(contract),
-            abi=contract.abi.name,
-            assumptions=tuple(each.text for each in contract.assumptions),
-            features=tuple(each.value for each in features),
-            cautions=tuple(self._cautions(is_search)),
-        )
-
-    def _cautions(self, is_search: bool) -> list[Caution]:
-        options, contract = self.options, self.contract
-        cautions = []
-        if options.live_out is None and self.target.keeps_all_registers:
-            default = "its callers may rely on any register, so all are live"
-            cautions.append(Caution(default, "--live-out eax"))
-        elif options.live_out is None and not contract.signature:
-            cautions.append(
-                Caution("every register that could hold a result is live", "--sig 'u32(u32)'")
-                if contract.is_function
-                else Caution("every register and flag of a snippet is live", "--live-out eax")
-            )
-        if options.memory is None and contract.memory is MemoryModel.ORDERED:
-            default = "any memory access may be atomic or volatile"
-            cautions.append(Caution(default, "--memory ordinary"))
-        if not (options.march or self.target.march) and is_search:
-            default = "only the extensions that the target uses are allowed"
-            cautions.append(Caution(default, "--march x86-64-v3"))
-        return cautions
+        budget = Budget(work=_UNROLLING_WORK)
+        if seconds := self.job.budget.seconds:
+            budget = Budget(max(seconds, _LEAST_UNROLLING_SECONDS))
+        target = unroll(self.original, self.job.contract, budget)
+        return self.with_job(replace(self.job, target=target, most_bytes=None))
 
 
-def _contract(target: Target, options: Options) -> Contract:
-    live_out = None if options.live_out is None else parse_live_out(options.live_out)
-    if live_out is None and target.keeps_all_registers:
-        live_out = tuple(REGISTERS[name] for name in (*GENERAL, *VECTOR) if name != "rsp")
-    abi = ABIS[options.abi]
-    contract = contract_for(
+def job_for(target: Target, options: Options, contract: Contract | None = None) -> Job:
+    return Job(
         target.program,
-        signature=Signature.parse(options.sig) if options.sig else target.signature,
-        live_out=live_out,
-        memory=MemoryModel(options.memory or target.memory),
-        abi=abi if target.has_red_zone else replace(abi, red_zone=0),
-        assumptions=parse_assumptions(options.assume),
+        contract or contract_of(target, options),
+        Goal(options.goal),
+        target.features,
+        load_cpu(options.cpu),
+        SearchBudget(options.seconds, options.iterations, options.cores),
+        options.seed,
+        options.engine,
+        options.measure,
     )
-    if not (target.has_known_callers and contract.is_function):
-        return contract
-    live = contract.live_out
-    kept = (each for each in left_alone(target.program) if live.get(each.location) != each.mask)
-    return replace(contract, preserved=(*contract.preserved, *kept))
-
-
-def _dead_stack(contract: Contract) -> str:
-    is_free = contract.is_function or not contract.abi.red_zone
-    return "below the entry rsp" if is_free else "below the red zone"
-
-
-def _rounded(figure: Figure) -> Figure:
-    return Figure(round(figure.cycles, _DIGITS), round(figure.spread, _DIGITS))

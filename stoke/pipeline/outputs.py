@@ -1,30 +1,48 @@
-"""A plan's ending as a file."""
+"""What a search chose, as a file."""
 
-from stoke.pipeline.plan import Ending, Plan
-from stoke.result import Status
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from stoke.isa.code.program import Program
+from stoke.pipeline.plan import Plan, Whole
+from stoke.result import Result
 from stoke.write.files import HEADERS, Draft, cfg_file, patched_file, program_file
 from stoke.write.moving import check_addresses, check_names
 
-
-def output_for(plan: Plan, suffix: str, ending: Ending | None = None) -> Draft:
-    """Without an ending, of the function as it is."""
-    whole = ending.whole if ending else None if plan.regions else plan.problems[0].as_written
-    problem, rewrites = plan.problems[0], ending.rewrites if ending else {}
-    if whole is not None and (suffix.lower() in HEADERS or not plan.is_in_place):
-        check_addresses(plan.function)
-        if whole.is_function and suffix.lower() not in HEADERS:  # a header joins that file's text
-            check_names(plan.function, whole.symbols)
-        return program_file(
-            suffix, problem.target.name, whole, problem.target.syntax, problem.contract
-        )
-    assert plan.cfg
-    if whole is not None and whole != problem.as_written:
-        rewrites = {range(len(plan.cfg.steps)): whole}
-    return cfg_file(suffix, plan.cfg, rewrites, plan.outline.target.syntax, plan.outline.contract)
+# The winners, by the steps of the region that each replaces. None stands for the whole function.
+Winners = Mapping[range | None, Program]
 
 
-def patch_for(plan: Plan, ending: Ending, name: str | None) -> Draft:
+@dataclass(frozen=True)
+class Ending:
+    """`plan` is the one that the result is of: a plan's unrolled form, if that won."""
+
+    result: Result
+    plan: Plan
+    winners: Winners
+
+
+def output_for(plan: Plan, suffix: str, winners: Winners | None = None) -> Draft:
+    """Without winners, of the function as it is."""
+    winners, is_header = winners or {}, suffix.lower() in HEADERS
+    if not isinstance(plan, Whole):
+        return cfg_file(suffix, plan.cfg, _of_regions(winners), plan.syntax, plan.contract)
+    if plan.home and not is_header:
+        rewrites = {range(len(plan.home.steps)): each for each in winners.values()}
+        return cfg_file(suffix, plan.home, rewrites, plan.syntax, plan.contract)
+    program = winners.get(None, plan.part.original)
+    check_addresses(plan.function)
+    if program.is_function and not is_header:  # a header joins that file's text
+        check_names(plan.function, program.symbols)
+    return program_file(suffix, plan.name, program, plan.syntax, plan.contract)
+
+
+def patch_for(plan: Plan, name: str | None, winners: Winners) -> Draft:
     """`name` is what the function was found by."""
-    assert plan.cfg
-    whole = ending.whole if ending.result.status is Status.IMPROVED else None
-    return patched_file(plan.cfg, name, whole, ending.rewrites, plan.outline.contract)
+    slot = plan.parts[-1].slot
+    assert slot
+    return patched_file(slot.cfg, name, winners.get(None), _of_regions(winners), plan.contract)
+
+
+def _of_regions(winners: Winners) -> dict[range, Program]:
+    return {steps: each for steps, each in winners.items() if steps is not None}

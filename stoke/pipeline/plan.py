@@ -1,53 +1,74 @@
 """What is searched of a function: all of it, with its loops unrolled if need be, or its regions."""
 
+import logging
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 from stoke.cfg.cutting import Region, cut
-from stoke.cfg.graph import Cfg, Rewrites
+from stoke.cfg.graph import Cfg
 from stoke.isa.code.contract import Contract
 from stoke.isa.code.instruction import build
 from stoke.isa.code.program import Program
+from stoke.isa.code.syntax import Syntax
 from stoke.isa.errors import InputError, UnsupportedError
+from stoke.isa.forms.features import Feature
 from stoke.options import Options
-from stoke.pipeline.job import Problem
+from stoke.pipeline.contract import contract_of, terms_of
+from stoke.pipeline.job import Part, job_for
 from stoke.read.elf.source import ElfSource
 from stoke.read.function import Function
 from stoke.read.target import Source, Target
-from stoke.result import Result
+from stoke.result import Caution, Terms
 from stoke.write.patch import Slot, whole_slot
 
-_LEAST_UNROLLING_SECONDS = 5.0  # only a loop that ends soon in every test gets as far as a proof
-_UNROLLING_WORK = 20_000_000
+OWN_EXTENSIONS = Caution(
+    "only the extensions that the target uses are allowed", "--march x86-64-v3"
+)
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Plan:
-    """`outline` has the function's contract; without `whole`, its program is only a stand-in.
-
-    A plan with both `whole` and `regions` has unrolled loops, and the regions are second best.
-    If `is_in_place`, even `whole` is written into the text of `cfg`, and not on its own.
-    """
+class _Subject:
+    """The function that a plan is for. `terms` is its contract as it is reported."""
 
     function: Function
-    outline: Problem
-    whole: Problem | None
-    cfg: Cfg | None = None
-    regions: tuple[Problem, ...] = ()  # the most promising first
-    is_in_place: bool = False
+    options: Options
+    syntax: Syntax
+    contract: Contract
+    terms: Terms
 
     @property
-    def problems(self) -> tuple[Problem, ...]:
-        return (self.whole, *self.regions) if self.whole else self.regions
+    def name(self) -> str:
+        return self.function.name
 
 
 @dataclass(frozen=True)
-class Ending:
-    """`whole` is the program for all of the function. Without it, `rewrites` are its regions'."""
+class Whole(_Subject):
+    """One job for all of the function."""
 
-    result: Result
-    whole: Program | None
-    rewrites: Rewrites = field(default_factory=dict)
+    part: Part
+    home: Cfg | None  # the text that it must stay in, since it names something `static`
+
+    @property
+    def parts(self) -> tuple[Part, ...]:
+        return (self.part,)
+
+
+@dataclass(frozen=True)
+class Regions(_Subject):
+    """A job for each region, the most promising first. A gain for `unrolled` outranks theirs."""
+
+    cfg: Cfg
+    regions: tuple[Part, ...]
+    unrolled: Whole | None
+
+    @property
+    def parts(self) -> tuple[Part, ...]:
+        return (*(self.unrolled.parts if self.unrolled else ()), *self.regions)
+
+
+Plan = Whole | Regions
 
 
 def plan_for(source: Source, name: str | None, options: Options, *, is_patch: bool = False) -> Plan:
@@ -58,20 +79,26 @@ def plan_for(source: Source, name: str | None, options: Options, *, is_patch: bo
     try:
         target = source.target(name)
     except UnsupportedError as obstacle:
+        _log.info("%s is not searched as it stands: %s", planner.function.name, obstacle)
         return planner.around(obstacle)
-    return planner.of(target)
+    if plan := planner.whole(target) or planner.regions(Cfg(source, planner.function)):
+        return plan
+    raise UnsupportedError(f"{planner.function.place()}: no part of it can be patched")
 
 
-def whole_problem(
+def whole_for(
     source: Source, name: str | None, options: Options, contract: Contract | None = None
-) -> Problem:
+) -> Whole:
     """As one program, under `contract` if that is given. Raises `UnsupportedError`."""
+    planner = _Planner(source, source.function(name), options, is_patch=False, contract=contract)
     try:
-        problem = Problem.of(source.target(name), options)
+        target = source.target(name)
     except UnsupportedError as obstacle:
-        planner = _Planner(source, source.function(name), options, is_patch=False)
-        return planner.unrolled(planner.cfg_despite(obstacle), obstacle, contract)
-    return replace(problem, contract=contract or problem.contract)
+        whole = planner.unrolled(planner.cfg_despite(obstacle), obstacle)
+    else:
+        whole = planner.whole(target)
+    assert whole  # only a patch may have no place
+    return whole
 
 
 @dataclass(frozen=True)
@@ -80,18 +107,22 @@ class _Planner:
     function: Function
     options: Options
     is_patch: bool
+    contract: Contract | None = None
 
-    def of(self, target: Target) -> Plan:
-        whole = self._problem(target)
-        if not self.is_patch:
-            return self._whole(whole)
-        cfg = Cfg(self.source, self.function)
-        if slot := whole_slot(cfg, whole.contract.abi):
-            return Plan(self.function, whole, replace(whole, slot=slot), cfg)
-        plan = self._in_regions(cfg)
-        if not plan.regions:
-            raise UnsupportedError(f"{self.function.place()}: no part of it can be patched")
-        return plan
+    def whole(self, target: Target) -> Whole | None:
+        """None if a patch cannot replace all of the function."""
+        home = self._home(target.program)
+        target = self._as_called(
+            target, bool(home and home.source.has_known_callers(home.function))
+        )
+        job, slot = job_for(target, self.options, self.contract), None
+        if self.is_patch:
+            slot = whole_slot(Cfg(self.source, self.function), job.contract.abi)
+            if slot is None:
+                return None
+        part = Part(job, job.target, slot=slot)
+        terms = self._terms(target, job.contract, [part])
+        return Whole(self.function, self.options, target.syntax, job.contract, terms, part, home)
 
     def around(self, obstacle: UnsupportedError) -> Plan:
         """`obstacle` is why the function is no program as it stands."""
@@ -100,14 +131,9 @@ class _Planner:
             whole = self.unrolled(cfg, obstacle)
         except UnsupportedError as error:
             obstacle = error
-        if whole and self.is_patch:
-            slot = whole_slot(cfg, whole.contract.abi)
-            whole = replace(whole, slot=slot) if slot else None
-        plan = None if cfg.is_snippet and not self.is_patch else self._in_regions(cfg, whole)
-        if plan and plan.regions:
-            return replace(plan, is_in_place=bool(whole and self._home(whole.as_written)))
-        if whole:
-            return self._whole(whole, cfg)
+        regions = None if cfg.is_snippet and not self.is_patch else self.regions(cfg, whole)
+        if plan := regions or whole:
+            return plan
         raise obstacle
 
     def cfg_despite(self, obstacle: UnsupportedError) -> Cfg:
@@ -115,24 +141,73 @@ class _Planner:
             raise obstacle
         return Cfg(self.source, self.function)
 
-    def unrolled(
-        self, cfg: Cfg, obstacle: UnsupportedError, contract: Contract | None = None
-    ) -> Problem:
+    def unrolled(self, cfg: Cfg, obstacle: UnsupportedError) -> Whole | None:
         looping = cfg.looping_program()
         if looping is None:
             raise obstacle
-        problem = self._problem(self.source.target_for(self.function, looping))
+        whole = self.whole(self.source.target_for(self.function, looping))
         try:
-            return _unrolled(replace(problem, contract=contract or problem.contract))
+            return whole and replace(whole, part=whole.part.unrolled())
         except UnsupportedError as error:
+            _log.info("%s is not unrolled: %s", self.function.name, error)
             raise self.function.located(UnsupportedError(str(error), obstacle.address)) from None
 
-    def _whole(self, whole: Problem, cfg: Cfg | None = None) -> Plan:
-        home = self._home(whole.as_written)
-        return Plan(self.function, whole, whole, home or cfg, is_in_place=home is not None)
+    def regions(self, cfg: Cfg, unrolled: Whole | None = None) -> Regions | None:
+        cfg = self._in_text(cfg)
+        target = self._evidence(cfg)
+        contract, parts = contract_of(target, self.options), []
+        for region in sorted(cut(cfg, contract), key=lambda each: each.priority, reverse=True):
+            part = self._part(cfg, region)
+            if not region.program.has_branches:
+                parts.append(part)
+            elif unrolled is None:
+                try:
+                    parts.append(part.unrolled())
+                except UnsupportedError as error:
+                    _log.info("a loop of %s is not unrolled: %s", self.function.name, error)
+        if not parts:
+            return None
+        subject = self.function, self.options, target.syntax, contract
+        return Regions(*subject, self._terms(target, contract, parts), cfg, tuple(parts), unrolled)
+
+    def _evidence(self, cfg: Cfg) -> Target:
+        """What the contract is drawn from: the instructions that are modelled, less the jumps."""
+        reached = (cfg.steps[index].instruction for index in sorted(cfg.reachable))
+        code = [each for each in reached if each and not each.label]
+        program = Program((*code, *([] if cfg.is_snippet else [build("ret")])))
+        target = self.source.target_for(self.function, program)
+        return self._as_called(target, cfg.source.has_known_callers(cfg.function))
+
+    def _as_called(self, target: Target, has_known_callers: bool) -> Target:
+        if self.is_patch and self.function.has_aliases:
+            target = replace(target, signature=None)  # a linker may fold functions of two types
+        is_called = self.is_patch or has_known_callers or target.has_known_callers
+        return replace(target, has_known_callers=is_called)
+
+    def _part(self, cfg: Cfg, region: Region) -> Part:
+        """Its features are its own: the function may have asked the CPU before it uses others."""
+        target = self.source.target_for(self.function, region.program)
+        slot = Slot(cfg, region.steps, region.contract.abi) if self.is_patch else None
+        job = replace(
+            job_for(target, self.options, region.contract),
+            writable=region.writable,
+            has_atomic_slots=region.has_atomic_slots,
+            # A whole function's search is not told its room, so that a misfit can be reported.
+            most_bytes=len(target.program.code or b"") if slot else None,
+        )
+        return Part(job, job.target, region, slot)
+
+    def _terms(self, target: Target, contract: Contract, parts: list[Part]) -> Terms:
+        terms = terms_of(target, contract, self.options)
+        features = (each for each in Feature if any(each in p.job.features for p in parts))
+        cautions = () if self.options.march or target.march else (OWN_EXTENSIONS,)
+        return replace(
+            terms,
+            features=tuple(each.value for each in features),
+            cautions=terms.cautions + cautions,
+        )
 
     def _home(self, program: Program) -> Cfg | None:
-        """The function in its text, if it names something `static`, which no other file can."""
         names = {symbol.name for symbol in program.symbols if symbol.data is None}
         if self.is_patch or not (names and program.is_function):
             return None
@@ -143,54 +218,9 @@ class _Planner:
                 return cfg
         return None
 
-    def _problem(self, target: Target) -> Problem:
-        if self.is_patch:
-            # A linker may have folded functions of different types into one.
-            signature = None if self.function.has_aliases else target.signature
-            target = replace(target, has_known_callers=True, signature=signature)
-        elif (home := self._home(target.program)) and home.source.has_known_callers(home.function):
-            target = replace(target, has_known_callers=True)
-        return Problem.of(target, self.options)
-
-    def _in_regions(self, cfg: Cfg, whole: Problem | None = None) -> Plan:
-        cfg = self._in_text(cfg)
-        reached = (cfg.steps[index].instruction for index in sorted(cfg.reachable))
-        code = [each for each in reached if each and not each.label]
-        stand_in = Program((*code, *([] if cfg.is_snippet else [build("ret")])))
-        target = self.source.target_for(self.function, stand_in)
-        is_called = target.has_known_callers or cfg.source.has_known_callers(cfg.function)
-        outline = self._problem(replace(target, has_known_callers=is_called))
-        regions = sorted(cut(cfg, outline.contract), key=lambda r: r.priority, reverse=True)
-        parts = []
-        for part in (self._part(cfg, each) for each in regions):
-            if not part.target.program.has_branches:
-                parts.append(part)
-            elif whole is None:
-                with suppress(UnsupportedError):
-                    parts.append(_unrolled(part))
-        return Plan(self.function, outline, whole, cfg, tuple(parts))
-
     def _in_text(self, cfg: Cfg) -> Cfg:
         """A compiler's assembly has what its object would not give back: tables and handlers."""
         with suppress(InputError):
             if (text := self.source.as_assembly()) is not self.source:
                 return Cfg(text, text.function(self.function.name))
         return cfg
-
-    def _part(self, cfg: Cfg, region: Region) -> Problem:
-        """Its features are its own: the function may have asked the CPU before it uses others."""
-        target = self.source.target_for(self.function, region.program)
-        slot = Slot(cfg, region.steps, region.contract.abi) if self.is_patch else None
-        return Problem(target, region.contract, self.options, region=region, slot=slot)
-
-
-def _unrolled(problem: Problem) -> Problem:
-    from stoke.cfg.unrolling import unroll  # which loads Z3
-    from stoke.validate.verdict import Budget
-
-    looping, seconds = problem.target.program, problem.options.seconds
-    budget = (
-        Budget(max(seconds, _LEAST_UNROLLING_SECONDS)) if seconds else Budget(work=_UNROLLING_WORK)
-    )
-    target = replace(problem.target, program=unroll(looping, problem.contract, budget))
-    return replace(problem, target=target, looping=looping)

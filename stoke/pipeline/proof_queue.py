@@ -27,6 +27,7 @@ class Finalist:
     proof: Proved
     origin: str
     seconds: float  # when it was proved
+    measured: float | None = None  # its time over the target's, if the search has timed it
 
 
 class ProofQueue:

@@ -3,12 +3,12 @@
 import os
 from dataclasses import replace
 
+from stoke.isa.code.admission import admitted
 from stoke.isa.code.program import Program
 from stoke.isa.errors import InputError, UnsupportedError
 from stoke.options import Options
-from stoke.pipeline.admission import admitted
-from stoke.pipeline.job import Problem
-from stoke.pipeline.plan import Plan, plan_for
+from stoke.pipeline.job import Part
+from stoke.pipeline.plan import Plan, Regions, Whole, plan_for
 from stoke.read.elf.names import plain_name
 from stoke.read.source import Source, read_source
 
@@ -18,9 +18,8 @@ def read_attempts(options: Options) -> Source | None:
     return None if path is None else read_source(os.fspath(path), options.reading)
 
 
-def names_target(attempts: Source, plan: Plan) -> bool:
+def names_target(attempts: Source, name: str) -> bool:
     """In a batch, only a name can tell which function an attempt is meant for."""
-    name = plan.outline.target.name
     return any(
         each == name or plain_name(each) in (name, plain_name(name)) for each in attempts.names
     )
@@ -28,56 +27,59 @@ def names_target(attempts: Source, plan: Plan) -> bool:
 
 def with_start(plan: Plan, attempts: Source) -> Plan:
     """The attempt is the only function of `attempts`, or the target's namesake."""
-    name = None if len(attempts.names) == 1 else plan.outline.target.name
+    name, file = None if len(attempts.names) == 1 else plan.name, attempts.file
     try:
         try:
             program = attempts.target(name).program
         except UnsupportedError:
-            if not plan.regions:
+            if isinstance(plan, Whole):
                 raise
-            return _by_regions(plan, plan_for(attempts, name, plan.outline.options), attempts.file)
-        if plan.whole is None:
-            raise _mismatch(attempts.file)
-        return replace(plan, whole=_from(plan.whole, program, attempts.file))
+            return _by_regions(plan, plan_for(attempts, name, plan.options), file)
+        if isinstance(plan, Whole):
+            return replace(plan, part=_from(plan.part, program, file))
+        if not (whole := plan.unrolled):
+            raise _mismatch(file)
+        return replace(plan, unrolled=replace(whole, part=_from(whole.part, program, file)))
     except InputError as error:  # unmodelled code here does not make the target "unsupported"
         raise InputError(f"--start: {error}") from None
 
 
-def _by_regions(plan: Plan, edited: Plan, file: str) -> Plan:
+def _by_regions(plan: Regions, edited: Plan, file: str) -> Regions:
     """An edited copy of a function that is cut: each of its regions is an attempt at ours."""
-    plan, edited = (
-        replace(each, regions=tuple(region for region in each.regions if not region.looping))
-        for each in (plan, edited)
-    )
-    ours, theirs = (sorted(each.regions, key=_first_step) for each in (plan, edited))
+    if isinstance(edited, Whole):
+        raise _mismatch(file)
+    ours, theirs = _straight(plan), _straight(edited)
     if len(ours) != len(theirs) or _frame(plan) != _frame(edited):
         raise _mismatch(file)
-    programs = {_first_step(a): b.target.program for a, b in zip(ours, theirs, strict=True)}
-    regions = [_from(each, programs[_first_step(each)], file) for each in plan.regions]
+    attempts = dict(zip(ours, (each.job.target for each in theirs.values()), strict=True))
+    regions = [
+        _from(each, attempts[each.region.steps], file)
+        for each in plan.regions
+        if each.region and not each.is_unrolled
+    ]
     # They go first, so that the budget reaches them.
-    return replace(plan, regions=tuple(sorted(regions, key=lambda each: each.start is None)))
+    return replace(plan, regions=tuple(sorted(regions, key=lambda each: not each.job.starts)))
 
 
-def _from(problem: Problem, attempt: Program, file: str) -> Problem:
+def _from(part: Part, attempt: Program, file: str) -> Part:
     """Code that was copied and not edited is no attempt."""
-    target = problem.target
-    if attempt == target.program:
-        return problem
+    if attempt == part.job.target:
+        return part
     try:
-        return replace(problem, start=admitted(attempt, target.program, target.features))
+        return part.with_job(replace(part.job, starts=(admitted(part.job, attempt),)))
     except InputError as error:
         raise InputError(f"{file}: {error}") from None
 
 
-def _first_step(problem: Problem) -> int:
-    assert problem.region
-    return problem.region.steps.start
+def _straight(plan: Regions) -> dict[range, Part]:
+    """By their steps, in the order of the code."""
+    parts = [(p.region.steps, p) for p in plan.regions if p.region and not p.is_unrolled]
+    return dict(sorted(parts, key=lambda each: each[0].start))
 
 
-def _frame(plan: Plan) -> list[str]:
+def _frame(plan: Regions) -> list[str]:
     """The mnemonics of what stands between the regions, less any padding."""
-    inside = {index for each in plan.regions if each.region for index in each.region.steps}
-    steps = plan.cfg.steps if plan.cfg else []
+    inside, steps = {index for each in _straight(plan) for index in each}, plan.cfg.steps
     return [s.mnemonic for i, s in enumerate(steps) if i not in inside and s.mnemonic != "nop"]
 
 

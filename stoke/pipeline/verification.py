@@ -4,15 +4,18 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
+from stoke.isa.code.job import Job
 from stoke.isa.code.program import Program
 from stoke.isa.code.syntax import text_of
 from stoke.isa.code.upper_halves import transition_penalty
 from stoke.isa.errors import InputError
+from stoke.isa.forms.features import Features
 from stoke.isa.measure.measure import measure
 from stoke.isa.measure.measurement import Measurement, NotMeasured
-from stoke.pipeline.job import Problem
-from stoke.read.source import Target
-from stoke.result import Answer, Counterexample, Proof, Verification
+from stoke.pipeline.job import Part
+from stoke.pipeline.listings import listing_of, proof_of
+from stoke.pipeline.plan import OWN_EXTENSIONS, Whole
+from stoke.result import Answer, Counterexample, Verification
 from stoke.validate.validator import Validator
 from stoke.validate.verdict import Budget, Proved, Refuted, Undecided, Verdict
 
@@ -21,36 +24,43 @@ QuerySink = Callable[[str, str], None]  # takes a file name and SMT-LIB text
 _WORK_AN_ITERATION = 100  # of the solver's units; an easy proof takes 500,000
 
 
-def judge(target: Problem, rewrite: Problem, on_query: QuerySink | None = None) -> Verification:
+def judge(target: Whole, rewrite: Whole, on_query: QuerySink | None = None) -> Verification:
     """`rewrite` has the contract of `target`."""
-    options = target.options
+    options, terms = target.options, target.terms
     if options.march:
-        _check_march(rewrite.target, options.march)
+        _check_march(rewrite, options.march)
+    else:  # outside a search, nothing else limits the instructions
+        cautions = tuple(each for each in terms.cautions if each != OWN_EXTENSIONS)
+        terms = replace(terms, features=(), cautions=cautions)
     # Both run on one CPU, so what either needs of it settles the meaning of `rep bsf` in both.
-    programs = target.target.program, rewrite.target.program
-    features = target.target.features | programs[0].features | programs[1].features
-    before, after = (each.for_cpus_with(features) for each in programs)
-    problem = replace(target, target=replace(target.target, program=before))
-    shown = replace(problem, target=replace(problem.target, program=after), looping=rewrite.looping)
+    jobs = target.part.job, rewrite.part.job
+    features = jobs[0].features | jobs[0].target.features | jobs[1].target.features
+    ours, theirs = (_for_cpus_with(each.part, features) for each in (target, rewrite))
+    job, after = ours.job, theirs.job.target
 
-    verdict = _check(problem, after, on_query)
-    figures = _measure(problem, after, verdict)
+    verdict = _check(job, after, on_query)
+    figures: list[Measurement] | NotMeasured = NotMeasured("--no-measure was given")
+    if options.measure and isinstance(verdict, Proved):
+        figures = measure([job.target, after], job.contract, job.seed)
+    elif options.measure:
+        figures = NotMeasured("only a proved rewrite is timed")
     measured = [None, None] if isinstance(figures, NotMeasured) else figures
     report = Verification(
-        name=problem.target.name,
+        name=target.name,
         status=Answer.UNDECIDED,
-        target=problem.listing(before, measured[0]),
-        rewrite=(shown if rewrite.looping else problem).listing(after, measured[1]),
-        contract=problem.terms(is_search=False),
+        target=listing_of(ours, job.target, target.syntax, measured[0]),
+        rewrite=listing_of(
+            theirs if theirs.is_unrolled else ours, after, target.syntax, measured[1]
+        ),
+        contract=terms,
         cpu=options.cpu,
-        syntax=problem.target.syntax.value,
+        syntax=target.syntax.value,
         not_measured=figures.reason if isinstance(figures, NotMeasured) else None,
     )
     match verdict:
-        case Proved(step, seconds, witness):
-            proof = Proof(step, round(seconds, 3), witness.value)
-            penalty = transition_penalty(after, before, problem.contract)
-            return replace(report, status=Answer.PROVED, proof=proof, penalty=penalty)
+        case Proved():
+            penalty = transition_penalty(after, job.target, job.contract)
+            return replace(report, status=Answer.PROVED, proof=proof_of(verdict), penalty=penalty)
         case Refuted():
             return replace(report, status=Answer.DIFFERS, counterexample=_example(verdict))
         case Undecided(reason, is_out_of_budget):
@@ -60,35 +70,29 @@ def judge(target: Problem, rewrite: Problem, on_query: QuerySink | None = None) 
             return replace(report, reason=reason)
 
 
-def _check_march(rewrite: Target, march: str) -> None:
-    for instruction in rewrite.program:
-        if (feature := instruction.form.feature) not in rewrite.features:
+def _for_cpus_with(part: Part, features: Features) -> Part:
+    target = part.job.target.for_cpus_with(features)
+    return Part(replace(part.job, target=target), part.original if part.is_unrolled else target)
+
+
+def _check_march(rewrite: Whole, march: str) -> None:
+    for instruction in rewrite.part.job.target:
+        if (feature := instruction.form.feature) not in rewrite.part.job.features:
             text = text_of(instruction, rewrite.syntax)
             raise InputError(f"the rewrite's `{text}` needs {feature}, which {march} lacks")
 
 
-def _check(problem: Problem, rewrite: Program, on_query: QuerySink | None) -> Verdict:
+def _check(job: Job, rewrite: Program, on_query: QuerySink | None) -> Verdict:
     """The solver gets a thread of its own, so that this one can take a Ctrl-C."""
-    options = problem.options
-    work = options.iterations and options.iterations * _WORK_AN_ITERATION
-    validator = Validator(problem.target.program, problem.contract, options.seed)
+    work = job.budget.iterations and job.budget.iterations * _WORK_AN_ITERATION
+    validator = Validator(job.target, job.contract, job.seed)
     with ThreadPoolExecutor(1) as thread:
-        check = thread.submit(validator.check, rewrite, Budget(options.seconds, work), on_query)
+        check = thread.submit(validator.check, rewrite, Budget(job.budget.seconds, work), on_query)
         try:
             return check.result()
         except KeyboardInterrupt:
             validator.interrupt()
             raise
-
-
-def _measure(
-    problem: Problem, rewrite: Program, verdict: Verdict
-) -> list[Measurement] | NotMeasured:
-    if not problem.options.measure:
-        return NotMeasured("--no-measure was given")
-    if not isinstance(verdict, Proved):
-        return NotMeasured("only a proved rewrite is timed")
-    return measure([problem.target.program, rewrite], problem.contract, problem.options.seed)
 
 
 def _example(refuted: Refuted) -> Counterexample:

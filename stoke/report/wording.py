@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from stoke.isa.code.goal import Costs, Goal, positive_score
 from stoke.isa.forms.registers import FLAGS, GENERAL, VECTOR
 from stoke.isa.measure.measurement import Comparison, Figure, compare
-from stoke.result import Attempt, Listing, ModelUse, Outcome, Proof, Result, Search, Status, Terms
+from stoke.result import Attempt, Listing, ModelUse, Outcome, Proof, Result, Status, Terms
+from stoke.search.statistics import SearchStatistics
 
 _GROUPS = {
     "every general register": [name for name in GENERAL if name != "rsp"],
@@ -165,7 +166,7 @@ def model_lines(use: ModelUse, attempts: Sequence[Attempt]) -> list[str]:
     return [f"{spent}; {fared}" if fared else spent, *dict.fromkeys(failures)]
 
 
-def _search_text(search: Search) -> str:
+def _search_text(search: SearchStatistics) -> str:
     text = f"{counted(search.proposals, 'proposal')} in {search.elapsed:.1f} s"
     outcomes = {"refuted": search.refuted, "undecided": search.undecided}
     parts = [f"{counted(count, 'candidate')} {word}" for word, count in outcomes.items() if count]

@@ -12,7 +12,7 @@ import statistics
 
 from search import race
 from stoke import Options
-from stoke.pipeline.job import Problem
+from stoke.pipeline.job import job_for
 from stoke.read.source import read_text
 from stoke.search.engine.build import load_engine
 
@@ -53,7 +53,7 @@ def function_text(size, rng):
 
 def compiled(text, level, march):
     options = Options(cc="gcc", cflags=level, march=march, goal="instructions")
-    return Problem.of(read_text(text, "f.c", options.reading).target(), options)
+    return job_for(read_text(text, "f.c", options.reading).target(), options)
 
 
 def main():
@@ -71,10 +71,10 @@ def main():
         times = []
         for seed in range(arguments.functions):
             text = function_text(size, random.Random(f"{size} {seed}"))
-            problem = compiled(text, "-O0", arguments.march)
-            before = problem.target.program.instruction_count
-            yardstick = compiled(text, "-O2", arguments.march).target.program.instruction_count
-            seconds, best = race(problem, yardstick, seed, arguments)
+            job = compiled(text, "-O0", arguments.march)
+            before = job.target.instruction_count
+            yardstick = compiled(text, "-O2", arguments.march).target.instruction_count
+            seconds, best = race(job, yardstick, seed, arguments)
             times.append(seconds)
             print(
                 f"| {before} | {yardstick} | {best.instruction_count} | {seconds:.1f} |", flush=True

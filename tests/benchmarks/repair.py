@@ -11,9 +11,9 @@ from pathlib import Path
 runpy.run_path(str(Path(__file__).parents[1] / "conftest.py"))
 
 from stoke.isa.code.goal import Goal  # noqa: E402
-from stoke.isa.cost.cpu import load_cpu  # noqa: E402
+from stoke.isa.code.job import Job, SearchBudget  # noqa: E402
 from stoke.isa.forms.features import features_of  # noqa: E402
-from stoke.pipeline.cegis import Settings, superoptimize  # noqa: E402
+from stoke.pipeline.cegis import superoptimize  # noqa: E402
 from stoke.validate.verdict import Refuted  # noqa: E402
 from support.hard_pairs import KERNELS, kernel_pair  # noqa: E402
 from support.mutation import mutated  # noqa: E402
@@ -36,9 +36,17 @@ def damaged(known, features, faults, rng):
 def reaches_best(name, known, faults, seed, iterations):
     features = features_of(KERNELS[name]["march"])
     starts = (damaged(known, features, faults, random.Random(seed)),) if faults else ()
-    budget = {"seconds": None, "iterations": iterations, "jobs": 1, "seed": seed}
-    settings = Settings(Goal.INSTRUCTIONS, features, load_cpu(), **budget, starts=starts)
-    finalists = superoptimize(known.target, known.contract, settings).finalists
+    budget = SearchBudget(iterations=iterations)
+    job = Job(
+        known.target,
+        known.contract,
+        Goal.INSTRUCTIONS,
+        features,
+        budget=budget,
+        seed=seed,
+        starts=starts,
+    )
+    finalists = superoptimize(job).finalists
     return any(each.costs.instructions <= known.rewrite.instruction_count for each in finalists)
 
 

@@ -18,10 +18,10 @@ from pathlib import Path
 from unittest.mock import patch
 
 from stoke import Options
+from stoke.isa.code.job import SearchBudget
 from stoke.isa.code.syntax import Syntax, listing
 from stoke.pipeline.cegis import Run
-from stoke.pipeline.job import Problem
-from stoke.pipeline.optimization import settings_for
+from stoke.pipeline.job import job_for
 from stoke.read.source import read_source
 from stoke.search import restarts as agenda
 from stoke.search import worker as worker
@@ -67,17 +67,17 @@ PARTS = {
 
 
 @cache
-def problem_of(name):
+def job_of(name):
     kernel = KERNELS[name]
     options = Options(cc="gcc", cflags=kernel["start"], march=kernel["march"], goal="instructions")
-    return Problem.of(read_source(str(CORPUS / f"{name}.c"), options.reading).target(), options)
+    return job_for(read_source(str(CORPUS / f"{name}.c"), options.reading).target(), options)
 
 
-def race(problem, yardstick, seed, arguments):
+def race(job, yardstick, seed, arguments):
     """The seconds to the yardstick, infinite if it was missed; and the best proved program."""
     clock = time.process_time if arguments.cpu_time else time.monotonic
     wall = arguments.time * (20 if arguments.cpu_time else 1)
-    settings = replace(settings_for(problem, arguments.jobs), seed=seed, seconds=wall)
+    job = replace(job, seed=seed, budget=SearchBudget(wall, threads=arguments.jobs))
     started, reached = clock(), []
 
     def watch(progress):
@@ -86,10 +86,10 @@ def race(problem, yardstick, seed, arguments):
         if reached or (arguments.cpu_time and clock() - started > arguments.time):
             run.stop()
 
-    target = problem.target.program
+    target = job.target
     if target.instruction_count <= yardstick:
         return 0.0, target
-    run = Run(target, problem.contract, settings, watch)
+    run = Run(job, watch)
     finalists = run.findings().finalists
     best = finalists[0].program if finalists else target
     if best.instruction_count <= yardstick:
@@ -119,13 +119,11 @@ def main():
         for name in (
             name for name, row in KERNELS.items() if {name, row["suite"]} & {*arguments.names}
         ):
-            problem, yardstick = problem_of(name), int(KERNELS[name]["instructions"])
-            times, programs = zip(
-                *(race(problem, yardstick, s, arguments) for s in seeds), strict=True
-            )
+            job, yardstick = job_of(name), int(KERNELS[name]["instructions"])
+            times, programs = zip(*(race(job, yardstick, s, arguments) for s in seeds), strict=True)
             all_times += times
             print(
-                f"| {name} | {problem.target.program.instruction_count} | {yardstick} "
+                f"| {name} | {job.target.instruction_count} | {yardstick} "
                 f"| {sum(map(math.isfinite, times))}/{len(times)} | {statistics.median(times):.2f} "
                 f"| {' '.join(str(each.instruction_count) for each in programs)} |",
                 flush=True,

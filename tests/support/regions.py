@@ -8,7 +8,7 @@ from stoke.isa.code.syntax import listing
 from stoke.isa.forms.operands import Immediate
 from stoke.isa.forms.registers import FLAGS, GENERAL, REGISTERS, part_of
 from stoke.options import Options
-from stoke.pipeline.plan import plan_for
+from stoke.pipeline.plan import Regions, plan_for
 from stoke.read.source import read_source, read_text
 from stoke.write.files import cfg_file
 
@@ -21,7 +21,7 @@ def plan_of(text, function=None, name="t.s", **options):
 
 
 def in_order(plan):
-    straight = (each.region for each in plan.regions if not each.looping)
+    straight = (each.region for each in plan.regions if not each.is_unrolled)
     return sorted(straight, key=lambda each: each.steps.start)
 
 
@@ -49,8 +49,8 @@ def write_vandalized(path, function, output, **options):
     """Returns the number of regions. A function that needs no cut is not written."""
     options = Options(**options)
     plan = plan_for(read_source(path, options.reading), function, options)
-    if plan.regions:
+    if isinstance(plan, Regions):
         rewrites = {each.steps: vandalized(each) for each in in_order(plan)}
-        syntax, contract = plan.outline.target.syntax, plan.outline.contract
-        cfg_file(output.suffix, plan.cfg, rewrites, syntax, contract).save(output)
-    return len(plan.regions)
+        cfg_file(output.suffix, plan.cfg, rewrites, plan.syntax, plan.contract).save(output)
+        return len(plan.regions)
+    return 0

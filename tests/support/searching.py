@@ -4,11 +4,11 @@ import random
 
 from stoke.isa.code.contract import MemoryModel, contract_for
 from stoke.isa.code.goal import Goal
+from stoke.isa.code.job import Job
 from stoke.isa.code.signature import Signature
-from stoke.isa.cost.cpu import load_cpu
 from stoke.isa.forms.features import features_of
 from stoke.options import Options
-from stoke.pipeline.job import Problem as UserProblem
+from stoke.pipeline.job import job_for
 from stoke.read.source import read_text
 from stoke.search.engine.build import load_engine
 from stoke.search.problem import Problem
@@ -24,14 +24,12 @@ def problem_for(text, sig=None, *, march=V3, goal="instructions", memory="ordina
     """`text` is Intel statements with semicolons."""
     target = assembled(text)
     contract = contract_for(target, sig and Signature.parse(sig), memory=MemoryModel(memory))
-    return Problem(target, contract, Goal(goal), features_of(march), load_cpu())
+    return Problem(Job(target, contract, Goal(goal), features_of(march)))
 
 
 def problem_in_c(source, cflags="-O0", march=V3):
-    options = Options(cc="gcc", cflags=cflags, march=march)
-    read = UserProblem.of(read_text(source, "f.c", options.reading).target(), options)
-    features = features_of(march)
-    return Problem(read.target.program, read.contract, Goal.INSTRUCTIONS, features, load_cpu())
+    options = Options(cc="gcc", cflags=cflags, march=march, goal="instructions")
+    return Problem(job_for(read_text(source, "f.c", options.reading).target(), options))
 
 
 def bench_for(problem, seed=0):

@@ -9,8 +9,8 @@ from pathlib import Path
 import psutil
 import pytest
 
+from stoke.batch.entries import Entries
 from stoke.batch.files import InputFile, input_files
-from stoke.batch.jobs import Jobs
 from stoke.batch.journal import JOURNAL, open_journal
 from stoke.batch.pool import Pool
 from stoke.isa.errors import UnsupportedError
@@ -84,7 +84,7 @@ def test_failures_are_rows_and_only_changes_are_run_again(capsys):
 
 def test_a_result_depends_on_the_options_but_not_on_where_it_is_searched():
     def key(**options):
-        (job,) = Jobs([InputFile("a.s", wasteful("f") + wasteful("g"))], Options(**options), "g")
+        (job,) = Entries([InputFile("a.s", wasteful("f") + wasteful("g"))], Options(**options), "g")
         return job.key
 
     assert key() == key(jobs=3, timeout=99)

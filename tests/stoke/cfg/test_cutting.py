@@ -2,6 +2,7 @@
 
 import pytest
 
+from stoke.isa.code.admission import objection
 from stoke.isa.code.syntax import listing
 from stoke.isa.errors import UnsupportedError
 from stoke.isa.forms.registers import FLAGS
@@ -84,7 +85,7 @@ def test_inner_loops_come_first():
     body = "inc eax; inc ecx; inc edx; 1: add eax, 1; add eax, 2; 2: call g; dec esi; dec edi; "
     cut = plan(body + "jnz 2b; jc 1b; ret")
     assert [each.region.depth for each in cut.regions] == [2, 1, 0]
-    assert listing(cut.regions[0].target.program) == ["dec esi", "dec edi"]
+    assert listing(cut.regions[0].job.target) == ["dec esi", "dec edi"]
 
 
 def test_an_assumption_holds_only_on_entry():
@@ -97,14 +98,14 @@ def test_an_assumption_holds_only_on_entry():
 
 def test_a_region_may_use_only_its_own_extensions():
     cut = plan("inc eax; inc ecx; cpuid; popcnt eax, edi; ret")
-    assert ["popcnt" in each.target.features for each in cut.regions] == [False, True]
+    assert ["popcnt" in each.job.features for each in cut.regions] == [False, True]
 
 
 def test_the_stack_and_the_callers_registers_are_out_of_bounds():
-    (region,) = in_order(plan("mfence; lea eax, [rdi+1]; ret"))
+    (part,) = plan("mfence; lea eax, [rdi+1]; ret").regions
     for text, stray in [("push rdi; pop rax", "rsp"), ("xchg rbx, rax; xchg rbx, rax", "rbx")]:
-        assert stray in region.obstacle(text_target(text.replace("; ", "\n")).program)
-    assert region.obstacle(text_target("mov ecx, edi\ninc ecx\nmov eax, ecx").program) is None
+        assert stray in objection(part.job, text_target(text.replace("; ", "\n")).program)
+    assert objection(part.job, text_target("mov ecx, edi\ninc ecx\nmov eax, ecx").program) is None
 
 
 def test_the_stack_protector_is_left_alone():
@@ -117,7 +118,7 @@ def test_a_caller_in_the_file_keeps_values_in_what_is_left_alone():
         "push rsi; mov esi, edi; lea eax, [rsi+1]; mov ecx, 1; pop rsi; ret",
         "g: call f; ret",
     )
-    alone, called = (plan(body, after).whole.contract.live_out for after in ("", caller))
+    alone, called = (plan(body, after).contract.live_out for after in ("", caller))
     assert called.keys() - alone.keys() >= {"rdx", "rsi", "rdi", "r11", "ymm0"}
     assert called.keys().isdisjoint({"rcx", *FLAGS})
     assert "r11" in live_after_first("inc eax; mfence; ret", caller)
@@ -160,7 +161,7 @@ def test_vectors_are_left_alone_where_their_model_may_not_hold(exotic):
 
 def test_vzeroupper_frees_no_register_of_a_caller():
     called = plan("vmovd xmm1, edi; vmovd eax, xmm1; vzeroupper; ret", "g: call f; ret")
-    assert {"ymm1", "ymm2"} & called.whole.contract.live_out.keys() == {"ymm2"}
+    assert {"ymm1", "ymm2"} & called.contract.live_out.keys() == {"ymm2"}
 
 
 @pytest.mark.parametrize("boundary", ["vmovups [rdi], zmm0", "ldmxcsr [rdi]", "cpuid"])
@@ -198,6 +199,6 @@ def test_any_path_may_return_a_ymm_register(body):
 )
 def test_a_local_whose_address_is_taken_may_be_atomic(first, memory, is_free):
     data, flag = "mov [rsp+8], eax", "mov dword ptr [rsp+12], 1"
-    region = in_order(plan(f"{first}; call g; {data}; {flag}; call h; ret", memory=memory))[-1]
-    assert region.obstacle(text_target(f"{data}\n{flag}").program) is None
-    assert (region.obstacle(text_target(f"{flag}\n{data}").program) is None) == is_free
+    part = plan(f"{first}; call g; {data}; {flag}; call h; ret", memory=memory).regions[0]
+    assert objection(part.job, text_target(f"{data}\n{flag}").program) is None
+    assert (objection(part.job, text_target(f"{flag}\n{data}").program) is None) == is_free

@@ -59,7 +59,7 @@ def test_a_loop_that_is_long_on_one_input_is_not_unrolled():
     text = "imul ecx, edi, 0x9e3779b1; rol ecx, 7; imul ecx, ecx, 0x1234567; "
     text += "xor ecx, 0x51f3c2a8; cmp ecx, 1; sbb ecx, ecx; and ecx, 99; "
     text += "1: inc eax; sub ecx, 1; jnc 1b; ret"
-    assert plan_of(assembly(text).text, time=120).whole is None
+    assert plan_of(assembly(text).text, time=120).unrolled is None
 
 
 def test_a_loop_that_stays_is_written_as_a_loop(tmp_path):
@@ -89,9 +89,9 @@ def test_a_loop_within_a_function_that_calls(tmp_path):
 
 def test_a_loop_that_is_entered_from_elsewhere_stays():
     text = assembly(WITHIN.format(entry="test esi, esi; js .Lround; mfence")).text
-    assert not any(each.looping for each in plan_of(text).regions)
+    assert not any(each.is_unrolled for each in plan_of(text).regions)
 
 
 def test_a_function_needs_no_signature_to_be_unrolled():
     loop = "f: xor eax, eax\n1: inc eax\nshr edi, 8\njnz 1b\nret"
-    assert plan_of(loop).whole.looping
+    assert plan_of(loop).parts[0].is_unrolled

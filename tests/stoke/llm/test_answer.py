@@ -2,11 +2,13 @@
 
 import pytest
 
+from stoke.isa.code.admission import admitted
 from stoke.isa.code.syntax import listing
 from stoke.isa.errors import InputError
 from stoke.llm.answer import code_in, program_in
 from stoke.llm.prompt import fenced
-from stoke.pipeline.admission import admitted
+from stoke.options import Options
+from stoke.pipeline.job import job_for
 from stoke.read.source import ReadOptions, read_text
 
 CODE = "lea eax, [rdi-1]\nand eax, edi\nret"
@@ -16,7 +18,7 @@ ATT = "leal -1(%rdi), %eax\nandl %edi, %eax\nretq"
 def read(answer, target="f: mov eax, edi; ret"):
     target = read_text(target, "target.s", ReadOptions()).target()
     program = program_in(code_in(answer), target.program)
-    return admitted(program, target.program, target.features)
+    return admitted(job_for(target, Options()), program)
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from elftools.elf.elffile import ELFFile
 
 from stoke.options import Options
 from stoke.pipeline.plan import plan_for
+from stoke.pipeline.select import misfit
 from stoke.read.source import read_source
 from stoke.write.files import patched_file
 from support.commands import run_stoke
@@ -77,9 +78,9 @@ def test_a_whole_function(program, tmp_path, capsys):
 def test_a_rewrite_with_a_frame_gets_its_own_unwind_information(program, tmp_path):
     plan = plan_for(read_source(program, Options().reading), "framed", Options(), is_patch=True)
     rewrite = text_target("push rbp\nmov ebp, edi\nlea eax, [rbp+40]\npop rbp\nret").program
-    patched_file(plan.cfg, "framed", rewrite, {}, plan.whole.contract).save(tmp_path / "new")
+    patched_file(plan.part.slot.cfg, "framed", rewrite, {}, plan.contract).save(tmp_path / "new")
     assert frame_sizes(tmp_path / "new", "framed") == {0: 8, 1: 16, 7: 8}
-    assert "unwind" in plan.whole.obstacle(text_target("enter: mov rbx, rbp\nret").program)
+    assert "unwind" in misfit(plan.part, text_target("enter: mov rbx, rbp\nret").program)
 
 
 @pytest.mark.parametrize("name", ["looping", "entered"])

@@ -14,7 +14,7 @@ from stoke.cfg.graph import Cfg
 from stoke.isa.code.program import Program
 from stoke.isa.code.syntax import Syntax, listing
 from stoke.options import Options
-from stoke.pipeline.plan import Plan, plan_for
+from stoke.pipeline.plan import Plan, Whole, plan_for
 from stoke.pipeline.start import names_target, read_attempts, with_start
 from stoke.read.elf.names import plain_name
 from stoke.read.source import Source
@@ -25,7 +25,7 @@ _LONGEST_STEM = 100
 
 
 @dataclass(frozen=True)
-class Job:
+class Entry:
     plan: Plan
     file: str
     output: str  # within the batch's folder
@@ -35,20 +35,21 @@ class Job:
     @property
     def key(self) -> str:
         """A digest of all that its result depends on."""
-        outline, cfg = self.plan.outline, self.plan.cfg
+        plan = self.plan
+        cfg = plan.home if isinstance(plan, Whole) else plan.cfg
         parts = [
-            (_fingerprint(each.as_written), each.start and _fingerprint(each.start), each.terms())
-            for each in self.plan.problems
+            [*map(_fingerprint, (each.original, *each.job.starts)), each.job.contract.live_out]
+            for each in plan.parts
         ]
         builds = {label: _fingerprint(build) for label, build in self.builds.items()}
         around = _surroundings(cfg) if cfg else None
-        code = (outline.target.name, outline.target.syntax, parts, around, builds)
-        everything = __version__, code, outline.options.fingerprint
+        code = (plan.name, plan.syntax, plan.terms, parts, around, builds)
+        everything = __version__, code, plan.options.fingerprint
         return hashlib.sha256(ascii(everything).encode()).hexdigest()
 
 
-class Jobs:
-    """Yields a `Job` for each function, or a `Result` for one that cannot be read."""
+class Entries:
+    """Yields an `Entry` for each function, or a `Result` for one that cannot be read."""
 
     def __init__(
         self,
@@ -62,7 +63,7 @@ class Jobs:
         self._stems: dict[str, int] = {}
         self._attempts = read_attempts(options)
 
-    def __iter__(self) -> Iterator[Job | Result]:
+    def __iter__(self) -> Iterator[Entry | Result]:
         for file in self._files:
             try:
                 source = file.read(self._options.reading)
@@ -75,10 +76,10 @@ class Jobs:
             for name in names:
                 try:
                     plan = plan_for(source, name, self._options)
-                    if self._attempts and names_target(self._attempts, plan):
+                    if self._attempts and names_target(self._attempts, plan.name):
                         plan = with_start(plan, self._attempts)
-                    output = self._output_for(plan.outline.target.name)
-                    yield Job(plan, file.name, output, builds.of(name), builds.searched)
+                    output = self._output_for(plan.name)
+                    yield Entry(plan, file.name, output, builds.of(name), builds.searched)
                 except Exception as error:
                     yield Result.failure(name, file.name, error)
 

@@ -1,0 +1,34 @@
+"""Programs and proofs as the plain data of a result."""
+
+from stoke.isa.code.program import Program
+from stoke.isa.code.syntax import Syntax, listing
+from stoke.isa.measure.measurement import Figure, Measurement
+from stoke.pipeline.job import Part
+from stoke.result import Listing, Proof
+from stoke.validate.verdict import Proved
+
+DIGITS = 3
+
+
+def listing_of(
+    part: Part, program: Program, syntax: Syntax, measured: Measurement | None = None
+) -> Listing:
+    """Of the part's target, which is shown with its loops, or of a rewrite of it."""
+    costs = part.costs(program)
+    shown = part.original if program is part.job.target else program
+    return Listing(
+        "".join(f"{line}\n" for line in listing(shown, syntax)),
+        costs.instructions,
+        costs.bytes,
+        round(costs.latency, DIGITS),
+        round(costs.throughput, DIGITS),
+        measured and Measurement(_rounded(measured.latency), _rounded(measured.throughput)),
+    )
+
+
+def proof_of(proved: Proved) -> Proof:
+    return Proof(proved.step, round(proved.seconds, DIGITS), proved.witness.value)
+
+
+def _rounded(figure: Figure) -> Figure:
+    return Figure(round(figure.cycles, DIGITS), round(figure.spread, DIGITS))
