@@ -13,14 +13,18 @@ from stoke.isa.semantics.conditions import opposite
 
 
 @dataclass(frozen=True)
-class Store:
-    """One under a branch. It waits for the paths to meet, each of which must have it."""
+class Cell:
+    """Memory that is written under a branch. The store waits until the paths meet."""
 
     memory: Memory
     address: tuple[tuple[Port, Value], ...]
 
+    @property
+    def is_slot(self) -> bool:
+        return self.memory.base == REGISTERS["rsp"] and not self.address
 
-Place = str | int | Store  # a location, the offset of a stack slot, or memory yet to be written
+
+Place = str | Cell
 Environment = dict[Place, Value]
 
 
@@ -62,18 +66,29 @@ def _join(builder: Builder, a: Path, b: Path) -> Path:
         a, b = b, a
     shared, own, others = a.conditions[:common], a.conditions[common:], b.conditions[common:]
     came_by_a = own[0] if len(own) == 1 else _is_set(builder, _all_of(builder, own))
-    if any(isinstance(place, Store) for place in a.values.keys() ^ b.values.keys()):
-        raise NoDataflow("a store on one side of a branch")
+    _match_cells(builder, a.values, b.values)
+    _match_cells(builder, b.values, a.values)
     values = a.values | b.values
     for place, value in a.values.items():
         if values[place] is not value:
             other = values[place]
             has_cmov = not (place in FLAGS or value.is_vector or other.is_vector)
-            values[place] = select(builder, came_by_a, value, other) if has_cmov else Value()
+            junk = Value.in_vector() if value.is_vector else Value()
+            values[place] = select(builder, came_by_a, value, other) if has_cmov else junk
     if _are_two_sides(a, b):
         return Path(shared, values)
     either = builder.combine("or", 32, _all_of(builder, own), _all_of(builder, others))[0]
     return Path((*shared, _is_set(builder, either)), values)
+
+
+def _match_cells(builder: Builder, values: Environment, others: Environment) -> None:
+    """A stack slot that only `values` writes keeps its old contents in `others`."""
+    for cell, value in values.items():
+        if isinstance(cell, Cell) and cell not in others:
+            if not cell.is_slot:
+                raise NoDataflow("a store on one side of a branch")
+            if not builder.is_uninitialized(cell.memory):
+                others[cell] = builder.load(cell.memory, {}, is_vector=value.is_vector)
 
 
 def select(builder: Builder, condition: Condition, then: Value, otherwise: Value) -> Value:

@@ -1,13 +1,11 @@
-"""Adds nodes to a graph, and on the way drops copies, folds constants and shares repeats."""
+"""Builds a graph: drops copies, folds constants, shares repeats and forwards stores to loads."""
 
-from contextlib import suppress
 from dataclasses import replace
 
 from stoke.isa.bitvector.evaluate import evaluator
 from stoke.isa.bitvector.expr import FALSE, variables
 from stoke.isa.bitvector.operators import Op, mask, signed
 from stoke.isa.code.instruction import Instruction, build
-from stoke.isa.errors import UnsupportedError
 from stoke.isa.forms.operands import Immediate, Memory
 from stoke.isa.forms.registers import FLAGS, REGISTERS, Register, part_of
 from stoke.isa.forms.roles import Port, is_register, roles_of
@@ -15,27 +13,128 @@ from stoke.isa.ir.graph import (
     BASE,
     INDEX,
     Graph,
+    NoDataflow,
     Node,
     Value,
     input_ports,
     is_vector_port,
     width_read,
 )
-from stoke.isa.ir.moves import is_plain_move
+from stoke.isa.ir.memory import AliasAnalysis
+from stoke.isa.ir.moves import (
+    build_if_possible,
+    is_plain_move,
+    vector_move,
+    vector_register,
+    with_register_for_memory,
+)
 
 _EXTENSIONS = ("mov", "movzx", "movsx", "movsxd")
 RAX, EAX = REGISTERS["rax"], REGISTERS["eax"]
 
 
 class Builder:
-    def __init__(self, *, shares_loads: bool) -> None:
+    def __init__(self, like: Graph) -> None:
+        """The new graph has the entry values and the contract of `like`."""
         self.nodes: list[Node] = []
+        self._like, self._aliases = like, AliasAnalysis(like)
         self._known: dict[object, Node] = {}
-        self._stores = 0
-        self._shares_loads = shares_loads
+        self._is_vex = False  # as the latest vector instruction is
+
+    def graph(self, results: dict[str, tuple[Value, int]]) -> Graph:
+        """It has no dead stores, but other nodes that nothing uses are left to `Graph.pruned`."""
+        dead = self._aliases.dead_stores()
+        nodes = [node for node in self.nodes if node not in dead]
+        results = {at: (_origin(value, width), width) for at, (value, width) in results.items()}
+        return replace(self._like, nodes=nodes, results=results)
 
     def emit(self, pattern: Instruction, inputs: dict[Port, Value]) -> dict[Port, Value]:
-        """The outputs of the instruction on these inputs. Nodes left unused are pruned later."""
+        """The outputs of the instruction on these inputs."""
+        if pattern.form.is_vector:
+            self._is_vex = pattern.form.is_vex
+        node, effect = Node(pattern, inputs), pattern.form.effect
+        if node.touches_memory and with_register_for_memory(pattern):
+            access = self._aliases.access_of(node)
+            store = self._aliases.last_store(access) if effect.load else None
+            store = store if store and is_plain_move(store.pattern.form) else None
+            if effect.store and not is_plain_move(pattern.form) and (store or access.is_slot):
+                return self.emit_unfused(pattern, inputs)
+            if store and (access.is_dead_stack or not _loads_one_float(pattern)):
+                return self.emit_on(self._stored_by(store), pattern, inputs)
+        return self._add(pattern, inputs)
+
+    def emit_unfused(self, pattern: Instruction, inputs: dict[Port, Value]) -> dict[Port, Value]:
+        """As `emit`, with a plain load before the operation and a plain store after it."""
+        memory, form, address = pattern.memory, pattern.form, Node(pattern, inputs).address
+        in_register = with_register_for_memory(pattern)
+        if not (memory and in_register):
+            return self.emit(pattern, inputs)
+        self._is_vex = form.is_vex if form.is_vector else self._is_vex
+        position = pattern.operands.index(memory)
+        is_vector = is_vector_port(in_register, position)
+        operand = self.load(memory, address, is_vector=is_vector) if form.effect.load else Value()
+        outputs = self.emit_on(operand, pattern, inputs)
+        if form.effect.store:
+            self.store(memory, address, outputs.pop(position))
+        return outputs
+
+    def emit_on(
+        self, operand: Value, pattern: Instruction, inputs: dict[Port, Value]
+    ) -> dict[Port, Value]:
+        """As `emit`, with a value for the memory operand. What it would store is an output."""
+        memory, form, in_register = pattern.memory, pattern.form, with_register_for_memory(pattern)
+        if not (memory and in_register):
+            raise NoDataflow(f"`{form.name}` has no form for registers")
+        if form.effect.store and is_plain_move(form):
+            return {0: self._stored_by(Node(pattern, inputs))}
+        position = pattern.operands.index(memory)
+        if form.mnemonic.endswith(("movd", "movq")):  # which clear the rest of the vector
+            is_copy = operand.is_vector and memory.width == 64
+            source = vector_register(128) if is_copy else part_of("rax", memory.width)
+            in_register = build(form.mnemonic, pattern.operands[0], source)
+        elif _loads_one_float(pattern) and not operand.is_vector:
+            return {0: self._in_file(operand, is_vector=True)}
+        if form.effect.load:
+            operand = self._in_file(operand, is_vector=is_vector_port(in_register, position))
+        known = inputs | {position: operand}
+        ports = input_ports(in_register)
+        return self._add(in_register, {port: known.get(port) or Value() for port in ports})
+
+    def load(self, memory: Memory, address: dict[Port, Value], *, is_vector: bool) -> Value:
+        if is_vector and memory.width >= 32:
+            register = vector_register(memory.width)
+            pattern = vector_move(register, memory, memory.width, is_vex=self._is_vex)
+            return self.emit(pattern, address)[0]
+        pattern = build("mov", part_of("rax", memory.width), memory)
+        return self.emit(pattern, address | {port: Value() for port in input_ports(pattern)})[0]
+
+    def store(self, memory: Memory, address: dict[Port, Value], value: Value) -> None:
+        if value.is_vector and memory.width >= 32:
+            register = vector_register(memory.width)
+            pattern = vector_move(memory, register, memory.width, is_vex=self._is_vex)
+        else:
+            value = self._in_file(value, is_vector=False)
+            pattern = build("mov", memory, part_of("rax", memory.width))
+        self._add(pattern, address | {1: value})
+
+    def is_uninitialized(self, slot: Memory) -> bool:
+        register = part_of("rax", min(64, slot.width))
+        probe = Node(build("mov", register, replace(slot, width=register.width)), {})
+        access = self._aliases.access_of(probe)
+        return access.is_dead_stack and not self._aliases.version(access)
+
+    def _stored_by(self, store: Node) -> Value:
+        source = store.pattern.operands[1]
+        return self.constant(source.value) if isinstance(source, Immediate) else store.inputs[1]
+
+    def _in_file(self, value: Value, *, is_vector: bool) -> Value:
+        """Its low 64 bits in a vector register, or in a general one."""
+        if value.is_vector == is_vector:
+            return value
+        operands = (vector_register(128), RAX) if is_vector else (RAX, vector_register(128))
+        return self._add(vector_move(*operands, 64, is_vex=self._is_vex), {1: value})[0]
+
+    def _add(self, pattern: Instruction, inputs: dict[Port, Value]) -> dict[Port, Value]:
         roles = roles_of(pattern.form)
         inputs = {
             port: value if port in roles.kept else _origin(value, width_read(pattern, port))
@@ -53,8 +152,10 @@ class Builder:
             for port in roles_of(pattern.form).writes
         }
         _describe_result(node)
+        outputs = self._shared(node)
         self.nodes.append(node)
-        return self._shared(node) | self._folded(node)
+        self._aliases.add(node)
+        return outputs | self._folded(node)
 
     def constant(self, value: int) -> Value:
         value &= mask(64)
@@ -77,15 +178,15 @@ class Builder:
     def _shared(self, node: Node) -> dict[Port, Value]:
         """An earlier node's registers, if it computes the same. Flags do not last long enough."""
         effect = node.pattern.form.effect
-        self._stores += bool(effect.store)
-        if effect.store or (effect.load and not self._shares_loads):
+        if effect.store:
             return node.outputs
         used = {
             port: v
             for port, v in node.inputs.items()
             if port not in FLAGS or width_read(node.pattern, port)
         }
-        key = node.pattern, frozenset(used.items()), self._stores if effect.load else 0
+        version = self._aliases.version(self._aliases.access_of(node)) if effect.load else 0
+        key = node.pattern, frozenset(used.items()), version
         first = self._known.setdefault(key, node)
         return node.outputs | {port: v for port, v in first.outputs.items() if is_register(port)}
 
@@ -112,7 +213,7 @@ class Copy:
 
     def __init__(self, original: Graph) -> None:
         self._original = original
-        self.builder = Builder(shares_loads=not original.keeps_loads)
+        self.builder = Builder(original)
         self.values: dict[Value, Value] = {}
 
     def of(self, value: Value) -> Value:
@@ -124,11 +225,8 @@ class Copy:
         self.values |= {node.outputs[port]: value for port, value in outputs.items()}
 
     def graph(self) -> Graph:
-        results = {
-            at: (_origin(self.of(value), width), width)
-            for at, (value, width) in self._original.results.items()
-        }
-        return replace(self._original, nodes=self.builder.nodes, results=results)
+        results = self._original.results.items()
+        return self.builder.graph({at: (self.of(value), width) for at, (value, width) in results})
 
 
 def _origin(value: Value, width: int) -> Value:
@@ -150,6 +248,11 @@ def _copied_value(pattern: Instruction, inputs: dict[Port, Value]) -> Value | No
             if is_whole and inputs[1].significant_bits <= source.width:
                 return inputs[1]
     return None
+
+
+def _loads_one_float(pattern: Instruction) -> bool:
+    """From a spill slot that counts as a copy, since compilers do not use the lanes it clears."""
+    return pattern.mnemonic.endswith(("movss", "movsd"))
 
 
 def _copies_vector(pattern: Instruction) -> bool:
@@ -174,20 +277,20 @@ def _with_immediate(
         return pattern, inputs
     rest = {each: value for each, value in inputs.items() if each != port}
     immediate = Immediate(signed(constant, last.width))
-    with suppress(UnsupportedError):
-        if pattern.mnemonic == "imul":
-            return build("imul", *operands, immediate), {1: inputs[0]}
-        if pattern.mnemonic in ("shlx", "shrx", "sarx"):
-            return pattern, inputs
-        if isinstance(port, int) or constant & last.width * 4 - 1:  # a count of 0 keeps the flags
-            changed = build(pattern.mnemonic, *operands[:-1], immediate)
-            wanted = roles_of(changed.form).reads + roles_of(changed.form).kept
-            return changed, {each: v for each, v in rest.items() if each in (*wanted, BASE, INDEX)}
+    if pattern.mnemonic == "imul" and 0 in inputs:
+        changed, rest = build_if_possible("imul", *operands, immediate), {1: inputs[0]}
+    elif isinstance(port, int) or constant & last.width * 4 - 1:  # a count of 0 keeps the flags
+        changed = build_if_possible(pattern.mnemonic, *operands[:-1], immediate)
+    else:
+        changed = None
+    if changed:
+        wanted = (*input_ports(changed), BASE, INDEX)
+        return changed, {each: value for each, value in rest.items() if each in wanted}
     return pattern, inputs
 
 
 def _describe_result(node: Node) -> None:
-    """Notes what later nodes can use: that it is constant, narrow, a copy or a stack address."""
+    """Notes what later nodes can use: that it is constant, narrow, a copy or an address."""
     pattern, inputs = node.pattern, node.inputs
     for write in pattern.form.effect.writes:
         if is_register(write.target) and write.value.width in (64, 256):
@@ -214,6 +317,21 @@ def _describe_result(node: Node) -> None:
         result.constant, result.significant_bits = 0, 0
     elif pattern.mnemonic == "lea" and node.on_stack and not inputs and destination == RAX:
         result.stack_offset = node.on_stack.displacement
+    elif step := _constant_step(node):
+        base, distance = step[0].based_on or (step[0], 0)
+        result.based_on = base, distance + step[1]
+        if step[0].stack_offset is not None:
+            result.stack_offset = step[0].stack_offset + step[1]
+
+
+def _constant_step(node: Node) -> tuple[Value, int] | None:
+    """The value to which it adds a constant, in 64 bits, and that constant."""
+    match node.pattern.mnemonic, *node.pattern.operands:
+        case ("add" | "sub") as name, Register(width=64), Immediate(value):
+            return node.inputs[0], signed(value if name == "add" else -value, 64)
+        case "lea", Register(width=64), Memory(base=Register(name="rax"), index=None) as memory:
+            return node.inputs[BASE], memory.displacement
+    return None
 
 
 def with_stack_base(pattern: Instruction, offset: int) -> Instruction:

@@ -1,8 +1,12 @@
-"""Values, the nodes that compute them, and what is needed of each."""
+"""The dataflow graph, in SSA form: values, the nodes that compute them, and what is needed of each.
+
+Each flag is a value of its own. `memory.memory_order` gives the edges between accesses.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
+from stoke.isa.code.contract import Contract, MemoryModel
 from stoke.isa.code.instruction import Instruction
 from stoke.isa.errors import UnsupportedError
 from stoke.isa.forms.operands import REGISTER_CATEGORIES, Category, Memory, Operand
@@ -25,6 +29,7 @@ class Value:
     significant_bits: int = 64  # those above are zero
     low_copy: "tuple[Value, int] | None" = None  # it equals that value in so many low bits
     stack_offset: int | None = None  # it is this far from the entry rsp
+    based_on: "tuple[Value, int] | None" = None  # it is that value plus this constant
     is_vector: bool = False
 
     @staticmethod
@@ -50,6 +55,17 @@ class Node:
         memory = self.pattern.memory
         return memory if memory and memory.base and memory.base.location == "rsp" else None
 
+    @property
+    def reads_constant(self) -> bool:
+        memory = self.pattern.memory
+        is_read_only = bool(memory and memory.symbol and memory.symbol.data is not None)
+        return is_read_only and self.touches_memory and not self.pattern.form.effect.store
+
+    @property
+    def address(self) -> dict[Port, Value]:
+        """The inputs of its memory operand."""
+        return {port: self.inputs[port] for port in (BASE, INDEX) if port in self.inputs}
+
 
 @dataclass
 class Graph:
@@ -58,10 +74,18 @@ class Graph:
     nodes: list[Node]
     entry: dict[str, Value]
     results: dict[str, tuple[Value, int]]
-    keeps_loads: bool  # because their order matters
+    contract: Contract
+
+    @property
+    def keeps_loads(self) -> bool:
+        """Whether each load has to stay, in its order, but for those of slots and constants."""
+        return self.contract.memory is MemoryModel.ORDERED
 
     def pruned(self) -> tuple["Graph", dict[Value, int]]:
-        """Without what no result needs; and how many low bits are needed of each value."""
+        """Without what no result needs; and how many low bits are needed of each value.
+
+        A node that loses an input is replaced, and the new one becomes its outputs' producer.
+        """
         demand: dict[Value, int] = {}
 
         def need(value: Value, width: int) -> None:
@@ -72,13 +96,17 @@ class Graph:
         nodes = []
         for node in reversed(self.nodes):
             effect = node.pattern.form.effect
-            must_stay = effect.store or (effect.load and self.keeps_loads and not node.on_stack)
+            is_free = not self.keeps_loads or node.on_stack or node.reads_constant
+            must_stay = effect.store or (effect.load and not is_free)
             if must_stay or any(value in demand for value in node.outputs.values()):
                 widths = {port: _width_needed(node, port, demand) for port in node.inputs}
                 inputs = {port: value for port, value in node.inputs.items() if widths[port]}
                 for port, value in inputs.items():
                     need(value, widths[port])
-                nodes.append(Node(node.pattern, inputs, node.outputs))
+                kept = node if inputs == node.inputs else Node(node.pattern, inputs, node.outputs)
+                for value in kept.outputs.values():
+                    value.producer = kept
+                nodes.append(kept)
         return replace(self, nodes=nodes[::-1]), demand
 
 

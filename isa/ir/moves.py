@@ -1,17 +1,24 @@
 """Plain moves, between memory and a register and between the register files."""
 
-from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
 
 from stoke.isa.bitvector.operators import Op
 from stoke.isa.code.instruction import Instruction, build
 from stoke.isa.errors import UnsupportedError
-from stoke.isa.forms.effect import LOADED
+from stoke.isa.forms.effect import ADDRESS, LOADED
 from stoke.isa.forms.form import Form
 from stoke.isa.forms.operands import Memory, Operand
 from stoke.isa.forms.registers import REGISTERS, Register, part_of
 
 _VECTOR_MOVES = {32: "movd", 64: "movq", 128: "movups", 256: "movups"}
+
+
+def build_if_possible(mnemonic: str, *operands: Operand) -> Instruction | None:
+    """None if x86-64 has no such instruction."""
+    try:
+        return build(mnemonic, *operands)
+    except UnsupportedError:
+        return None
 
 
 def vector_register(width: int) -> Register:
@@ -44,18 +51,21 @@ def is_plain_move(form: Form) -> bool:
     return value.name in (LOADED, "operand1")
 
 
-def with_register_for_memory(pattern: Instruction) -> Instruction:
-    """The same operation on a register. Raises `UnsupportedError` if there is none."""
-    form, width = pattern.form, pattern.memory.width if pattern.memory else 0
+@lru_cache(maxsize=4096)
+def with_register_for_memory(pattern: Instruction) -> Instruction | None:
+    """The same operation on a register, if there is one."""
+    form, memory = pattern.form, pattern.memory
+    transfer = form.effect.load or form.effect.store
+    if not (memory and transfer and transfer.address is ADDRESS):
+        return None
 
-    def using(register: Register) -> Instruction:
+    def using(register: Register) -> Instruction | None:
         operands = (register if isinstance(each, Memory) else each for each in pattern.operands)
-        return build(pattern.mnemonic, *operands)
+        return build_if_possible(pattern.mnemonic, *operands)
 
     if not form.is_vector:
-        return using(part_of("rax", width))
+        return using(part_of("rax", memory.width))
+    vector = vector_register(memory.width)
     if is_plain_move(form):
-        return vector_copy(vector_register(width), vector_register(width), is_vex=form.is_vex)
-    with suppress(UnsupportedError):
-        return using(vector_register(width))
-    return using(REGISTERS["rax" if width == 64 else "eax"])
+        return vector_copy(vector, vector, is_vex=form.is_vex)
+    return using(vector) or using(REGISTERS["rax" if memory.width == 64 else "eax"])
