@@ -13,7 +13,7 @@ from stoke.isa.code.signature import Signature
 from stoke.isa.code.syntax import Syntax
 from stoke.isa.cost.cpu import CPUS
 from stoke.isa.errors import InputError
-from stoke.isa.forms.features import features_of
+from stoke.isa.forms.features import parse_march
 from stoke.llm.settings import (
     DEFAULT_REQUESTS,
     DEFAULT_TOKENS,
@@ -55,7 +55,7 @@ class Options:
 
     # What "better" means.
     goal: str = "speed"
-    cpu: str = "generic"
+    cpu: str = ""  # by default that of `march`, or "generic"
     measure: bool = True
 
     # What is spent on each function, and where.
@@ -79,6 +79,8 @@ class Options:
         object.__setattr__(self, "assume", tuple(texts))
         if self.start is not None:
             object.__setattr__(self, "start", os.fspath(self.start))
+        core = "generic" if self.march is None else parse_march(self.march).core
+        object.__setattr__(self, "cpu", self.cpu or (core if core in CPUS else "generic"))
         self._check_choices()
         self._check_model()
         self._check_budget()
@@ -86,8 +88,6 @@ class Options:
         parse_live_out(self.live_out or "")
         if self.sig is not None:
             Signature.parse(self.sig)
-        if self.march is not None:
-            features_of(self.march)
 
     @property
     def seconds(self) -> float | None:
@@ -118,7 +118,7 @@ class Options:
         """
         from stoke.isa.compiled.host import host_description  # which loads LLVM
 
-        is_for_this_cpu = self.measure or "native" in (self.cpu, self.march)
+        is_for_this_cpu = self.measure or "native" in f"{self.cpu} {self.march}"
         choices = replace(self, jobs=None, scheduler=None, timeout=None, start=None)
         return ascii((choices, host_description() if is_for_this_cpu else None))
 

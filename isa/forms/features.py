@@ -1,9 +1,13 @@
-"""Instruction-set extensions, and the levels that `--march` names."""
+"""Instruction-set extensions, and which of them `--march` names."""
 
+import re
+from dataclasses import dataclass
+from difflib import get_close_matches
 from enum import StrEnum
 from functools import cache
 
 from stoke.isa.errors import InputError
+from stoke.isa.forms.processors import PROCESSORS, Processor
 
 
 class Feature(StrEnum):
@@ -44,13 +48,17 @@ def with_implied(*features: Feature) -> Features:
     return frozenset(features) | (with_implied(*older) if older else {Feature.BASELINE})
 
 
-_V1 = with_implied()
-_V2 = with_implied(Feature.POPCNT, Feature.SAHF, Feature.SSE42)
-_V3 = _V2 | with_implied(
-    Feature.BMI1, Feature.BMI2, Feature.LZCNT, Feature.MOVBE, Feature.AVX2, Feature.FMA
-)
-LEVELS = {"x86-64": _V1, "x86-64-v2": _V2, "x86-64-v3": _V3}
-MARCHES = (*LEVELS, "native")
+def _features_in(processor: Processor) -> Features:
+    return with_implied(*map(Feature, processor.extensions.split()))
+
+
+LEVELS = {name: _features_in(PROCESSORS[name]) for name in ("x86-64", "x86-64-v2", "x86-64-v3")}
+
+_SYNONYMS = {"bmi1": "bmi", "abm": "lzcnt", "sse4_1": "sse4.1", "sse4_2": "sse4.2"}
+# Extensions that are not modelled. A compiler uses these only where the source asks for them...
+_INTRINSIC_ONLY = ("aes", "pclmul", "vaes", "vpclmulqdq", "sha", "f16c", "cx16", "rdrnd", "rdseed")
+# ...and these of its own accord, so it is told not to.
+_WITHHELD = ("avx512f", "avxvnni", "gfni", "sse4a", "fma4", "xop", "tbm")
 
 
 @cache
@@ -64,11 +72,72 @@ def host_features() -> Features:
     return frozenset(feature for feature in Feature if present.get(feature.value))
 
 
-def features_of(march: str) -> Features:
-    if march in LEVELS:
-        return LEVELS[march]
-    if march != "native":
-        raise InputError(f"unknown --march {march!r}: choose from {', '.join(MARCHES)}")
-    if not host_features():
+@dataclass(frozen=True)
+class March:
+    """What `--march NAME[+FEATURE][-FEATURE]` asks for."""
+
+    features: Features
+    core: str  # the nearest timing model
+    compiler_flags: tuple[str, ...]
+
+
+@cache
+def parse_march(text: str) -> March:
+    name = _leading_name(text)
+    if name != "native":
+        processor = PROCESSORS[name]
+        features = _features_in(processor)
+    elif not (features := host_features()):
         raise InputError("--march native needs an x86-64 host: name a level such as x86-64-v3")
-    return host_features()
+    else:
+        processor = Processor("")
+    flags = [f"-march={processor.compiled_as or name}"]
+    for sign, spelling in re.findall(r"([+-])([^+-]*)", text.removeprefix(name)):
+        extension = _SYNONYMS.get(spelling, spelling)
+        if extension in _INTRINSIC_ONLY:
+            flags.append(_switch(extension, is_on=sign == "+"))
+        else:
+            features = _changed(features, extension, is_on=sign == "+")
+    if text != name or processor.compiled_as:
+        optional = (each for each in Feature if each is not Feature.BASELINE)
+        flags += [_switch(each, is_on=each in features) for each in optional]
+    if name not in LEVELS:
+        flags += [_switch(each, is_on=False) for each in _WITHHELD]
+    return March(features, processor.core, tuple(flags))
+
+
+def features_of(march: str) -> Features:
+    return parse_march(march).features
+
+
+def _leading_name(text: str) -> str:
+    """Names have hyphens too, so the longest that fits is meant."""
+    known = [*PROCESSORS, "native"]
+    fitting = [name for name in known if re.match(rf"{name}($|\+|-(?!v\d))", text)]
+    if not fitting:
+        similar = get_close_matches(text, known) or [*LEVELS, "broadwell", "znver4", "native"]
+        raise InputError(
+            f"unknown --march {text!r}: name a level or a CPU, such as {', '.join(similar)}"
+        )
+    return max(fitting, key=len)
+
+
+def _changed(features: Features, extension: str, *, is_on: bool) -> Features:
+    """Adds an extension with those that it builds on, or removes it with those that build on it."""
+    if extension.startswith("avx512"):
+        return features | with_implied(Feature.AVX2, Feature.FMA) if is_on else features
+    if extension in _WITHHELD:
+        return features
+    if extension not in list(Feature):
+        choices = ", ".join(Feature)
+        raise InputError(f"unknown feature {extension!r} in --march: choose from {choices}")
+    feature = Feature(extension)
+    if is_on:
+        return features | with_implied(feature)
+    if feature is Feature.BASELINE:
+        raise InputError(f"--march cannot leave out {feature}, which is part of x86-64")
+    return frozenset(each for each in features if feature not in with_implied(each))
+
+
+def _switch(extension: str, *, is_on: bool) -> str:
+    return f"-m{extension}" if is_on else f"-mno-{extension}"

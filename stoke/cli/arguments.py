@@ -11,7 +11,6 @@ from stoke.isa.code.contract import MemoryModel
 from stoke.isa.code.goal import Goal
 from stoke.isa.code.syntax import Syntax
 from stoke.isa.cost.cpu import CPUS
-from stoke.isa.forms.features import MARCHES
 from stoke.llm.settings import DEFAULT_REQUESTS, DEFAULT_TOKENS
 from stoke.options import DEFAULT_SECONDS, ENGINES, Options
 
@@ -129,8 +128,9 @@ def _add_contract(parser: ArgumentParser) -> None:
     )
     add(
         "--march",
-        metavar=_either(MARCHES),
-        help="the instructions that a rewrite may use (default: baseline and the target's)",
+        metavar="NAME[+FEATURE][-FEATURE]",
+        help="the instructions that a rewrite may use: a level such as x86-64-v3, a CPU such as "
+        "broadwell or znver4, or native (default: baseline and the target's)",
     )
 
 
@@ -167,7 +167,7 @@ def _add_search(parser: ArgumentParser, *, is_search: bool) -> None:
         type=float,
         help=for_search("when a worker counts as hung (default: twice --time, plus 30 s)"),
     )
-    add("--cpu", metavar=_either(CPUS), help="the timing model (default: generic)")
+    add("--cpu", metavar=_either(CPUS), help="the timing model (default: by --march, or generic)")
     add("--no-measure", dest="measure", action="store_false", help="time nothing on this CPU")
 
 

@@ -14,6 +14,7 @@ from functools import cached_property
 from pathlib import Path
 
 from stoke.isa.errors import InputError
+from stoke.isa.forms.features import parse_march
 from stoke.read import limits
 from stoke.read.options import ReadOptions
 
@@ -64,7 +65,7 @@ class Compilation:
     @property
     def command(self) -> list[str]:
         flags = _words("-O3" if self.options.cflags is None else self.options.cflags, "--cflags")
-        march = [f"-march={self.options.march}"] if self.options.march else []
+        march = parse_march(self.options.march).compiler_flags if self.options.march else ()
         abi = []
         if self.options.abi == "win64":
             abi = _CLANG_FOR_WINDOWS if self._is_clang else ["-mabi=ms"]
