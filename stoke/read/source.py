@@ -12,8 +12,9 @@ from stoke.read.asm.assembly import assemble_text
 from stoke.read.asm.listing_rows import is_listing
 from stoke.read.asm.text_size import check_assembly_size, check_line_count, too_large
 from stoke.read.c.compiler import LANGUAGES, Compilation, needs_preprocessor, preprocess_assembly
+from stoke.read.c.source import CompiledSource
 from stoke.read.elf.file import MAGIC, Elf
-from stoke.read.elf.source import AssemblySource, CompiledSource, ElfSource
+from stoke.read.elf.source import AssemblySource, ElfSource
 from stoke.read.formats import (
     decode_text,
     language_shown,
@@ -80,10 +81,11 @@ def read_text(text: str, name: str, options: ReadOptions) -> Source:
     if suffix.lower() == ".hex" or is_hex(text):
         return HexSource(text, name, options)
     check_assembly_size(text, name)
+    included: list[str] = []
     if needs_preprocessor(text) and not is_listing(text):
-        text = preprocess_assembly(text, name, options)
+        text, included = preprocess_assembly(text, name, options)
         check_assembly_size(text, name)
-    return AssemblySource(assemble_text(text, name, options), options)
+    return AssemblySource(assemble_text(text, name, options), options, included)
 
 
 def _read_within_limit(stream: BinaryIO, name: str) -> bytes:

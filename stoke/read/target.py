@@ -43,6 +43,11 @@ class Source(ABC):
         """Its bytes and their surroundings, even if they cannot be modelled."""
 
     @property
+    def built_from(self) -> list[str]:
+        """The paths of the sources and headers behind this file, as far as they are known."""
+        return []
+
+    @property
     def memory(self) -> MemoryModel:
         return MemoryModel.ORDERED
 

@@ -45,8 +45,21 @@ class Compilation:
     def assembly(self) -> str:
         return self.run("-S", "-g0", "-fno-lto", "-fno-verbose-asm").decode(errors="replace")
 
+    @property
     def preprocessed(self) -> str:
-        return self.run("-E").decode(errors="replace")
+        return self._preprocessing[0]
+
+    @property
+    def included_files(self) -> list[str]:
+        return self._preprocessing[1]
+
+    @cached_property
+    def _preprocessing(self) -> tuple[str, list[str]]:
+        with tempfile.TemporaryDirectory() as scratch:
+            rule = Path(scratch, "rule")
+            text = self.run("-E", "-MD", "-MF", str(rule), "-Wno-unused-command-line-argument")
+            included = _prerequisites(os.fsdecode(rule.read_bytes()))[1:] if rule.exists() else []
+        return text.decode("utf-8", "surrogateescape"), included
 
     def run(self, *flags: str) -> bytes:
         """What the compiler writes when `flags` follow the user's."""
@@ -74,7 +87,7 @@ class Compilation:
     @cached_property
     def _is_clang(self) -> bool:
         probe = replace(self, text="__clang__", options=ReadOptions(self.options.cc, cflags=""))
-        return "__clang__" not in probe.preprocessed().split()
+        return "__clang__" not in probe.preprocessed.split()
 
     def _compiler(self) -> list[str]:
         variable, *usual = _COMPILERS.get(self.language, _COMPILERS["c"])
@@ -124,14 +137,14 @@ def needs_preprocessor(assembly: str) -> bool:
     return bool(_DIRECTIVE.search(assembly))
 
 
-def preprocess_assembly(text: str, name: str, options: ReadOptions) -> str:
-    """What the C preprocessor makes of a `.S` file, with each line where it was."""
+def preprocess_assembly(text: str, name: str, options: ReadOptions) -> tuple[str, list[str]]:
+    """A preprocessed `.S` file, with each line where it was, and the files that it includes."""
     if not name.endswith(".S"):
         raise InputError(f"{name}: it has directives for the C preprocessor: name it *.S")
     compilation = Compilation(text, name, "assembler-with-cpp", replace(options, abi=None))
     lines: list[list[str]] = [[] for _ in text.split("\n")]
     number = depth = 0
-    for line in compilation.preprocessed().split("\n"):
+    for line in compilation.preprocessed.split("\n"):
         if marker := re.fullmatch(r'# (\d+) ".*"( [12])?[ 34]*', line):
             depth += {" 1": 1, " 2": -1}.get(marker[2], 0)
             number = number if depth else int(marker[1]) - 1
@@ -139,7 +152,14 @@ def preprocess_assembly(text: str, name: str, options: ReadOptions) -> str:
         if line.strip() and not line.lstrip().startswith("#"):
             lines[max(0, min(number, len(lines) - 1))].append(line.strip() if depth else line)
         number += not depth
-    return "\n".join("; ".join(pieces) for pieces in lines)
+    return "\n".join("; ".join(pieces) for pieces in lines), compilation.included_files
+
+
+def _prerequisites(rule: str) -> list[str]:
+    """The files that the first rule of a makefile depends on."""
+    listed = rule.replace("\\\n", " ").partition("\n")[0].partition(": ")[2]
+    words = re.findall(r"(?:\\ |[^ ])+", listed)
+    return [re.sub(r"\\([ #])", r"\1", each).replace("$$", "$") for each in words]
 
 
 def _words(text: str, origin: str) -> list[str]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import os
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
@@ -66,6 +67,14 @@ class DebugInfo:
                 return fitting[0]
         return {}
 
+    def source_files(self) -> list[str]:
+        """The paths that its line tables name."""
+        paths: set[str] = set()
+        with _tolerating_damage():
+            for unit in self._units(0):
+                paths.update(_files_of(unit))
+        return sorted(paths)
+
     @cached_property
     def _dwarf(self) -> DWARFInfo | None:
         elf, info = self._elf, self._elf.section_named(".debug_info")
@@ -124,6 +133,14 @@ class DebugInfo:
 def _tolerating_damage() -> contextlib.suppress:
     """pyelftools meets damaged or unknown DWARF with every kind of exception."""
     return contextlib.suppress(Exception)
+
+
+def _files_of(unit: CompileUnit) -> Iterator[str]:
+    program: Any = unit.dwarfinfo.line_program_for_CU(unit)
+    home = _inherited(unit.get_top_DIE(), "DW_AT_comp_dir") or b""
+    folders = [*([] if program["version"] >= 5 else [home]), *program["include_directory"]]
+    for entry in program["file_entry"]:
+        yield os.fsdecode(os.path.join(home, folders[entry.dir_index], entry.name))  # noqa: PTH118
 
 
 def _language(unit: DIE) -> int:

@@ -1,28 +1,24 @@
-"""Sources that are ELF files, or become one: by the assembler, or by a compiler."""
+"""Sources that are ELF files, or become one: by the assembler."""
 
 import contextlib
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 
-from stoke.isa.code.contract import MemoryModel
 from stoke.isa.code.program import Program
 from stoke.isa.code.signature import Signature
 from stoke.isa.code.syntax import text_of
 from stoke.isa.errors import InputError, UnsupportedError
-from stoke.read.asm.assembly import Assembly, assemble_text
-from stoke.read.c.compiler import Compilation
-from stoke.read.c.preprocessed import Traits, traits_of
+from stoke.read.asm.assembly import Assembly
 from stoke.read.comparison import is_same
 from stoke.read.elf.catalogue import Catalogue, Extent
 from stoke.read.elf.debug_info import DebugInfo
-from stoke.read.elf.file import MAGIC, Elf
-from stoke.read.elf.names import choose, is_clone, plain_name, symbol_for_file
+from stoke.read.elf.file import Elf
+from stoke.read.elf.names import choose, plain_name, symbol_for_file
 from stoke.read.function import Function
 from stoke.read.options import ReadOptions
 from stoke.read.target import Source, Target
-
-_RESERVES_REGISTERS = re.compile(r"-mno-sse2?|-mgeneral-regs-only|-f(fixed|call-saved)-.+")
 
 
 class ElfSource(Source):
@@ -35,6 +31,10 @@ class ElfSource(Source):
     @property
     def names(self) -> list[str]:
         return self._catalogue.names
+
+    @property
+    def built_from(self) -> list[str]:
+        return self._debug_info.source_files()
 
     def function(self, name: str | None = None) -> Function:
         if not self.names and self.elf.is_linked and not (name and self._catalogue.find(name)):
@@ -59,10 +59,16 @@ class ElfSource(Source):
 
 
 class AssemblySource(ElfSource):
-    def __init__(self, assembly: Assembly, options: ReadOptions) -> None:
-        self.assembly = assembly
+    def __init__(
+        self, assembly: Assembly, options: ReadOptions, included: Sequence[str] = ()
+    ) -> None:
+        self.assembly, self._included = assembly, included
         super().__init__(self.assembly.elf, options)
         self.syntax = self.assembly.syntax
+
+    @property
+    def built_from(self) -> list[str]:
+        return list(self._included)
 
     def function(self, name: str | None = None) -> Function:
         """A label like `f(int)` is called `f`, unless it has overloads."""
@@ -129,54 +135,3 @@ def _check_agreement(function: Function, by_bytes: Program, by_text: Program) ->
                 f"{function.place(address)}: the bytes are `{text_of(one)}`, but the text is "
                 f"`{text_of(other)}`: make them agree, or delete the column of bytes"
             )
-
-
-class CompiledSource(ElfSource):
-    def __init__(self, compilation: Compilation) -> None:
-        self.compilation = compilation
-        image = compilation.object_code()
-        if not image.startswith(MAGIC):
-            raise InputError(f"{compilation.name}: {compilation.command[0]} wrote no ELF object")
-        super().__init__(Elf(image, compilation.name), compilation.options)
-
-    @property
-    def memory(self) -> MemoryModel:
-        return MemoryModel.ORDERED if self._traits.orders_memory else MemoryModel.ORDINARY
-
-    @property
-    def has_red_zone(self) -> bool:
-        flags = [each for each in self.compilation.command if each.endswith("red-zone")]
-        return flags[-1:] != ["-mno-red-zone"]
-
-    def has_known_callers(self, function: Function) -> bool:
-        """They count on registers that no code of theirs touches, as a kernel does on `xmm0`."""
-        return any(map(_RESERVES_REGISTERS.fullmatch, self.compilation.command))
-
-    def keeps_all_registers(self, function: Function) -> bool:
-        is_windows = self.options.abi == "win64"
-        unusual = self._traits.conventions - {"ms_abi" if is_windows else "sysv_abi"}
-        is_mismatched = "-mabi=ms" in self.compilation.command and not is_windows
-        return is_clone(function.name) or bool(unusual) or is_mismatched
-
-    def target(self, name: str | None = None) -> Target:
-        target = super().target(name)
-        if not target.program.is_function:
-            raise UnsupportedError(f"{self.function(name).place()}: {target.name} never returns")
-        return target
-
-    def as_assembly(self) -> Source:
-        return self._assembly
-
-    @cached_property
-    def _assembly(self) -> AssemblySource:
-        options = replace(self.options, syntax=None)
-        return AssemblySource(
-            assemble_text(self.compilation.assembly(), self.file, options), options
-        )
-
-    @cached_property
-    def _traits(self) -> Traits:
-        return traits_of(self.compilation.preprocessed())
-
-    def _lines(self, extent: Extent) -> dict[int, str]:
-        return self._debug_info.lines(extent.symbol) if extent.symbol else {}

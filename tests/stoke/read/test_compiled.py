@@ -1,6 +1,7 @@
 """C and C++ sources, and the binaries made from them."""
 
 import pickle
+from pathlib import Path
 
 import pytest
 
@@ -79,6 +80,22 @@ def test_a_header_beside_the_file_is_found_and_counts(tmp_path):
     (tmp_path / "device.h").write_text("typedef volatile int reg;")
     (tmp_path / "f.c").write_text('#include "device.h"\nint f(reg *p) { return *p; }')
     assert file_target(tmp_path / "f.c").memory is MemoryModel.ORDERED
+
+
+@pytest.mark.parametrize("cc", COMPILERS)
+def test_the_files_behind_an_input_are_known(cc, tmp_path):
+    folder = tmp_path / "a b#$"
+    folder.mkdir()
+    (folder / "k.h").write_text('#include "inner.h"')
+    (folder / "inner.h").write_text("#define STEP 3\n#ifndef __ASSEMBLER__\ntypedef int n;\n#endif")
+    (folder / "k.c").write_text('#include "k.h"\nn f(n a) { return a + STEP; }')
+    (folder / "k.S").write_text('#include "k.h"\nf: mov $STEP, %eax\nret')
+    run(cc, "-g", "-c", "k.c", cwd=folder)
+    headers = {str(folder / "k.h"), str(folder / "inner.h")}
+    for name in "k.c", "k.S":
+        assert headers <= set(read_source(folder / name, ReadOptions(cc=cc)).built_from)
+    found = read_source(folder / "k.o", ReadOptions()).built_from
+    assert {folder / "k.c", folder / "inner.h"} <= set(map(Path, found))
 
 
 def test_a_clone_keeps_every_register():
