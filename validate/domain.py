@@ -46,7 +46,8 @@ def find_examples(specification: Specification, seed: int) -> list[State]:
         return []
     contract = specification.contract
     assumed = " and ".join(f"`{each.text}`" for each in contract.assumptions)
-    if solver.satisfy([contract.precondition], _EFFORT, "assumptions").status is Status.UNSAT:
+    possible = [specification.assumed, *memory.agreement()]
+    if solver.satisfy(possible, _EFFORT, "assumptions").status is Status.UNSAT:
         raise InputError(f"no input satisfies {assumed}")
     raise InputError(
         "the target faults on every input" + (assumed and f" that satisfies {assumed}")

@@ -2,10 +2,7 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
-from functools import reduce
-from operator import and_
 
-from stoke.isa.bitvector.expr import TRUE, Expr
 from stoke.isa.code.abi import SYSV, Abi, Argument
 from stoke.isa.code.assumptions import Assumption
 from stoke.isa.code.program import Program
@@ -45,11 +42,6 @@ class Contract:
     def arguments(self) -> list[Argument]:
         """Where the inputs are, if that is known. A hint for tests: no proof relies on it."""
         return self.abi.arguments(self.signature) if self.signature else []
-
-    @property
-    def precondition(self) -> Expr:
-        """What the user vouches for on entry, over variables named for locations."""
-        return reduce(and_, (each.condition for each in self.assumptions), TRUE)
 
     def dead_stack(self, entry_rsp: int) -> range:
         """The addresses that hold nothing on entry.

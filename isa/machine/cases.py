@@ -13,6 +13,7 @@ from stoke.isa.bitvector.evaluate import evaluator
 from stoke.isa.bitvector.expr import TRUE, Expr, walk
 from stoke.isa.bitvector.operators import Op
 from stoke.isa.code.contract import Contract
+from stoke.isa.code.entry import entry_facts
 from stoke.isa.code.program import Program
 from stoke.isa.errors import InputError
 from stoke.isa.machine.drafts import Draft, Drafter
@@ -58,7 +59,8 @@ class _Generator:
         self, target: Program, contract: Contract, seed: int, examples: Sequence[State]
     ) -> None:
         self._target, self._contract, self._examples = target, contract, list(examples)
-        self._precondition = contract.precondition
+        self._facts = entry_facts(target, contract)
+        self._precondition = self._facts.condition
         self._drafter = Drafter(target, contract, seed)
         self._values, self._rng = self._drafter.values, self._drafter.values.rng
         self._steerings: dict[Expr, Steering] = {}
@@ -102,6 +104,7 @@ class _Generator:
         draft = self._drafter.pointed()
         for name in used_widths([self._precondition]):
             draft[name] = example.registers.get(name, 0)
+        self._facts.read_words(draft, example.memory)
         return self._repair(draft) or complete(
             example, self._target, self._contract, self._rng.getrandbits(32)
         )
@@ -122,10 +125,14 @@ class _Generator:
         return repeat or self._drafter.pointed()
 
     def _repair(self, draft: Draft) -> State | None:
+        if self._facts.loads:  # an assumed word starts as what was drafted for the target's load
+            self._facts.read_words(draft, self._drafter.realize(draft, {})[0].memory)
         for attempt in range(8):
             if not self._steer(self._precondition, 1, draft, _PRECONDITION_MOVES):
                 return None
-            state, outcome = self._drafter.realize(draft, {})
+            state, outcome = self._drafter.realize(draft, self._facts.memory_for(draft))
+            if self._facts.loads and not self._facts.hold(state.registers, state.memory):
+                return None  # assumed words overlap
             self._study(outcome)
             stray = self._stray_accesses(outcome)
             if not (outcome.faulted or stray):

@@ -1,11 +1,12 @@
 """Random inputs for a target, shaped by what is known of how it uses them."""
 
 import random
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
-from stoke.isa.bitvector.expr import walk
+from stoke.isa.bitvector.expr import Expr, walk
 from stoke.isa.bitvector.operators import Op, mask, signed
 from stoke.isa.code.contract import Contract
+from stoke.isa.code.entry import entry_facts
 from stoke.isa.code.program import Program
 from stoke.isa.forms.operands import Immediate, Memory
 from stoke.isa.forms.registers import FS_BASE, VECTOR, WIDTHS
@@ -17,6 +18,7 @@ from stoke.isa.machine.values import Values
 
 _SYMBOL_SPACING = 1 << 20
 _WIDEST_LOAD = 32
+_OVERLAPS = (0, 0, 0, 0, 1, 2, 4, 4, 8, 8, 16, 24, 32)  # distances between aliasing pointers
 
 
 class Draft(dict[str, int]):
@@ -38,6 +40,8 @@ class Drafter:
             for index, each in enumerate(target)
             if each.effect.load
         }
+        facts = entry_facts(target, contract)
+        self._loads |= {word.name: word.width for word in facts.loads}
         self.pinned = {FS_BASE, *self._symbols}  # the loader's to choose, and no caller's
         self._anchors = {"rsp", *self.pinned}
         self._pointers = [
@@ -47,15 +51,13 @@ class Drafter:
         ]
         self._indices: set[str] = set()
         self._widths: dict[str, int] = {}  # of the inputs
-        self._note_inputs(used_widths([contract.precondition]))
+        self._note_inputs(used_widths(facts.conditions))
+        self._note_pointers(facts.loads.values())
 
     def study(self, trace: Trace) -> None:
         """Learns which inputs a path has, and which of them are pointers and indices."""
         self._note_inputs(used_widths([*trace.results(self._contract.results), *trace.effects]))
-        for bases in sorted(map(possible_bases, trace.addresses), key=len):
-            if bases and not {*self._anchors, *self._pointers}.intersection(bases):
-                self._pointers.append(min(bases, key=self._indices.__contains__))
-            self._indices.update(bases)
+        self._note_pointers(trace.addresses)
         self._indices.update(*trace.address_inputs)
         self._indices -= {*self._anchors, *self._pointers}
 
@@ -85,8 +87,10 @@ class Drafter:
             elif chance < 0.9:
                 self._put(draft, name, self.values.telling(width))
         if len(self._pointers) > 1 and self._rng.random() < 0.4:
-            moved, other = self._rng.sample(self._pointers, 2)
-            draft[moved] = draft[other] + self._rng.choice((0, 0, 0, 1, 2, 4, 4, 8, 8, 16))
+            count = self._rng.randint(2, len(self._pointers))
+            first, *others = self._rng.sample(self._pointers, count)
+            for name in others:
+                draft[name] = draft[first] + self._rng.choice(_OVERLAPS)
         return draft
 
     def shrink_indices(self, draft: Draft, names: frozenset[str]) -> None:
@@ -112,6 +116,12 @@ class Drafter:
             ):
                 state.memory.setdefault(address, byte)
         return state, outcome
+
+    def _note_pointers(self, addresses: Iterable[Expr]) -> None:
+        for bases in sorted(map(possible_bases, addresses), key=len):
+            if bases and not {*self._anchors, *self._pointers}.intersection(bases):
+                self._pointers.append(min(bases, key=self._indices.__contains__))
+            self._indices.update(bases)
 
     def _note_inputs(self, widths: dict[str, int]) -> None:
         for name, width in widths.items():
@@ -141,7 +151,8 @@ def _constants(target: Program, contract: Contract) -> Iterator[int]:
             data, size = instruction.memory.symbol.data or b"", instruction.form.lane // 8
             for start in range(0, min(len(data), _WIDEST_LOAD), size):
                 yield int.from_bytes(data[start : start + size], "little")
-    yield from (node.value for node in walk([contract.precondition]) if node.op is Op.CONST)
+    assumed = walk([entry_facts(target, contract).condition])
+    yield from (node.value for node in assumed if node.op is Op.CONST)
 
 
 def place_symbols(target: Program, rng: random.Random) -> dict[str, int]:

@@ -13,9 +13,9 @@ from itertools import zip_longest
 from operator import or_
 from string import ascii_lowercase
 
-from stoke.isa.bitvector.evaluate import evaluator
 from stoke.isa.bitvector.expr import variables
 from stoke.isa.code.contract import STACK_SIZE, Contract, MemoryModel
+from stoke.isa.code.entry import entry_facts
 from stoke.isa.code.program import Program
 from stoke.isa.forms.effect import is_undefined
 from stoke.isa.forms.registers import FLAGS
@@ -73,7 +73,7 @@ def expect(
     target: Program, contract: Contract, state: State, choosers: Sequence[Chooser] = CHOOSERS
 ) -> Expectation | None:
     """None if the target faults, or the state is outside the contract."""
-    if not _meets_precondition(contract, state):
+    if not entry_facts(target, contract).hold(state.registers, state.memory):
         return None
     red_zone = contract.abi.red_zone
     outcome = interpret(target, state, choosers[0], red_zone)
@@ -127,12 +127,6 @@ def points_into_dead_stack(
     ]
     inputs = trace_of(program, tuple(outcome.path)).address_inputs if inside else []
     return any("rsp" not in inputs[number] for number in inside)
-
-
-def _meets_precondition(contract: Contract, state: State) -> bool:
-    condition = contract.precondition
-    inputs = {each.name: state.registers.get(each.name, 0) for each in variables([condition])}
-    return evaluator([condition])(inputs) == [1]
 
 
 @lru_cache(maxsize=256)

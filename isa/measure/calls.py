@@ -8,6 +8,7 @@ from operator import add
 from stoke.isa.bitvector.evaluate import evaluator
 from stoke.isa.bitvector.expr import FALSE
 from stoke.isa.code.contract import Contract
+from stoke.isa.code.entry import entry_facts
 from stoke.isa.code.instruction import build
 from stoke.isa.code.program import Program
 from stoke.isa.errors import UnsupportedError
@@ -87,14 +88,14 @@ def _made_compatible(
 ) -> tuple[list[Call], dict[int, int]]:
     """Where cases disagree on a byte the earlier wins, and the later stays if it is still valid."""
     memory: dict[int, int] = {}
-    calls = []
+    calls, facts = [], entry_facts(target, contract)
     for case, weight in cases:
         state = _moved_beside(cases[0][0], case, target, contract)
         flag_byte = _settle_flags(state, interface.flags)
         own = {address for slot in interface.slots for address in slot_addresses(slot, state)}
         state.memory |= {at: memory[at] for at in (state.memory.keys() & memory.keys()) - own}
         outcome = interpret(target, state, red_zone=contract.abi.red_zone)
-        if _is_valid(state, outcome, contract):
+        if _can_run(state, outcome) and facts.hold(state.registers, state.memory):
             memory |= state.memory
             calls.append(Call(state, outcome, weight, flag_byte))
     return calls, memory
@@ -118,7 +119,8 @@ def _with_pointers(
     state = State(registers | {name: move(registers[name]) for name in pointers})
     outcome = interpret(target, state, red_zone=contract.abi.red_zone)
     state.memory = {at: 0 for access in outcome.accesses for at in access.addresses}
-    is_valid = _is_valid(state, outcome, contract)
+    is_assumed = entry_facts(target, contract).hold_for_registers(state.registers)
+    is_valid = is_assumed and _can_run(state, outcome)
     return replace(call, state=state, outcome=outcome) if is_valid else None
 
 
@@ -134,7 +136,8 @@ def _moved_beside(first: State, case: State, target: Program, contract: Contract
     anchors = {name: first.registers[name] for name in ("rsp", FS_BASE)}
     outcome = interpret(target, case, red_zone=contract.abi.red_zone)
     inputs = trace_of(target, tuple(outcome.path)).address_inputs
-    memory: dict[int, int] = {}
+    touched = {at for access in outcome.accesses for at in access.addresses}
+    memory = {at: byte for at, byte in case.memory.items() if at not in touched}  # only assumed
     for access, names in zip(outcome.accesses, inputs, strict=True):
         distance = sum(anchors[name] - case.registers[name] for name in names & anchors.keys())
         memory |= {at + distance: case.memory.get(at, 0) for at in access.addresses}
@@ -158,11 +161,10 @@ def _settle_flags(state: State, read: tuple[str, ...]) -> int:
     return byte
 
 
-def _is_valid(state: State, outcome: Outcome, contract: Contract) -> bool:
+def _can_run(state: State, outcome: Outcome) -> bool:
     touched = {address for access in outcome.accesses for address in access.addresses}
     is_mapped = touched <= state.memory.keys() and all(map(can_hold_data, state.memory))
-    (is_assumed,) = evaluator([contract.precondition])(state.registers)
-    return is_mapped and bool(is_assumed) and not outcome.faulted
+    return is_mapped and not outcome.faulted
 
 
 def _is_aligned(outcome: Outcome) -> bool:

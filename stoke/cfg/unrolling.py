@@ -10,6 +10,7 @@ from graphlib import TopologicalSorter
 
 from stoke.cfg.loops import Loop, loops_of
 from stoke.isa.code.contract import Contract
+from stoke.isa.code.entry import entry_facts
 from stoke.isa.code.instruction import Instruction, build
 from stoke.isa.code.program import Program
 from stoke.isa.errors import InputError, UnsupportedError
@@ -111,8 +112,8 @@ def _watching(contract: Contract) -> Contract:
 def _never_overruns(alarmed: Program, contract: Contract, solver: Solver) -> bool:
     """Not even after a fault: the paths that are left out must hide none."""
     watching = _watching(contract)
-    rings = Execution(alarmed, watching, Memory(watching)).final("cf", 0, 1)
-    facts = [rings, contract.precondition]
+    memory = Memory(watching, entry_facts(alarmed, watching))
+    facts = [Execution(alarmed, watching, memory).final("cf", 0, 1), memory.assumed()]
     status = solver.satisfy(facts, _UNLIMITED_EFFORT, "rounds").status
     solver.checkpoint()
     return status is Status.UNSAT

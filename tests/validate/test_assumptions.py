@@ -4,6 +4,7 @@ import pytest
 
 from stoke.isa.bitvector.operators import signed
 from stoke.isa.code.assumptions import parse_assumptions
+from stoke.isa.code.entry import entry_facts
 from stoke.isa.errors import InputError
 from stoke.isa.machine.cases import generate_cases
 from stoke.validate.symbolic.obligation import evaluate
@@ -50,12 +51,19 @@ def test_an_assumption_means_what_it_says(text, meaning):
         ("edi = 3", "write it like"),
         ("", "write it like"),
         ("edi", "not a condition"),
-        ("count < 3", "`count` is not a general register"),
+        ("count < 3", "`count` is not a register"),
         ("edi > -1", r"signed\(edi\)"),
         ("edi < 1.5", "not a register, an integer"),
         ("aligned(rdi, 12)", "power of two"),
         ("edi << 100000 > 0", "over 512 bits"),
         ("print(edi) == 0", "the functions are"),
+        ("u7[rsi] == 0", r"like u64\[rsi"),
+        ("xmm0.u32[4] == 0", "no lane 4"),
+        ("xmm0.u32[edi] == 0", "must be a constant"),
+        ("restrict(edi)", "64-bit register"),
+        ("restrict(rdi) or esi < 3", "cannot stand under"),
+        ("all(edi > i for i in range(1 << 60))", "over 256 times"),
+        ("edi < 9 ** 500", "over 512 bits"),
         ("edi.real == 0", "not a register"),
         ("edi < 1 or " * 99, "split it"),
     ],
@@ -69,6 +77,20 @@ def test_a_bad_assumption_is_refused_with_its_cause(text, message):
     ("text", "target", "rewrite"),
     [
         ("edi != 0", "bsr eax,edi; xor eax,31", "lzcnt eax,edi"),
+        ("u64[rsi + 8] < 2**32", "mov rax,[rsi+8]; shr rax,32", "xor eax,eax"),
+        ("u32[rsi + 12] == 0", "mov rax,[rsi+8]; shr rax,32", "xor eax,eax"),
+        (
+            "i8[u64[rdi] + 1] >= 0",
+            "mov rax,[rdi]; movsx eax,byte ptr [rax+1]",
+            "mov rax,[rdi]; movzx eax,byte ptr [rax+1]",
+        ),
+        ("xmm0.u32[1] == 0", "pextrd eax,xmm0,1", "xor eax,eax"),
+        ("restrict(rdi)", "mov [rdi],edx; mov eax,[rsi]", "mov eax,[rsi]; mov [rdi],edx"),
+        (
+            "restrict(rsi)",
+            "mov [rdi],edx; mov eax,[rsi+4*rcx]",
+            "mov eax,[rsi+4*rcx]; mov [rdi],edx",
+        ),
         ("esi < 32", "mov edi,edi; shrx rax,rdi,rsi", "shrx eax,edi,esi"),
         ("aligned(rdi, 16)", "lea eax,[rdi+7]", "mov eax,edi; or eax,7"),
         (
@@ -91,7 +113,8 @@ def test_a_proof_uses_the_assumption_and_the_cases_meet_it(text, target, rewrite
     assert isinstance(both.check(), Proved)
     examples = Validator(both.target, both.contract).examples
     cases = generate_cases(both.target, both.contract, 8, 0, examples)
-    assert cases and all(holds(text, each.registers) for each in cases)
+    facts = entry_facts(both.target, both.contract)
+    assert cases and all(facts.hold(each.registers, each.memory) for each in cases)
 
 
 def test_a_counterexample_meets_the_assumption():
@@ -104,6 +127,7 @@ def test_a_counterexample_meets_the_assumption():
     [
         (["edi < 3", "edi > 5"], "no input satisfies `edi < 3` and `edi > 5`"),
         (["aligned(rdi, 8) and dil == 4"], "no input satisfies"),
+        (["u64[rdi] < 256", "u8[rdi + 1] == 1"], "no input satisfies"),
         (["esi == 0"], "faults on every input that satisfies `esi == 0`"),
     ],
 )

@@ -10,9 +10,11 @@ from collections import defaultdict
 from dataclasses import dataclass
 from itertools import combinations, groupby
 
-from stoke.isa.bitvector.expr import FALSE, TRUE, Expr, concat, const, ite, var
+from stoke.isa.bitvector.expr import FALSE, TRUE, Expr, concat, const, ite, substitution, var
 from stoke.isa.bitvector.operators import signed
 from stoke.isa.code.contract import STACK_SIZE, Contract
+from stoke.isa.code.entry import EntryFacts, Span
+from stoke.isa.forms.registers import WIDTHS
 from stoke.validate.symbolic.addresses import ENTRY_RSP, Address, Addresses, Distance
 
 
@@ -44,18 +46,26 @@ History = Store | Signal | Join | None
 class Memory:
     """What memory holds on entry, as variables called cells, and what histories make of that."""
 
-    def __init__(self, contract: Contract) -> None:
+    def __init__(self, contract: Contract, facts: EntryFacts) -> None:
         self.addresses = Addresses()
         self.cells: dict[Expr, Address] = {}  # an address depends on earlier cells only
-        self._contract = contract
+        self._contract, self._facts = contract, facts
         self._dead = contract.dead_stack(0)
         self._bytes: dict[Expr, dict[int, Expr]] = defaultdict(dict)  # by base, then by offset
 
     def copy(self) -> Memory:
-        twin = Memory(self._contract)
+        twin = Memory(self._contract, self._facts)
         for cell, address in self.cells.items():
             twin._add(cell, address)
         return twin
+
+    def assumed(self) -> Expr:
+        """The contract's assumptions, over cells."""
+        words: dict[Expr, Expr] = {}
+        for word, address in self._facts.loads.items():
+            place = self.addresses.resolve(substitution(words)(address))
+            words[word] = self._initial(place, word.width // 8)
+        return substitution(words)(self._facts.condition)
 
     def height(self, address: Address) -> Distance:
         return self.addresses.distance(address, ENTRY_RSP)
@@ -133,7 +143,11 @@ class Memory:
         return _overlaid(old[0], self.addresses.distance(address, event.address), event.value)
 
     def are_apart(self, one: Address, size: int, other: Address, other_size: int) -> bool:
-        """Whether one is in dead stack and the other behind a pointer."""
+        """Whether one is in dead stack and the other behind a pointer, or it is assumed."""
+        first, second = one.base.name, other.base.name
+        if first in WIDTHS and second in WIDTHS:
+            spans = Span(first, one.offset, size), Span(second, other.offset, other_size)
+            return not self._facts.may_overlap(*spans)
         return any(
             pointer.from_stack is FALSE
             and slot.from_stack is TRUE

@@ -6,8 +6,8 @@ from functools import reduce
 from operator import or_
 
 from stoke.isa.bitvector.expr import FALSE, TRUE, Expr, concat, const, variables
-from stoke.isa.bitvector.operators import Op
 from stoke.isa.code.contract import Contract
+from stoke.isa.code.entry import conjuncts, entry_facts
 from stoke.isa.code.program import Program
 from stoke.isa.forms.effect import is_undefined
 from stoke.isa.machine.expectation import CHOOSERS
@@ -40,7 +40,7 @@ class Specification:
             self._study(list(CHOOSERS))
 
     def _study(self, choosers: list[Chooser | None]) -> None:
-        self.memory = Memory(self.contract)
+        self.memory = Memory(self.contract, entry_facts(self.target, self.contract))
         self.runs = [Execution(self.target, self.contract, self.memory, each) for each in choosers]
         self.accesses = list(dict.fromkeys(each for run in self.runs for each in run.accesses))
         self.registers = {
@@ -48,8 +48,9 @@ class Specification:
             for each in self.contract.results + self.contract.preserved
         }
         self.written = dict(self._written())
-        facts = [Normalizer()(self.contract.precondition), *(~run.faults for run in self.runs)]
-        self.premises = list(dict.fromkeys(part for fact in facts for part in _conjuncts(fact)))
+        self.assumed = Normalizer()(self.memory.assumed())
+        facts = [self.assumed, *(~run.faults for run in self.runs)]
+        self.premises = list(dict.fromkeys(part for fact in facts for part in conjuncts(fact)))
 
     def layout(self, memory: Memory, constants: Mapping[Expr, bytes]) -> list[Expr]:
         """Pointers stay out of dead stack, stores out of constants, and overlapping cells agree."""
@@ -98,17 +99,3 @@ def avoids(memory: Memory, access: Access, symbol: Expr, size: int) -> Expr:
 def _output(values: list[Expr]) -> Output:
     first = values[0]
     return Output(first, ~reduce(or_, (first ^ each for each in values), const(0, first.width)))
-
-
-def _conjuncts(fact: Expr) -> list[Expr]:
-    """Apart, each is brought only to the obligations that it bears on."""
-    parts, pending = [], [fact]
-    while pending:
-        part = pending.pop()
-        if part.op is Op.AND:
-            pending += part.args
-        elif part.op is Op.NOT and part.args[0].op is Op.OR:
-            pending += [~each for each in part.args[0].args]
-        elif part is not TRUE:
-            parts.append(part)
-    return parts
