@@ -1,28 +1,35 @@
 """The CPUs that `--cpu` names."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, replace
 from functools import cache
 from importlib import resources
 from statistics import fmean
+from typing import Any
 
 from stoke.isa.code.instruction import Instruction
 from stoke.isa.cost.table import FormSummary, Table, parse_table, row_name
-from stoke.isa.errors import InputError
+from stoke.isa.errors import InputError, UnsupportedError
 from stoke.isa.forms.form import Form
 
 
 @dataclass(frozen=True)
 class Cpu:
-    """All figures are cycles, but `issue_width`, which is micro-ops a cycle."""
-
     name: str
-    issue_width: float
+    table: Table = field(repr=False, hash=False)
+
+    issue_width: float  # micro-ops a cycle
+    scheduler: float  # instructions that can wait for their operands
+    window: float  # instructions in flight, as the reorder buffer and the register file allow
+    op_cache: float  # micro-ops; longer code goes through the decoders
+    decode_width: float  # instructions a cycle
+    decode_bytes: float  # a cycle
+
+    # In cycles.
     load_latency: float
     store_forwarding: float  # from a store's data to the result of a load of the same bytes
     stack_forwarding: float  # the same, through rsp, which some cores rename like a register
     failed_forwarding: float  # the same, for a load that no one store covers
     misprediction: float
-    table: Table = field(repr=False, hash=False)
 
     def summary(self, form: Form) -> FormSummary:
         """What the form costs with ordinary operands."""
@@ -33,11 +40,11 @@ class Cpu:
         return self.table[row_name(instruction)]
 
 
-# The fields of `Cpu` from `issue_width` to `misprediction`.
+# The fields of `Cpu` from `issue_width` on.
 _CORES = {
-    "alderlake": (6.0, 5.0, 5.0, 5.0, 19.0, 17.0),
-    "znver3": (6.0, 4.0, 6.0, 0.0, 25.0, 18.0),
-    "znver4": (6.0, 4.0, 6.0, 0.0, 25.0, 18.0),
+    "alderlake": (6, 97, 280, 4096, 6, 32, 5, 5, 5, 19, 17),
+    "znver3": (6, 96, 192, 4096, 4, 16, 4, 6, 0, 25, 18),
+    "znver4": (6, 96, 224, 6750, 4, 16, 4, 6, 0, 25, 18),
 }
 _GENERIC_BLEND = ("alderlake", "znver4")
 CPUS = ("generic", *_CORES, "native")
@@ -48,27 +55,37 @@ def load_cpu(name: str = "generic") -> Cpu:
     if name == "generic":
         return _blend(name, [load_cpu(core) for core in _GENERIC_BLEND])
     if name == "native":
-        from stoke.isa.cost.native import native_cpu  # which starts from a named core
-
-        return native_cpu()
+        return _native()
     if name not in _CORES:
         raise InputError(f"unknown --cpu {name!r}: choose from {', '.join(CPUS)}")
     text = (resources.files("stoke.isa.cost") / "tables" / f"{name}.tsv").read_text()
-    return Cpu(name, *_CORES[name], parse_table(text))
+    return Cpu(name, parse_table(text), *_CORES[name])
+
+
+def _native() -> Cpu:
+    from stoke.isa.compiled.host import host_description  # these two are slow to load
+    from stoke.isa.cost.native import host_timings
+
+    nearest = load_cpu(_nearest_core(host_description()[1]))
+    try:
+        figures, table = host_timings(nearest.table)
+    except UnsupportedError as obstacle:
+        raise InputError(f"--cpu native cannot measure this host: {obstacle}") from None
+    changes: dict[str, Any] = {"name": "native", "table": table, **figures}
+    return replace(nearest, **changes)
+
+
+def _nearest_core(host: str) -> str:
+    if not host.startswith("znver"):
+        return "alderlake"
+    return "znver3" if host in ("znver1", "znver2", "znver3") else "znver4"
 
 
 def _blend(name: str, cpus: list[Cpu]) -> Cpu:
     """The mean of each figure, so that what is slow on either vendor's cores is avoided."""
-    return Cpu(
-        name,
-        fmean(cpu.issue_width for cpu in cpus),
-        fmean(cpu.load_latency for cpu in cpus),
-        fmean(cpu.store_forwarding for cpu in cpus),
-        fmean(cpu.stack_forwarding for cpu in cpus),
-        fmean(cpu.failed_forwarding for cpu in cpus),
-        fmean(cpu.misprediction for cpu in cpus),
-        {form: _mean_row([cpu.table[form] for cpu in cpus]) for form in cpus[0].table},
-    )
+    table = {form: _mean_row([cpu.table[form] for cpu in cpus]) for form in cpus[0].table}
+    figures = (fmean(getattr(cpu, each.name) for cpu in cpus) for each in fields(Cpu)[2:])
+    return Cpu(name, table, *figures)
 
 
 def _mean_row(rows: list[FormSummary]) -> FormSummary:

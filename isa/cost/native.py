@@ -1,27 +1,23 @@
 """`--cpu native`: the nearest named core's table, corrected by timing each form on the host."""
 
-import hashlib
 import json
 import operator
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from itertools import pairwise
-from pathlib import Path
 
 from stoke.isa.bitvector.expr import FALSE
 from stoke.isa.cache import cached
 from stoke.isa.code.instruction import Instruction, build
-from stoke.isa.cost.cpu import Cpu, load_cpu
-from stoke.isa.cost.dataflow import awaited_by
+from stoke.isa.compiled.library import build_key
+from stoke.isa.cost.dependencies import awaited_by
 from stoke.isa.cost.samples import register_twin, sample, samples
 from stoke.isa.cost.table import GROUPS, FormSummary, Table, format_table, parse_table
-from stoke.isa.errors import InputError, UnsupportedError
 from stoke.isa.forms.features import host_features
 from stoke.isa.forms.operands import Category, Memory
 from stoke.isa.forms.registers import FLAGS, GENERAL, REGISTERS
 from stoke.isa.measure.fragments import LOOP_UOPS, Loop, fragment
-from stoke.isa.measure.measure import require_host
-from stoke.isa.measure.stopwatch import FREE_VARIABLES, Effort, Scene, run
+from stoke.isa.measure.runner import FREE_VARIABLES, Effort, ProcessImage, require_host, run
 
 _EFFORT = Effort(samples=12, least_seconds=0.2, most_seconds=5.0)
 _INSTRUCTIONS_AN_ITERATION = 96
@@ -35,34 +31,22 @@ _REGISTERS = dict.fromkeys(GENERAL, 1) | {"rax": 0x7FFF_FFFF_7FFF_007F, "rdx": 0
 _REGISTERS["rsp"] = _CELL + 256
 
 
-def native_cpu() -> Cpu:
-    from llvmlite import binding  # slow to load
+def host_timings(nearest: Table) -> tuple[dict[str, float], Table]:
+    """The figures of `Cpu` that can be measured, and the table. Only the first call measures."""
+    require_host(host_features())
+    key = f"{build_key(__name__)} {format_table(nearest)}"
 
-    try:
-        require_host(host_features())
-        host = binding.get_host_cpu_name()
-        nearest = load_cpu(_nearest_core(host))
-        source = hashlib.sha256(Path(__file__).read_bytes()).hexdigest()
-        key = f"{host} {sorted(host_features())} {source} {format_table(nearest.table)}"
-        stored = json.loads(cached("timing", key, lambda: _serialized(measure_host(nearest))))
-    except UnsupportedError as obstacle:
-        raise InputError(f"--cpu native cannot measure this host: {obstacle}") from None
-    return Cpu(**stored | {"table": parse_table(stored["table"])})
+    def serialized() -> bytes:
+        figures, table = _measure(nearest)
+        return json.dumps([figures, format_table(table)]).encode()
+
+    figures, table = json.loads(cached("timing", key, serialized))
+    return figures, parse_table(table)
 
 
-def _nearest_core(host: str) -> str:
-    if not host.startswith("znver"):
-        return "alderlake"
-    return "znver3" if host in ("znver1", "znver2", "znver3") else "znver4"
-
-
-def _serialized(cpu: Cpu) -> bytes:
-    return json.dumps(vars(cpu) | {"table": format_table(cpu.table)}).encode()
-
-
-def measure_host(nearest: Cpu) -> Cpu:
+def _measure(nearest: Table) -> tuple[dict[str, float], Table]:
     """What cannot be timed alone, such as a jump or the latency of `cmp`, stays as in `nearest`."""
-    timed_as = _representatives(nearest.table)
+    timed_as = _representatives(nearest)
     rows = list(dict.fromkeys(timed_as.values()))
     sequences = {
         **{("latency", name): _chain(name) for name in rows},
@@ -71,11 +55,11 @@ def measure_host(nearest: Cpu) -> Cpu:
         **{("memory", name): chain for name, chain in _memory_chains().items()},
     }
     loops = {key: _loop(sequence) for key, sequence in sequences.items() if sequence}
-    scene = Scene(_REGISTERS, [(_CELL, _CELL.to_bytes(8, "little"))])
-    readings, width = run(list(loops.values()), scene, _EFFORT)
+    image = ProcessImage(_REGISTERS, [(_CELL, _CELL.to_bytes(8, "little"))])
+    readings, width = run(list(loops.values()), image, _EFFORT)
     cycles = {key: reading.cycles for key, reading in zip(loops, readings, strict=True)}
 
-    before = _with_alus(nearest.table, max(round(1 / cycles["throughput", _ADD]), 1))
+    before = _with_alus(nearest, max(round(1 / cycles["throughput", _ADD]), 1))
     table = dict(before)
     copy_latency = round(max(2 * cycles["latency", "copy"] - 1, 0), 1)  # not all are eliminated
     for name in rows:
@@ -88,16 +72,11 @@ def measure_host(nearest: Cpu) -> Cpu:
                 table[name], cycles["throughput", name], width, loop_slots
             )
     table |= {name: table[timed] for name, timed in timed_as.items()}
-    return replace(
-        nearest,
-        name="native",
-        issue_width=float(width),
-        table=table | _memory_rows(before, table),
-        **{
-            name: round(cycles["memory", name] * len(chain), 1)
-            for name, chain in _memory_chains().items()
-        },
-    )
+    figures = {
+        name: round(cycles["memory", name] * len(chain), 1)
+        for name, chain in _memory_chains().items()
+    }
+    return figures | {"issue_width": float(width)}, table | _memory_rows(before, table)
 
 
 def _representatives(table: Table) -> dict[str, str]:
@@ -132,7 +111,7 @@ def _chain(row: str) -> list[Instruction]:
         return []  # the row is for the lower half, and the first operand takes the upper
     if single.form.is_vector:  # one register as both sources might make an idiom
         there, back = sample(row, ("rbx", "rcx", "rdx")), sample(row, ("rcx", "rbx", "rdx"))
-        return [there, back] if there.writes & awaited_by(back) else []
+        return [there, back] if there.writes.intersection(awaited_by(back)) else []
     there, back = sample(row, ("rbx", "rcx", "rcx")), sample(row, ("rcx", "rbx", "rbx"))
     if "rbx" in there.writes & back.reads and "rcx" in back.writes & there.reads:
         return [there, back]

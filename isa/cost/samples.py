@@ -6,7 +6,13 @@ from functools import cache
 from itertools import cycle
 
 from stoke.isa.code.instruction import Instruction, build, forms_of
-from stoke.isa.cost.table import SCALED_LEA, SCALED_THREE_TERM_LEA, THREE_TERM_LEA, ZEROING_IDIOM
+from stoke.isa.cost.table import (
+    SCALED_LEA,
+    SCALED_THREE_TERM_LEA,
+    THREE_TERM_LEA,
+    VECTOR_ZEROING_IDIOM,
+    ZEROING_IDIOM,
+)
 from stoke.isa.forms.form import Form, form_named
 from stoke.isa.forms.operands import Category, Immediate, Kind, Label, Memory, Operand
 from stoke.isa.forms.registers import GENERAL, REGISTERS, VECTOR, part_of
@@ -16,11 +22,13 @@ _WITH_HIGH_BYTES = ("rbx", "rcx", "rdx", "rax")
 _MOVES_BETWEEN_FILES = re.compile("v?(mov[dq]$|pinsr|pextr|extract|insert[if]|cvtsi2)")
 _LEA_ROWS = {SCALED_LEA: (4, 0), THREE_TERM_LEA: (1, 8), SCALED_THREE_TERM_LEA: (4, 8)}
 
+ROWS = (*FORMS, *VECTOR_FORMS, *_LEA_ROWS, ZEROING_IDIOM, VECTOR_ZEROING_IDIOM)
+
 
 @cache
 def samples() -> dict[str, Instruction]:
     """One for each row, by its name."""
-    return {name: sample(name) for name in (*FORMS, *VECTOR_FORMS, *_LEA_ROWS, ZEROING_IDIOM)}
+    return {name: sample(name) for name in ROWS}
 
 
 def sample(row: str, locations: Sequence[str] = _WITH_HIGH_BYTES) -> Instruction:
@@ -31,6 +39,8 @@ def sample(row: str, locations: Sequence[str] = _WITH_HIGH_BYTES) -> Instruction
         return build("lea", first, Memory(0, second, second, scale, displacement))
     if row == ZEROING_IDIOM:
         return build("xor", *[part_of(first.location, 32)] * 2)
+    if row == VECTOR_ZEROING_IDIOM:
+        return build("pxor", *[_operand(Kind(Category.VECTOR, 128), first.location)] * 2)
     form = form_named(row)
     pairs = zip(form.kinds, cycle(locations))
     return Instruction(form, tuple(_operand(kind, location) for kind, location in pairs))

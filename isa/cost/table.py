@@ -17,6 +17,7 @@ SCALED_LEA = "lea with a scaled index"
 THREE_TERM_LEA = "lea with three terms"
 SCALED_THREE_TERM_LEA = "lea with three terms and a scaled index"
 ZEROING_IDIOM = "zeroing idiom"
+VECTOR_ZEROING_IDIOM = "zeroing idiom for a vector"
 
 _ZEROING = re.compile("xor|sub|v?(pxor|xorp[sd]|psub[bwdq]|pcmpgt[bwd])")
 _ALL_ONES = re.compile("v?pcmpeq[bwd]")
@@ -52,7 +53,7 @@ def _has_one_source(instruction: Instruction) -> bool:
 
 def row_name(instruction: Instruction) -> str:
     if is_zeroing_idiom(instruction):
-        return ZEROING_IDIOM
+        return VECTOR_ZEROING_IDIOM if instruction.form.is_vector else ZEROING_IDIOM
     address = instruction.memory
     if instruction.mnemonic == "lea" and address and address.index:
         if address.base and address.displacement:

@@ -21,7 +21,7 @@ from stoke.isa.measure.workload import Workload
 class Loops:
     def __init__(self, workload: Workload, programs: Sequence[Program]) -> None:
         interface = workload.interface
-        self._symbols = workload.scene.registers
+        self._symbols = workload.image.registers
         self._inputs, self._results = interface.registers, interface.results
         code = [instruction for program in programs for instruction in program]
         used = {name for each in code for name in each.reads | each.writes}

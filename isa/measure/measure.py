@@ -1,19 +1,18 @@
 """Latency and throughput on the real CPU."""
 
 import math
-import platform
-import sys
 from collections.abc import Sequence
 
 from stoke.isa.bitvector.expr import FALSE
 from stoke.isa.code.contract import Contract
 from stoke.isa.code.program import Program
-from stoke.isa.errors import InputError, UnsupportedError
-from stoke.isa.forms.features import Features, host_features
+from stoke.isa.errors import InputError
 from stoke.isa.measure.fragments import Loop
+from stoke.isa.measure.kernels import KernelTimer
 from stoke.isa.measure.loops import Loops
 from stoke.isa.measure.measurement import Figure, Measurement, NotMeasured
-from stoke.isa.measure.stopwatch import Effort, Reading, run
+from stoke.isa.measure.pattern import call_pattern
+from stoke.isa.measure.runner import Effort, Reading, require_host, run
 from stoke.isa.measure.workload import workload_for
 
 _SAMPLES = 32
@@ -37,16 +36,11 @@ def measure(
     """
     try:
         require_host(frozenset().union(*(program.features for program in programs)))
+        if call_pattern(programs[0], contract).is_kernel:
+            return KernelTimer(programs[0], contract, seed).time_closely(programs, 4 * seconds)
         return _measure(programs, contract, seed, _effort(programs, seconds))
     except InputError as obstacle:
         return NotMeasured(str(obstacle))
-
-
-def require_host(features: Features) -> None:
-    if sys.platform != "linux" or platform.machine() != "x86_64":
-        raise UnsupportedError("timing needs an x86-64 CPU under Linux")
-    if missing := features - host_features():
-        raise UnsupportedError(f"this CPU lacks {', '.join(sorted(missing))}")
 
 
 def _effort(programs: Sequence[Program], seconds: float) -> Effort:
@@ -69,7 +63,7 @@ def _measure(
         timed["free", program] = independent[program][0]
         if not program.has_branches:
             timed["padded", program] = loops.independent(program, padded=True)[0]
-    results, width = run(list(timed.values()), workload.scene, effort)
+    results, width = run(list(timed.values()), workload.image, effort)
     readings = dict(zip(timed, results, strict=True))
     baseline = readings["baseline", None]
 

@@ -75,7 +75,7 @@ class RecordLoops:
         calls = calls_an_iteration(program, added)
         stride = min(calls, _RUN if self._workload.is_shuffled else RECORDS_IN_REACH)
         advance = self._advance(stride) + ([save_cursor] if reload else [])
-        symbols = self._workload.scene.registers
+        symbols = self._workload.image.registers
         code = inlined(program, symbols)
         body: list[Fragment] = []
         for record in range(stride):

@@ -33,6 +33,7 @@ class Interface:
     slots: tuple[Memory, ...]  # stack arguments, and variables behind a symbol or %fs
     results: tuple[str, ...]
     wide_registers: frozenset[str]  # those of `registers` that are set at 256 bits
+    dead_stack: range  # offsets from rsp on entry, at which a store is no result
 
     @property
     def setup_uops(self) -> int:
@@ -99,6 +100,7 @@ def interface_of(target: Program, contract: Contract, seed: int = 0) -> Interfac
         slots=tuple(_slots(target, contract, fixed_bytes)),
         results=tuple(name for name in (*GENERAL, *VECTOR, *FLAGS) if name in changed - {"rsp"}),
         wide_registers=frozenset(wide_inputs(target)),
+        dead_stack=contract.dead_stack(0),
     )
 
 

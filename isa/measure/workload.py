@@ -12,8 +12,9 @@ from stoke.isa.code.program import Program
 from stoke.isa.forms.operands import Memory
 from stoke.isa.forms.registers import FS_BASE, VECTOR
 from stoke.isa.machine.layout import CODE, PAGE_SIZE
+from stoke.isa.machine.state import State
 from stoke.isa.measure.calls import BUFFERS, Call, calls_for, slot_addresses, values_matter
-from stoke.isa.measure.stopwatch import FREE_VARIABLES, Scene
+from stoke.isa.measure.runner import FREE_VARIABLES, ProcessImage
 from stoke.isa.measure.usage import Interface, interface_of
 
 CURSOR = FREE_VARIABLES.start  # holds the next record's address: each loop goes on from the last
@@ -35,7 +36,7 @@ Record = dict[Field, int]
 @dataclass(frozen=True)
 class Workload:
     interface: Interface
-    scene: Scene
+    image: ProcessImage
     offsets: dict[Field, int]
     record_size: int
     ring_size: int
@@ -63,31 +64,33 @@ def workload_for(programs: Sequence[Program], contract: Contract, seed: int) -> 
     has_branches = any(program.has_branches for program in programs)
     order = _shuffled(calls, seed) if has_branches else _in_turn(calls)
     ring = _packed(records, offsets, size)[order]
-    contents = [*_runs(memory), (_RING, ring.tobytes() + ring[:RECORDS_IN_REACH].tobytes())]
+    contents = [*runs_of(memory), (_RING, ring.tobytes() + ring[:RECORDS_IN_REACH].tobytes())]
     contents.append((CURSOR, _RING.to_bytes(8, "little")))
 
-    scene = _scene(programs, calls[0], contents)
-    return Workload(interface, scene, offsets, size, ring.size, len(calls) == 1, has_branches)
+    image = image_for(programs, calls[0].state, contents)
+    return Workload(interface, image, offsets, size, ring.size, len(calls) == 1, has_branches)
 
 
-def _scene(programs: Sequence[Program], first: Call, contents: list[tuple[int, bytes]]) -> Scene:
+def image_for(
+    programs: Sequence[Program], first: State, contents: list[tuple[int, bytes]]
+) -> ProcessImage:
     """Programs other than the target may have frames, symbols and constants of their own."""
-    registers = dict(first.state.registers)
-    scene = Scene(
+    registers = dict(first.registers)
+    image = ProcessImage(
         registers, contents, [range(registers["rsp"] - STACK_SIZE, registers["rsp"] + PAGE_SIZE)]
     )
     if any(each.memory and each.memory.thread_local for program in programs for each in program):
-        scene.zeroed.append(range(registers[FS_BASE] - PAGE_SIZE, registers[FS_BASE] + PAGE_SIZE))
+        image.zeroed.append(range(registers[FS_BASE] - PAGE_SIZE, registers[FS_BASE] + PAGE_SIZE))
     else:
         del registers[FS_BASE]
     symbols = dict.fromkeys(symbol for program in programs for symbol in program.symbols)
     for number, symbol in enumerate(symbols):
         if symbol.variable not in registers:
             start = registers[symbol.variable] = _OWN_SYMBOLS + number * _SYMBOL_SIZE
-            scene.zeroed.append(range(start, start + _SYMBOL_SIZE))
+            image.zeroed.append(range(start, start + _SYMBOL_SIZE))
         if symbol.data:
-            scene.contents.append((registers[symbol.variable], symbol.data))
-    return scene
+            image.contents.append((registers[symbol.variable], symbol.data))
+    return image
 
 
 def _inputs(call: Call, interface: Interface) -> Record:
@@ -164,7 +167,7 @@ def _shuffled(calls: list[Call], seed: int) -> NDArray[np.intp]:
     return np.random.default_rng(abs(seed)).permutation(np.resize(deck, _SHUFFLED_RECORDS))
 
 
-def _runs(memory: dict[int, int]) -> Iterator[tuple[int, bytes]]:
+def runs_of(memory: dict[int, int]) -> Iterator[tuple[int, bytes]]:
     for _, run in groupby(enumerate(sorted(memory)), key=lambda pair: pair[1] - pair[0]):
         addresses = [address for _, address in run]
         yield addresses[0], bytes(memory[address] for address in addresses)

@@ -11,10 +11,10 @@ from pathlib import Path
 
 from stoke.isa.code.instruction import Instruction
 from stoke.isa.code.syntax import text_of
-from stoke.isa.cost.cores import CORES, Core, Correction
 from stoke.isa.cost.samples import register_twin, samples, wide_twin
 from stoke.isa.cost.table import GROUPS, FormSummary, Table, format_table
 from stoke.isa.forms.form import Form
+from stoke.isa.timing.cores import CORES, Core, Correction
 
 LLVM_MCA = "llvm-mca-19"
 _LLVM_LOAD_LATENCY, _LLVM_VECTOR_LOAD_LATENCY = 5, 7

@@ -4,11 +4,11 @@ from importlib import resources
 
 import pytest
 
-from stoke.isa.cost.cores import CORES
 from stoke.isa.cost.cpu import load_cpu
 from stoke.isa.cost.table import GROUPS, format_table
 from stoke.isa.errors import InputError
 from stoke.isa.semantics import FORMS, VECTOR_FORMS
+from stoke.isa.timing.cores import CORES
 from stoke.isa.timing.generate import LLVM_MCA, generate_table
 
 

@@ -14,8 +14,7 @@ from stoke.isa.code.signature import Signature
 from stoke.isa.forms.features import LEVELS, host_features
 from stoke.isa.forms.operands import Label
 from stoke.isa.machine.native import can_run_natively
-from stoke.isa.measure import measure as measuring
-from stoke.isa.measure import stopwatch
+from stoke.isa.measure import runner
 from stoke.isa.measure.loops import Loops
 from stoke.isa.measure.measure import measure
 from stoke.isa.measure.measurement import Comparison, NotMeasured, compare
@@ -179,7 +178,7 @@ def test_a_crash_is_a_reason():
 
 
 def test_a_hang_is_a_reason(monkeypatch):
-    monkeypatch.setattr(stopwatch, "_SECONDS_TO_HANG", 0)
+    monkeypatch.setattr(runner, "_SECONDS_TO_HANG", 0)
     hangs = Program((build("jmp", Label(0)), build("ret")))
     assert "did not finish" in measure([TARGET, hangs], CONTRACT, seconds=0.01).reason
 
@@ -190,7 +189,7 @@ def test_an_address_that_no_process_has_is_a_reason():
 
 
 def test_a_missing_feature_is_a_reason(monkeypatch):
-    monkeypatch.setattr(measuring, "host_features", lambda: LEVELS["x86-64"])
+    monkeypatch.setattr(runner, "host_features", lambda: LEVELS["x86-64"])
     counts = assembled("popcnt eax, edi; ret")
     assert measure([TARGET, counts], CONTRACT) == NotMeasured("this CPU lacks popcnt")
 

@@ -7,7 +7,7 @@ import pytest
 from stoke.isa.code.program import Program
 from stoke.isa.measure import child
 from stoke.isa.measure.measure import _throughput
-from stoke.isa.measure.stopwatch import Reading, _reading
+from stoke.isa.measure.runner import Reading, _reading
 
 WIDTH, CYCLES, TICKS_A_CYCLE = 5, 1.5, 0.8
 
@@ -29,7 +29,7 @@ def sampled(monkeypatch, interrupted, shared):
         return run
 
     monkeypatch.setattr(child, "_function_at", function_at)
-    sampler = child._Sampler([(entry, 100) for entry in range(4)], enough=32)
+    sampler = child._Sampler([(entry, 100) for entry in range(4)], enough=32, ticks=5000)
     for _ in range(10):
         sampler.take_batch([0])
     return sampler.width, _reading(*sampler.best())

@@ -33,7 +33,7 @@ class Core:
 
 
 _EVERYWHERE = (
-    Correction(ZEROING_IDIOM, latency=0, uops=1, ports={}),
+    Correction(f"{ZEROING_IDIOM}.*", latency=0, uops=1, ports={}),
     Correction("nop|endbr64", latency=0, uops=1, ports={}),
     Correction("(push|pop) (r64|i32)|mov (r(32|64), m..|m.*)", latency=0, uops=1, ports={}),
     Correction("mov r(32|64), r..", latency=0, uops=1, ports={}),
@@ -69,9 +69,9 @@ _ZEN = Core(
         Correction("imul r16, .*, i16", ports={"multiply": 1}),
         Correction("cdq|cqo", ports={"shift": 1}),
         Correction("xadd .*", latency=1, ports={"alu": 1}),
-        Correction("(adc|sbb) r.*", ports={"alu": 1}),
+        Correction("(adc|sbb|adcx|adox) r.*", ports={"alu": 1}),
         Correction("set.* [rh]8", ports={"condition": 1}),
-        Correction("i?mul [rm](32|64)", latency=3, ports={"multiply": 1}),
+        Correction("i?mul [rm](32|64)|mulx .*", latency=3, ports={"multiply": 1}),
         Correction("v?pmov[sz]x.. v128, v128", latency=1, ports={"shuffle": 1}),
         # llvm-mca leaves out the crossing between register files. These are Intel's figures.
         Correction(
@@ -103,7 +103,7 @@ _GOLDEN_COVE = Core(
         Correction("(add|sub) r64, i32|(inc|dec) r64", latency=1, uops=1, ports={"alu": 1}),
         Correction("(and|or|xor|test) r.*, [ri].*|(andn|bls.*|shlx|shrx|sarx) .*", latency=1),
         Correction("bextr .*", latency=2),
-        Correction("i?mul [rm](32|64)|mulx .*", ports={"multiply": 1, "alu": 1}),
+        Correction("i?mul [rm](32|64)|mulx .*", latency=3, ports={"multiply": 1, "alu": 1}),
         Correction("cmov(a|be) .*", uops=2, ports={"condition": 2}),
         Correction("set(?!a |be ).* [rh]8", latency=1, uops=1, ports={"condition": 1}),
         # llvm-mca has no divider for this core. These were measured on Ice Lake.

@@ -2,13 +2,14 @@
 
 import marshal
 import math
+import platform
 import signal
 import struct
 import subprocess
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from statistics import fmean
 
@@ -16,7 +17,7 @@ from stoke.isa.code.encode import encode
 from stoke.isa.code.instruction import build
 from stoke.isa.code.program import Program
 from stoke.isa.errors import UnsupportedError
-from stoke.isa.forms.features import Feature, host_features
+from stoke.isa.forms.features import Feature, Features, host_features
 from stoke.isa.forms.operands import Immediate, Memory
 from stoke.isa.forms.registers import FS_BASE, GENERAL, REGISTERS
 from stoke.isa.machine.layout import CODE, PAGE_SIZE
@@ -26,6 +27,7 @@ from stoke.isa.measure.fragments import Fragment, Loop, fragment
 _VARIABLES = 0x7000_0000
 _NAMES = (*GENERAL, FS_BASE, "iterations", "started", "host rsp", "host fs_base", "mxcsr")
 FREE_VARIABLES = range(_VARIABLES + 0x100, _VARIABLES + PAGE_SIZE)
+ITERATIONS = Memory(64, displacement=_VARIABLES + 8 * _NAMES.index("iterations"))  # left to run
 
 _SECONDS_TO_HANG = 5
 _LFENCE, _RDTSC, _SYSCALL, _RET = b"\x0f\xae\xe8", b"\x0f\x31", b"\x0f\x05", b"\xc3"
@@ -38,7 +40,7 @@ _HOST_SAVED = ("rbx", "rbp", "r12", "r13", "r14", "r15")
 
 
 @dataclass
-class Scene:
+class ProcessImage:
     """The registers with which every sample starts, and the memory with which the first does."""
 
     registers: dict[str, int]
@@ -53,6 +55,7 @@ class Effort:
     samples: int
     least_seconds: float
     most_seconds: float
+    sample_ticks: int = 5000  # about two microseconds
 
 
 @dataclass(frozen=True)
@@ -64,21 +67,34 @@ class Reading:
     disturbance: float  # the share of the issue slots that another thread had meanwhile
 
 
-def run(loops: Sequence[Loop], scene: Scene, effort: Effort) -> tuple[list[Reading], int]:
-    """Also returns the core's issue width. Raises `UnsupportedError` if the child fails."""
-    code, entries = bytearray(), []
+def require_host(features: Features) -> None:
+    if sys.platform != "linux" or platform.machine() != "x86_64":
+        raise UnsupportedError("timing needs an x86-64 CPU under Linux")
+    if missing := features - host_features():
+        raise UnsupportedError(f"this CPU lacks {', '.join(sorted(missing))}")
+
+
+def run(
+    loops: Sequence[Loop], image: ProcessImage, effort: Effort, callees: bytes = b""
+) -> tuple[list[Reading], int]:
+    """Also returns the core's issue width. Raises `UnsupportedError` if the child fails.
+
+    `callees` is code that the loops may call, and stands at the start of `CODE`.
+    """
+    code, entries = bytearray(callees), []
     for loop in (*_instruments(), *loops):
         entries.append((CODE.start + len(code), loop.calls))
         code.extend(_warm_up())
-        _append_function(code, loop, sets_fs=FS_BASE in scene.registers)
-    values = scene.registers | {"mxcsr": _DENORMALS_ARE_ZERO}
+        _append_function(code, loop, sets_fs=FS_BASE in image.registers)
+    values = image.registers | {"mxcsr": _DENORMALS_ARE_ZERO}
     variables = b"".join(struct.pack("<Q", values.get(name, 0)) for name in _NAMES)
-    contents = [(CODE.start, bytes(code)), (_VARIABLES, variables), *scene.contents]
-    spans = [*scene.zeroed, *(range(start, start + len(data)) for start, data in contents)]
+    contents = [(CODE.start, bytes(code)), (_VARIABLES, variables), *image.contents]
+    spans = [*image.zeroed, *(range(start, start + len(data)) for start, data in contents)]
     memory = (_whole_pages(spans), contents, (CODE.start, len(code)))
     seconds = (effort.least_seconds, effort.most_seconds)
     limit = math.ceil(4 * effort.most_seconds) + _SECONDS_TO_HANG
-    answer = _ask_child(marshal.dumps((*memory, entries, effort.samples, seconds, limit)))
+    job = (*memory, entries, effort.samples, effort.sample_ticks, seconds, limit)
+    answer = _ask_child(marshal.dumps(job))
     width, samples = marshal.loads(answer)
     return list(map(_reading, samples)), width
 
@@ -139,9 +155,9 @@ def _warm_up() -> bytes:
     Whatever ran before, if only the interpreter, has pushed the loop out of the micro-op cache,
     and an Intel core takes dozens of iterations to let all of it back in.
     """
-    restore = _code("pop", "rdi")
+    restore = machine_code("pop", "rdi")
     call = _CALL + struct.pack("<i", len(restore))
-    return _code("push", "rdi") + call + restore
+    return machine_code("push", "rdi") + call + restore
 
 
 def _append_function(code: bytearray, loop: Loop, *, sets_fs: bool) -> None:
@@ -153,13 +169,13 @@ def _append_function(code: bytearray, loop: Loop, *, sets_fs: bool) -> None:
 
     code.extend(_entry(sets_fs))
     append(loop.before)
-    counter = loop.counter or _variable("iterations")
+    counter = loop.counter or ITERATIONS
     if loop.counter:
-        code.extend(_code("mov", counter, _variable("iterations")))
+        code.extend(machine_code("mov", counter, ITERATIONS))
     code.extend(_NOP * (-len(code) % 64))
     top = len(code)
     append(loop.body)
-    code.extend(_code("dec", counter) + _JNZ)
+    code.extend(machine_code("dec", counter) + _JNZ)
     code.extend(struct.pack("<i", top - len(code) - 4))
     append(loop.after)
     code.extend(_exit(sets_fs))
@@ -169,7 +185,8 @@ def _variable(name: str) -> Memory:
     return Memory(64, displacement=_VARIABLES + 8 * _NAMES.index(name))
 
 
-def _code(mnemonic: str, *operands: str | int | Memory) -> bytes:
+@lru_cache(maxsize=1024)
+def machine_code(mnemonic: str, *operands: str | int | Memory) -> bytes:
     typed = (
         REGISTERS[each]
         if isinstance(each, str)
@@ -182,33 +199,43 @@ def _code(mnemonic: str, *operands: str | int | Memory) -> bytes:
 
 
 def _read_ticks() -> bytes:
-    return _LFENCE + _RDTSC + _LFENCE + _code("shl", "rdx", 32) + _code("or", "rax", "rdx")
+    return (
+        _LFENCE
+        + _RDTSC
+        + _LFENCE
+        + machine_code("shl", "rdx", 32)
+        + machine_code("or", "rax", "rdx")
+    )
 
 
 def _arch_prctl(request: int, argument: Memory | int) -> bytes:
-    arguments = _code("mov", "edi", request) + _code("mov", "rsi", argument)
-    return arguments + _code("mov", "eax", _ARCH_PRCTL) + _SYSCALL
+    arguments = machine_code("mov", "edi", request) + machine_code("mov", "rsi", argument)
+    return arguments + machine_code("mov", "eax", _ARCH_PRCTL) + _SYSCALL
 
 
 @cache
 def _entry(sets_fs: bool) -> bytes:
-    steps = [_code("push", name) for name in _HOST_SAVED]
-    steps += [_code("mov", _variable("host rsp"), "rsp")]
-    steps += [_code("mov", _variable("iterations"), "rdi")]
+    steps = [machine_code("push", name) for name in _HOST_SAVED]
+    steps += [machine_code("mov", _variable("host rsp"), "rsp")]
+    steps += [machine_code("mov", ITERATIONS, "rdi")]
     steps += [_LDMXCSR, struct.pack("<i", _variable("mxcsr").displacement)]
     if sets_fs:
         steps += [_arch_prctl(_GET_FS, _variable("host fs_base").displacement)]
         steps += [_arch_prctl(_SET_FS, _variable(FS_BASE))]
-    steps += [_read_ticks(), _code("mov", _variable("started"), "rax")]
-    return b"".join([*steps, *(_code("mov", name, _variable(name)) for name in GENERAL)])
+    steps += [_read_ticks(), machine_code("mov", _variable("started"), "rax")]
+    return b"".join([*steps, *(machine_code("mov", name, _variable(name)) for name in GENERAL)])
 
 
 @cache
 def _exit(sets_fs: bool) -> bytes:
-    steps = [_read_ticks(), _code("sub", "rax", _variable("started")), _code("mov", "rbx", "rax")]
+    steps = [
+        _read_ticks(),
+        machine_code("sub", "rax", _variable("started")),
+        machine_code("mov", "rbx", "rax"),
+    ]
     if sets_fs:
         steps += [_arch_prctl(_SET_FS, _variable("host fs_base"))]
     if Feature.AVX in host_features():  # or the next loop's legacy SSE would pay
-        steps += [_code("vzeroupper")]
-    steps += [_code("mov", "rax", "rbx"), _code("mov", "rsp", _variable("host rsp"))]
-    return b"".join([*steps, *(_code("pop", name) for name in reversed(_HOST_SAVED)), _RET])
+        steps += [machine_code("vzeroupper")]
+    steps += [machine_code("mov", "rax", "rbx"), machine_code("mov", "rsp", _variable("host rsp"))]
+    return b"".join([*steps, *(machine_code("pop", name) for name in reversed(_HOST_SAVED)), _RET])

@@ -1,0 +1,115 @@
+"""Instructions and timing tables as the records that the simulation reads."""
+
+from collections.abc import Hashable, Sequence
+from functools import lru_cache
+
+import numpy as np
+
+from stoke.isa.cache import cached
+from stoke.isa.code.encode import encode_instruction
+from stoke.isa.code.instruction import Instruction
+from stoke.isa.compiled.library import build_key
+from stoke.isa.compiled.struct import Array, allocate, dtype_of
+from stoke.isa.cost import layout
+from stoke.isa.cost.cpu import Cpu
+from stoke.isa.cost.dependencies import awaited_by, implied_address, written_by
+from stoke.isa.cost.layout import NO_REGISTER, TICKS, Operation, TimingRow, place_of
+from stoke.isa.cost.samples import ROWS, sample
+from stoke.isa.cost.table import GROUPS, row_name
+from stoke.isa.forms.registers import FLAGS, GENERAL, VECTOR
+from stoke.isa.forms.roles import Port, roles_of
+from stoke.isa.measure.references import memory_references
+
+REGISTER_NUMBERS = {
+    **{name: number for number, name in enumerate(GENERAL)},
+    **{name: layout.FIRST_VECTOR + number for number, name in enumerate(VECTOR)},
+    **dict.fromkeys(FLAGS, layout.OTHER_FLAGS),
+    "cf": layout.CARRY,
+}
+
+_ROW_NUMBERS = {name: number for number, name in enumerate(ROWS)}
+_VECTOR_LOAD_DELAY = 2
+_JUMP_SIZE = 2
+
+
+def row_number(name: str) -> int:
+    return _ROW_NUMBERS[name]
+
+
+def operations_of(code: Sequence[Instruction]) -> Array:
+    """An array of `Operation`, for instructions that run one after the other."""
+    operations = np.frombuffer(bytearray().join(map(_operation, code)), dtype_of(Operation))
+    references = list(memory_references(code))
+    bases: dict[Hashable, int] = {name: number for number, name in enumerate(GENERAL)}
+    spare = range(layout.CONSTANT_BASE + 1, layout.BASES)
+    for each in references:
+        if each.is_store:
+            bases.setdefault(each.base, spare[len(bases) % len(spare)])
+    loaded, stored = operations["loaded"], operations["stored"]
+    for position, base, offset, _, is_store in references:
+        place = place_of(bases.get(base, layout.CONSTANT_BASE), offset)
+        (stored if is_store else loaded)[position] = place
+    return operations
+
+
+@lru_cache(maxsize=1 << 15)
+def _operation(instruction: Instruction) -> bytes:
+    form, memory = instruction.form, instruction.memory
+    reads, address = awaited_by(instruction), implied_address(form)
+    if memory and (form.effect.load or form.effect.store):
+        address = [each.location for each in memory.registers]
+    writes = written_by(instruction)
+    size = _JUMP_SIZE if form.is_jump else len(encode_instruction(instruction))
+    registers = (_numbers(reads, 3), _numbers(address, 2), _numbers(writes, 2))
+    fields = (row_number(row_name(instruction)), size, *registers, 0, 0, 0, 0, 0)
+    return np.array(fields, dtype_of(Operation)).tobytes()
+
+
+def _numbers(locations: Sequence[Port], count: int) -> list[int]:
+    numbers = (REGISTER_NUMBERS[str(each)] for each in locations)
+    return [*numbers, *[NO_REGISTER] * count][:count]
+
+
+@lru_cache(maxsize=8)
+def resources_of(cpu: Cpu) -> Array:
+    """For each row, its issue slots and then its pressure on each group of ports."""
+    return np.array([(cpu.table[name].uops, *cpu.table[name].pressure) for name in ROWS])
+
+
+@lru_cache(maxsize=8)
+def timing_rows(cpu: Cpu) -> Array:
+    """An array of `TimingRow`, by `row_number`."""
+    rows = allocate(TimingRow, len(ROWS))
+    rows[:] = np.frombuffer(cached("forms", build_key(__name__), _untimed_rows), rows.dtype)
+    uops, pressure = resources_of(cpu)[:, 0], resources_of(cpu)[:, 1:].copy()
+    rows["latency"] = np.rint([cpu.table[name].latency * TICKS for name in ROWS])
+    rows["dispatch"] = np.rint(uops * TICKS / cpu.issue_width)
+    pressure[:, GROUPS.index("load")] = 0
+    cycles = np.ceil(pressure.max(axis=1)).clip(min=1)
+    rows["port_cycles"], rows["ports"] = cycles, packed(pressure / cycles[:, None])
+    return rows
+
+
+def packed(pressure: Array) -> Array:
+    """Each row of shares of the groups of ports, as one word."""
+    shares: Array = np.rint(pressure * layout.FULL_GROUP).astype(np.uint8)
+    return shares.view(np.int64)[:, 0]
+
+
+def _flags(ports: Sequence[Port]) -> list[int]:
+    named = {REGISTER_NUMBERS[flag] for flag in FLAGS if flag in ports}
+    return [each if each in named else NO_REGISTER for each in (layout.CARRY, layout.OTHER_FLAGS)]
+
+
+def _untimed_rows() -> bytes:
+    """What is the same on every core. It takes the semantics of every form, and so is cached."""
+    rows = allocate(TimingRow, len(ROWS))
+    for row, name in zip(rows, ROWS, strict=True):
+        form = sample(name).form
+        roles, load, store = roles_of(form), form.effect.load, form.effect.store
+        row["flags_read"] = _flags(roles.reads)
+        row["flags_written"] = _flags(roles.writes)
+        row["load_size"], row["store_size"] = (each.size if each else 0 for each in (load, store))
+        row["load_delay"] = _VECTOR_LOAD_DELAY * TICKS * form.is_vector
+        row["second_delay"] = TICKS * (form.mnemonic in ("mul", "imul", "mulx"))
+    return rows.tobytes()

@@ -1,0 +1,82 @@
+"""The simulation, set up for a core and for the way in which a target is called."""
+
+from collections.abc import Callable, Iterable
+from ctypes import c_bool, c_int64, c_void_p
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from stoke.isa.code.contract import Contract
+from stoke.isa.code.program import Program
+from stoke.isa.compiled.library import load_library
+from stoke.isa.compiled.struct import Array, address_of, new
+from stoke.isa.cost.cpu import Cpu
+from stoke.isa.cost.layout import BASES, CONSTANT_BASE, EARLY, NO_STORE, TICKS, Simulation
+from stoke.isa.cost.operations import REGISTER_NUMBERS, packed, timing_rows
+from stoke.isa.cost.table import GROUPS
+from stoke.isa.forms.registers import GENERAL
+from stoke.isa.measure.pattern import call_pattern
+
+SIMULATION = "stoke.isa.cost.simulate"
+CALL_OVERHEAD = 2.5  # cycles of the front end, for `call`, `ret` and the caller's loop
+
+_ARGUMENTS = {
+    "simulate": (c_void_p, c_int64),
+    "link_memory": (c_void_p, c_int64),
+    "follow_dependencies": (c_void_p, c_int64, c_bool),
+    "set_inputs": (c_bool,),
+}
+
+
+@cache
+def _compiled(name: str) -> Callable[..., Any]:
+    return load_library(SIMULATION).function(name, c_int64, c_void_p, *_ARGUMENTS[name])
+
+
+class Simulator:
+    """Owns a `Simulation`, which one thread at a time may use."""
+
+    def __init__(self, cpu: Cpu, target: Program, contract: Contract) -> None:
+        self._rows = timing_rows(cpu)
+        self.state = state = new(Simulation)
+        self._address = address_of(state)
+        state.rows = address_of(self._rows)
+        load = np.array([cpu.table["mov r64, m64"].pressure]) * [g == "load" for g in GROUPS]
+        (state.load_port,) = packed(load)
+        for name in ("load_latency", "store_forwarding", "stack_forwarding", "failed_forwarding"):
+            setattr(state, name, round(getattr(cpu, name) * TICKS))
+        state.scheduler, state.window = round(cpu.scheduler), round(cpu.window)
+        state.op_cache = round(cpu.op_cache * TICKS / cpu.issue_width)
+        state.decode_instruction = round(TICKS / cpu.decode_width)
+        state.decode_byte = round(TICKS / cpu.decode_bytes)
+        state.least_instructions = state.window
+
+        pattern = call_pattern(target, contract)
+        state.call_overhead = round(CALL_OVERHEAD * TICKS) * target.is_function
+        state.inputs, state.results = _mask(pattern.inputs), _mask(pattern.results)
+        state.chained_inputs = _mask(pattern.chained_inputs)
+        state.feeds[:] = [base if base > CONSTANT_BASE else NO_STORE for base in range(BASES)]
+        for stored, loaded in pattern.feeds.items():
+            state.feeds[GENERAL.index(stored)] = GENERAL.index(loaded)
+        state.ready[:] = EARLY
+
+    def simulate(self, operations: Array) -> tuple[float, float]:
+        """Cycles a call, chained and independent."""
+        _compiled("simulate")(self._address, address_of(operations), len(operations))
+        return float(self.state.chained), float(self.state.independent)
+
+    def link_memory(self, operations: Array) -> None:
+        _compiled("link_memory")(self._address, address_of(operations), len(operations))
+
+    def follow_dependencies(self, operations: Array, *, is_chained: bool = False) -> None:
+        """Advances `state.ready` over one call of linked operations, on a core without limits."""
+        code = address_of(operations)
+        _compiled("follow_dependencies")(self._address, code, len(operations), is_chained)
+
+    def set_inputs(self, *, is_chained: bool) -> None:
+        _compiled("set_inputs")(self._address, is_chained)
+
+
+def _mask(registers: Iterable[str]) -> int:
+    return sum(1 << REGISTER_NUMBERS[name] for name in registers)
