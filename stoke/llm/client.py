@@ -6,7 +6,9 @@ import math
 import os
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from email.utils import mktime_tz, parsedate_tz
 from typing import Any, cast
 from urllib.parse import urlsplit
 
@@ -21,19 +23,36 @@ _SECRETS = ("API_KEY", "ADMIN_KEY", "ORG_ID", "PROJECT_ID", "WEBHOOK_SECRET", "C
 _SECRET_WORD = re.compile(r"[\w-]{8,}")  # a shorter key is a placeholder, and may spell code
 _LONGEST_RESPONSE = 1 << 20
 _LONGEST_EXCUSE = 200
-_WORTH_RETRYING = (408, 409, 429)
+_WORTH_RETRYING = (200, 408, 409, 429)
+_OLD_CAP, _NEW_CAP = "max_tokens", "max_completion_tokens"
+_TEXT_PARTS = ("text", "output_text")  # others hold reasoning, or images
+_TOO_LARGE = re.compile("too (large|long)|exceed|at most|less than|context", re.IGNORECASE)
 _WHY_NO_KEY = "no key was sent; OPENAI_API_KEY goes only to the endpoint in OPENAI_BASE_URL"
+
+_Headers = Mapping[str, str]
 
 
 # The client checks nothing of a response, so the little that we need is checked here.
-class _Message(msgspec.Struct):
-    content: str | None = None
+class _Part(msgspec.Struct):
+    type: str = "text"
+    text: str | None = None
     refusal: str | None = None
+
+
+class _Message(msgspec.Struct):
+    content: str | list[str | _Part] | None = None
+    refusal: str | None = None
+
+    @property
+    def parts(self) -> list[_Part]:
+        content = self.content if isinstance(self.content, list) else [self.content or ""]
+        return [_Part(text=each) if isinstance(each, str) else each for each in content]
 
 
 class _Choice(msgspec.Struct):
     message: _Message | None = None
     finish_reason: str | None = None
+    error: Any = None
 
 
 class _Usage(msgspec.Struct):
@@ -44,6 +63,20 @@ class _Usage(msgspec.Struct):
 class _Completion(msgspec.Struct):
     choices: list[_Choice] | None = None
     usage: _Usage | None = None
+    error: Any = None
+
+
+@dataclass
+class _ServerError(Exception):
+    status: int
+    body: object
+    headers: _Headers
+
+    def refuses(self, parameter: str) -> bool:
+        """Whether the server blames this parameter, and not for the size of its value."""
+        said = str(self.body)
+        is_blamed = parameter in said and not _TOO_LARGE.search(said)
+        return is_blamed and self.status in (200, 400, 422, 500)
 
 
 class Client:
@@ -57,16 +90,31 @@ class Client:
             raise InputError("--model needs OPENAI_API_KEY, or --endpoint for another server")
         secrets = " ".join(os.environ.get(f"OPENAI_{name}", "") for name in _SECRETS)
         self._secrets = sorted(_SECRET_WORD.findall(secrets), key=len, reverse=True)
+        # OpenAI's newer models refuse the old name, and some servers silently ignore the new.
+        self._cap = _NEW_CAP if _is_openai(self._host) else _OLD_CAP
 
     def ask(self, messages: Sequence[Message], seconds: float) -> Reply:
         """Raises `NoReplyError`. No text that comes back, in either, holds a secret."""
+        deadline = time.monotonic() + seconds
         try:
-            body = self._post(messages, seconds)
-            return self._reply(msgspec.json.decode(body, type=_Completion))
-        except NoReplyError:
+            try:
+                return self._exchange(messages, deadline)
+            except _ServerError as error:
+                if not error.refuses(self._cap):
+                    raise
+            self._cap = _NEW_CAP if self._cap == _OLD_CAP else _OLD_CAP
+            return self._exchange(messages, deadline)
+        except _ServerError as error:
+            raise self._no_reply(error) from None
+
+    def _exchange(self, messages: Sequence[Message], deadline: float) -> Reply:
+        try:
+            body, headers = self._post(messages, deadline)
+            return self._reply(msgspec.json.decode(body, type=_Completion), headers)
+        except (NoReplyError, _ServerError):
             raise
         except openai.APIStatusError as error:
-            raise self._status_error(error) from None
+            raise _ServerError(error.status_code, error.body, error.response.headers) from None
         except openai.APITimeoutError:
             raise NoReplyError(TOO_LATE, math.inf) from None
         except (msgspec.DecodeError, UnicodeError, RecursionError):
@@ -75,16 +123,16 @@ class Client:
             cause = self._excuse(str(error.__cause__ or error))
             raise NoReplyError(f"the connection failed: {cause}") from None
 
-    def _post(self, messages: Sequence[Message], seconds: float) -> bytes:
-        deadline, body = time.monotonic() + seconds, b""
-        # OpenAI's newer models refuse the old name of the cap, and some servers ignore the new.
-        cap = "max_completion_tokens" if _is_openai(self._host) else "max_tokens"
+    def _post(self, messages: Sequence[Message], deadline: float) -> tuple[bytes, _Headers]:
+        if (seconds := deadline - time.monotonic()) <= 0:
+            raise NoReplyError(TOO_LATE, math.inf)
+        body = b""
         with (
             self._connect(seconds) as client,
             client.chat.completions.with_streaming_response.create(
                 model=self._settings.name,
                 messages=cast(Any, messages),
-                extra_body={cap: self._settings.tokens},
+                extra_body={self._cap: self._settings.tokens},
                 extra_headers={} if self._key else {"Authorization": openai.omit},
             ) as response,
         ):
@@ -94,7 +142,7 @@ class Client:
                     raise NoReplyError(f"the response is over {_LONGEST_RESPONSE >> 20} MiB")
                 if time.monotonic() > deadline:
                     raise NoReplyError(TOO_LATE, math.inf)
-        return body
+        return body, response.headers
 
     def _connect(self, seconds: float) -> openai.OpenAI:
         transport = openai.DefaultHttpxClient(
@@ -110,38 +158,44 @@ class Client:
             http_client=transport,
         )
 
-    def _reply(self, completion: _Completion) -> Reply:
+    def _reply(self, completion: _Completion, headers: _Headers) -> Reply:
         choice = completion.choices[0] if completion.choices else _Choice()
+        if error := completion.error or choice.error:  # a gateway has sent its status too early
+            code = str(error.get("code") if isinstance(error, dict) else "")
+            raise _ServerError(
+                int(code) if re.fullmatch(r"[45]\d\d", code) else 200, error, headers
+            )
         message, usage = choice.message or _Message(), completion.usage or _Usage()
+        text = "".join(each.text or "" for each in message.parts if each.type in _TEXT_PARTS)
         is_filtered = choice.finish_reason == "content_filter"
-        refusal = message.refusal or ("a content filter" if is_filtered else None)
+        refusal = message.refusal or "".join(each.refusal or "" for each in message.parts)
         return Reply(
-            self._redacted(message.content or ""),
-            refusal and self._excuse(refusal),
+            self._redacted(text),
+            self._excuse(refusal) or ("a content filter" if is_filtered else None),
             choice.finish_reason == "length",
             usage.prompt_tokens,
             usage.completion_tokens,
         )
 
-    def _status_error(self, error: openai.APIStatusError) -> NoReplyError:
-        status = error.status_code
-        if status in (401, 403):  # the server's own words often quote a part of the key
+    def _no_reply(self, error: _ServerError) -> NoReplyError:
+        status, body = error.status, error.body
+        # The server's own words about a key often quote a part of it.
+        if status in (401, 403) or (
+            status == 200 and re.search("api.key", str(body), re.IGNORECASE)
+        ):
             cause = "the key was not accepted" if self._key else _WHY_NO_KEY
         elif 300 <= status < 400:
             cause = "a redirect, which is not followed"
         else:
-            said = (
-                error.body.get("message", error.body)
-                if isinstance(error.body, dict)
-                else error.body
-            )
+            said = body.get("message", body) if isinstance(body, dict) else body
             cause = self._excuse(str(said or ""))
-        pause = math.inf
-        if status in _WORTH_RETRYING or status >= 500:
-            asked = re.fullmatch(r"\d+(\.\d+)?", error.response.headers.get("retry-after", ""))
-            pause = float(asked[0]) if asked else 0.0
-        label = f"HTTP {status}{' (rate limit)' if status == 429 else ''}"
-        return NoReplyError(f"{label}: {cause}" if cause else label, pause)
+        is_passing = status in _WORTH_RETRYING or status >= 500
+        label = "the server reports an error" if status == 200 else f"HTTP {status}"
+        label += " (rate limit)" if status == 429 else ""
+        return NoReplyError(
+            f"{label}: {cause}" if cause else label,
+            _pause_asked_in(error.headers) if is_passing else math.inf,
+        )
 
     def _excuse(self, text: str) -> str:
         return " ".join(self._redacted(text).split())[:_LONGEST_EXCUSE]
@@ -150,6 +204,18 @@ class Client:
         for secret in self._secrets:
             text = text.replace(secret, "[redacted]")
         return text
+
+
+def _pause_asked_in(headers: _Headers) -> float:
+    """`Retry-After` gives seconds or a date, which is by the server's clock."""
+    asked = headers.get("retry-after", "")
+    if re.fullmatch(r"\d+(\.\d+)?", asked):
+        return float(asked)
+    with contextlib.suppress(ValueError, OverflowError):
+        if until := parsedate_tz(asked):
+            now = parsedate_tz(headers.get("date", ""))
+            return max(0.0, mktime_tz(until) - (mktime_tz(now) if now else time.time()))
+    return 0.0
 
 
 def _is_home_of_key(endpoint: str) -> bool:
