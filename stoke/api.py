@@ -1,7 +1,7 @@
 """The two things that stoke does, for Python callers and the command line."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from stoke.pipeline.cegis import Progress
 
 _NOT_AN_OUTPUT = {*LANGUAGES, ".py", ".so", ".csv", ".tsv", ".hex", ".json"} - {*HEADERS}
+_SOURCES = {*LANGUAGES, *HEADERS, ".s", ".asm", ".py"}
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ class Code:
 
 StrPath = str | os.PathLike[str]
 Input = StrPath | Code | Source
+_Inputs = list[tuple[Input | None, Source | None]]  # each as it was given, and as it was read
 
 
 class OutputError(InputError):
@@ -64,9 +66,10 @@ def optimize(
     if source == options.start == "-":
         raise InputError("only one of the target and --start can come from standard input")
     opened = _read(source, options)
-    _check_paths(output, patch, [source, options.start])
+    attempts = read_attempts(options)
+    _check_paths(output, patch, [(source, opened), (options.start, attempts)])
     plan = plan_for(opened, function, options, is_patch=patch is not None)
-    if attempts := read_attempts(options):
+    if attempts:
         plan = with_start(plan, attempts)
     suffix = Path(output or "").suffix
     if suffix.lower() in HEADERS:
@@ -107,7 +110,8 @@ def verify(
     options = options or Options()
     if target == rewrite == "-":
         raise InputError("only one of the two programs can come from standard input")
-    before = whole_for(_read(target, options), function, options)
+    targets = _read(target, options)
+    before = whole_for(targets, function, options)
     rewrites = _read(rewrite, options)
     name = None if len(rewrites.names) == 1 else function or before.name
     after = whole_for(rewrites, name, options, before.contract)
@@ -117,7 +121,12 @@ def verify(
     if smt is None:
         return judge(before, after)
     make_folder(Path(smt))
-    return judge(before, after, lambda name, text: write_atomically(Path(smt, name), text))
+
+    def save(name: str, text: str) -> None:
+        check_destination(Path(smt, name), _files_of([(target, targets), (rewrite, rewrites)]))
+        write_atomically(Path(smt, name), text)
+
+    return judge(before, after, save)
 
 
 def _search(plan: Plan, on_progress: "Callable[[Progress], None] | None") -> Ending:
@@ -153,15 +162,25 @@ def _read(source: Input, options: Options) -> Source:
     return read_source(os.fspath(source), options.reading)
 
 
-def _check_paths(output: StrPath | None, patch: StrPath | None, inputs: list[Input | None]) -> None:
-    files = [os.fspath(each) for each in inputs if each and isinstance(each, str | os.PathLike)]
+def _files_of(inputs: _Inputs) -> Iterator[str]:
+    """All that the inputs were read or built from. That takes time, so it is found on demand."""
+    for given, source in inputs:
+        if source:
+            if not isinstance(given, Code):
+                yield "-" if given == "-" else source.file
+            yield from source.built_from
+
+
+def _check_paths(output: StrPath | None, patch: StrPath | None, inputs: _Inputs) -> None:
     paths = [Path(each) for each in (output, patch) if each is not None]
     for path in paths:
-        check_destination(path, files)
+        check_destination(path, _files_of(inputs))
     if len({os.path.realpath(each) for each in paths}) < len(paths):
         raise InputError(f"{patch}: -o and --patch need a file each")
     if output is not None and Path(output).suffix.lower() in _NOT_AN_OUTPUT:
         raise InputError(f"{output}: the name of the output should end in .s, .o or .h")
+    if patch is not None and Path(patch).suffix.lower() in _SOURCES:
+        raise InputError(f"{patch}: --patch writes an ELF file, and this is a name for source code")
 
 
 def _mode_of(source: Input) -> int:

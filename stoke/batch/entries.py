@@ -9,7 +9,7 @@ from pathlib import Path
 from stoke import __version__
 from stoke.batch.builds import Build, Builds
 from stoke.batch.files import InputFile
-from stoke.batch.journal import REWRITES
+from stoke.batch.folder import REWRITES
 from stoke.cfg.graph import Cfg
 from stoke.isa.code.program import Program
 from stoke.isa.code.syntax import Syntax, listing
@@ -62,6 +62,10 @@ class Entries:
         self._files, self._options, self._function, self._builds = files, options, function, builds
         self._stems: dict[str, int] = {}
         self._attempts = read_attempts(options)
+
+    @property
+    def start_files(self) -> list[str]:
+        return [self._attempts.file, *self._attempts.built_from] if self._attempts else []
 
     def __iter__(self) -> Iterator[Entry | Result]:
         for file in self._files:

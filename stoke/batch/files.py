@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from stoke import corpus
-from stoke.batch.journal import JOURNAL, REWRITES
+from stoke.batch.folder import JOURNAL, REWRITES
 from stoke.isa.errors import InputError, UnsupportedError
 from stoke.isa.forms.features import features_of
 from stoke.read.elf.file import MAGIC

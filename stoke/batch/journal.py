@@ -1,8 +1,6 @@
 """What a batch has finished, on disk before it goes on, so that the same command can resume."""
 
 import contextlib
-import fcntl
-import hashlib
 import json
 import os
 from collections.abc import Collection, Iterator
@@ -12,13 +10,9 @@ from typing import BinaryIO
 
 import msgspec
 
-from stoke.isa.errors import InputError
+from stoke.batch.folder import JOURNAL, REWRITES, ResultsFolder
 from stoke.result import Result, json_of
 from stoke.write.atomic import write_atomically
-from stoke.write.destination import make_folder
-
-JOURNAL = ".journal.jsonl"
-REWRITES = "rewrites"
 
 
 @dataclass(frozen=True)
@@ -30,16 +24,16 @@ class _Entry:
 
 
 class Journal:
-    def __init__(self, folder: Path, entries: dict[str, _Entry], log: BinaryIO) -> None:
+    def __init__(self, folder: ResultsFolder, entries: dict[str, _Entry], log: BinaryIO) -> None:
         self._folder, self._entries, self._log = folder, entries, log
 
     def recall(self, output: str, key: str) -> Result | None:
         entry = self._entries.get(output)
-        is_current = entry and (entry.key, entry.digest) == (key, self._digest(output))
+        is_current = entry and (entry.key, entry.digest) == (key, self._folder.digest(output))
         return entry.result if entry and is_current else None
 
     def record(self, output: str, key: str, result: Result) -> None:
-        self._log.write(_line(_Entry(output, key, self._digest(output), result)))
+        self._log.write(_line(_Entry(output, key, self._folder.digest(output), result)))
         self._log.flush()
         os.fsync(self._log.fileno())
 
@@ -47,36 +41,21 @@ class Journal:
         """A function that has no rewrite now must not seem to have that of its earlier code."""
         functions = {(each.file, each.name) for each in results}
         outputs = {each.output for each in results}
-        for path in (self._folder / REWRITES).iterdir():
+        for path in (self._folder.path / REWRITES).iterdir():
             place = f"{REWRITES}/{path.name}"
             entry = None if place in outputs else self._entries.get(place)
             is_replaced = entry and (entry.result.file, entry.result.name) in functions
-            if entry and is_replaced and entry.digest == self._digest(place):
+            if is_replaced and self._folder.is_free(place):
                 path.unlink()
-
-    def _digest(self, output: str) -> str:
-        path = self._folder / output
-        return hashlib.sha256(path.read_bytes()).hexdigest() if path.is_file() else ""
 
 
 @contextlib.contextmanager
-def open_journal(folder: Path) -> Iterator[Journal]:
-    """Keeps other batches out of the folder, until this process ends in any way."""
-    make_folder(folder)
-    make_folder(folder / REWRITES)
-    lock = os.open(folder, os.O_RDONLY)
-    try:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise InputError(f"{folder}: another stoke is writing its results there") from None
-        path = folder / JOURNAL
-        entries = {entry.place: entry for entry in _read(path)}
-        write_atomically(path, b"".join(map(_line, entries.values())))
-        with path.open("ab") as log:
-            yield Journal(folder, entries, log)
-    finally:
-        os.close(lock)
+def open_journal(folder: ResultsFolder) -> Iterator[Journal]:
+    path = folder.path / JOURNAL
+    entries = {entry.place: entry for entry in _read(path)}
+    write_atomically(path, b"".join(map(_line, entries.values())))
+    with path.open("ab") as log:
+        yield Journal(folder, entries, log)
 
 
 def _read(path: Path) -> Iterator[_Entry]:

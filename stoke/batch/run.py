@@ -14,6 +14,7 @@ from pathlib import Path
 
 from stoke.batch.builds import with_target_as
 from stoke.batch.entries import Entries, Entry
+from stoke.batch.folder import ResultsFolder, open_folder
 from stoke.batch.journal import Journal, open_journal
 from stoke.batch.pool import Pool, Ticket, open_pool
 from stoke.isa.errors import UnsupportedError
@@ -21,10 +22,10 @@ from stoke.options import Options
 from stoke.pipeline.budget import search_in_turn, weighted_jobs
 from stoke.pipeline.outputs import Ending, output_for
 from stoke.pipeline.summarize import summarize
-from stoke.report.files import REPORTS, write_reports
+from stoke.report.files import reports_of
 from stoke.report.run import Run
 from stoke.result import Result
-from stoke.write.destination import check_destination
+from stoke.write.atomic import write_atomically
 
 _REST_BETWEEN_REPORTS = 30  # times as long as they last took to write
 
@@ -39,10 +40,8 @@ class Listener:
 
 def run_batch(entries: Entries, options: Options, out: Path, run: Run, listener: Listener) -> Run:
     """`run` with its results. The reports hold whatever was finished, however this ends."""
-    with open_journal(out) as journal:
-        for name in REPORTS:
-            check_destination(out / name)
-        ledger = _Ledger(out, run, listener)
+    with open_folder(out, entries.start_files) as folder, open_journal(folder) as journal:
+        ledger = _Ledger(folder, run, listener)
         try:
             with (
                 contextlib.suppress(KeyboardInterrupt),
@@ -57,8 +56,8 @@ def run_batch(entries: Entries, options: Options, out: Path, run: Run, listener:
 class _Ledger:
     """The results in the order of the input, and reports that are never far behind."""
 
-    def __init__(self, out: Path, run: Run, listener: Listener) -> None:
-        self.out, self.is_complete = out, False
+    def __init__(self, folder: ResultsFolder, run: Run, listener: Listener) -> None:
+        self.folder, self.is_complete = folder, False
         self._heading, self._listener = run, listener
         self._results: dict[int, Result] = {}
         self._reports_due = 0.0
@@ -79,7 +78,8 @@ class _Ledger:
 
     def write_reports(self) -> None:
         if self._results:
-            write_reports(self.out, self.run)
+            for name, content in reports_of(self.run).items():
+                write_atomically(self.folder.claim(name, content), content)
 
 
 class _Batch:
@@ -126,7 +126,9 @@ class _Batch:
             position, entry = following
             if isinstance(entry, Result):
                 self._ledger.enter(position, entry)
-            elif result := self._journal.recall(entry.output, entry.key):
+                continue
+            entry = replace(entry, output=self._ledger.folder.free_name(entry.output))
+            if result := self._journal.recall(entry.output, entry.key):
                 self._ledger.enter(position, replace(result, file=entry.file), is_recalled=True)
             else:
                 self._waiting.append((position, entry))
@@ -146,10 +148,9 @@ class _Batch:
         return result
 
     def _saved(self, entry: Entry, ending: Ending) -> Result:
-        path = self._ledger.out / entry.output
         try:
-            draft = output_for(ending.plan, path.suffix, ending.winners)
+            draft = output_for(ending.plan, Path(entry.output).suffix, ending.winners)
         except UnsupportedError as error:
             return replace(ending.result, not_written=str(error))
-        draft.save(path)
+        draft.save(self._ledger.folder.claim(entry.output, draft.content))
         return replace(ending.result, output=entry.output)

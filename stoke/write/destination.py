@@ -1,5 +1,6 @@
 """Finding out before a search, not after it, that its result could not be saved."""
 
+import contextlib
 import os
 import tempfile
 from collections.abc import Iterable
@@ -32,12 +33,21 @@ def make_folder(path: Path) -> None:
         raise InputError(f"{path}: cannot write there: {error.strerror}") from None
 
 
+def is_among(path: Path, files: Iterable[Path | str]) -> bool:
+    """By any name or link. Among `files`, "-" is standard input."""
+    status = path.stat()
+    for each in files:
+        with contextlib.suppress(OSError):  # debug information names files that are long gone
+            if os.path.samestat(status, os.fstat(0) if each == "-" else Path(each).stat()):
+                return True
+    return False
+
+
 def _check_replaceable(path: Path, inputs: Iterable[Path | str]) -> None:
     if not path.is_file():
         kind = "a folder" if path.is_dir() else "not a regular file"
         raise InputError(f"{path}: cannot write it: it is {kind}")
-    for each in inputs:
-        if os.path.samestat(path.stat(), os.fstat(0) if each == "-" else Path(each).stat()):
-            raise InputError(f"{path}: it is the input, which is never overwritten")
+    if is_among(path, inputs):
+        raise InputError(f"{path}: it is the input, or a source of it, which is never overwritten")
     if not os.access(path, os.W_OK):
         raise InputError(f"{path}: cannot write it: it is read-only")

@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property, partial
+from pathlib import Path
 
 from stoke.isa.code.program import Program
 from stoke.isa.code.signature import Signature
@@ -68,7 +69,11 @@ class AssemblySource(ElfSource):
 
     @property
     def built_from(self) -> list[str]:
-        return list(self._included)
+        """With the files that a compiler names in what it writes."""
+        named = (each.operands for each in self.assembly.statements if each.operation == ".file")
+        paths = [Path(*re.findall(r'"([^"]*)"', operands)) for operands in named]
+        beside = [Path(self.file).parent / each for each in paths]
+        return [*self._included, *map(str, paths + beside)]
 
     def function(self, name: str | None = None) -> Function:
         """A label like `f(int)` is called `f`, unless it has overloads."""

@@ -11,7 +11,7 @@ import pytest
 
 from stoke.batch.entries import Entries
 from stoke.batch.files import InputFile, input_files
-from stoke.batch.journal import JOURNAL, open_journal
+from stoke.batch.folder import JOURNAL, open_folder
 from stoke.batch.pool import Pool
 from stoke.isa.errors import UnsupportedError
 from stoke.options import Options
@@ -166,7 +166,7 @@ def test_refusals(capsys):
         assert ending.status == 2
         assert cause in ending.err
     assert Path("results.csv").read_text() == "89f8\n"
-    with open_journal(Path("out")):
+    with open_folder(Path("out")):
         assert "another stoke" in run_stoke(capsys, "batch", "--out", "out").err
 
 

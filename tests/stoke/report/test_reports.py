@@ -17,7 +17,7 @@ from rich.console import Console
 
 from stoke.isa.code.goal import Goal
 from stoke.isa.errors import InputError
-from stoke.report.files import write_reports
+from stoke.report.files import reports_of
 from stoke.report.gains import Standings
 from stoke.report.page import chart_of, page_of
 from stoke.report.run import Run
@@ -47,7 +47,8 @@ def test_the_stored_format_opens_and_is_written_back_whole(tmp_path):
     assert (p23.name, p23.rewrite.asm) == ("p23", "popcnt eax, edi\nret\n")
     assert p23.rewrite.measured.latency.cycles == pytest.approx(1, abs=0.1)
     run = with_hostile_text(STORED)
-    write_reports(tmp_path, run)
+    for name, content in reports_of(run).items():
+        (tmp_path / name).write_bytes(content)
     assert Run.load(tmp_path / "results.json") == run
 
 
