@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from graphlib import CycleError, TopologicalSorter
+from graphlib import CycleError
 
+from stoke.isa.code.flow import FlowGraph
 from stoke.isa.code.instruction import Instruction, build
 from stoke.isa.errors import UnsupportedError
 from stoke.isa.forms.features import Feature, Features, with_implied
@@ -77,17 +78,14 @@ class Program:
         return taken if instruction.mnemonic == "jmp" else [index + 1, *taken]
 
     @cached_property
+    def flow(self) -> FlowGraph:
+        return FlowGraph([self.successors(index) for index in range(len(self.instructions))])
+
+    @property
     def order(self) -> tuple[int, ...]:
         """The indices, each after all that can precede it. Raises `UnsupportedError` for a loop."""
-        end = len(self.instructions)
-        edges = [(index, after) for index in range(end) for after in self.successors(index)]
-        if all(index < after for index, after in edges):
-            return tuple(range(end))
-        sorter: TopologicalSorter[int] = TopologicalSorter()
-        for index, after in edges:
-            sorter.add(after, index)
         try:
-            return tuple(index for index in sorter.static_order() if index != end)
+            return self.flow.order
         except CycleError as cycle:
             address = self.addresses[max(cycle.args[1])] if self.addresses else None
             raise UnsupportedError("this jump closes a loop", address) from None

@@ -6,6 +6,7 @@ dependencies, and so does a caller's. No timing of the code alone shows that, so
 
 from collections.abc import Iterator
 from enum import IntEnum
+from itertools import repeat
 
 from stoke.isa.code.contract import Contract
 from stoke.isa.code.instruction import Instruction
@@ -47,16 +48,16 @@ def wide_inputs(program: Program) -> Iterator[str]:
 
 def _worst(program: Program, entry: _Halves) -> tuple[_Halves, _Halves]:
     """On any path: the state in which a legacy instruction runs, and the state at the end."""
-    before, in_sse = {0: entry}, _Halves.CLEAN
-    for index in program.order:
-        instruction, state = program.instructions[index], before.get(index, _Halves.CLEAN)
+    in_sse = [_Halves.CLEAN]
+
+    def step(index: int, state: _Halves) -> Iterator[_Halves]:
+        instruction = program.instructions[index]
         if instruction.form.is_vector and not instruction.form.is_vex:
-            in_sse = max(in_sse, state)
-        for following in program.successors(index):
-            before[following] = max(
-                before.get(following, _Halves.CLEAN), _after(instruction, state)
-            )
-    return in_sse, before[len(program.instructions)]
+            in_sse.append(state)
+        return repeat(_after(instruction, state))
+
+    at_end = program.flow.propagate(entry, step, max)
+    return max(in_sse), at_end
 
 
 def _after(instruction: Instruction, state: _Halves) -> _Halves:

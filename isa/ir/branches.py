@@ -13,7 +13,7 @@ from stoke.isa.semantics.conditions import opposite
 
 
 @dataclass(frozen=True)
-class Cell:
+class PendingStore:
     """Memory that is written under a branch. The store waits until the paths meet."""
 
     memory: Memory
@@ -24,7 +24,7 @@ class Cell:
         return self.memory.base == REGISTERS["rsp"] and not self.address
 
 
-Place = str | Cell
+Place = str | PendingStore
 Environment = dict[Place, Value]
 
 
@@ -38,14 +38,14 @@ class Condition:
 
 
 @dataclass
-class Path:
+class GuardedValues:
     """Control comes this way if all the conditions hold."""
 
     conditions: tuple[Condition, ...]
     values: Environment
 
 
-def join(builder: Builder, paths: list[Path]) -> Path:
+def join(builder: Builder, paths: list[GuardedValues]) -> GuardedValues:
     """The two sides of one branch go first, since their own condition tells them apart."""
     paths = list(paths)
     while len(paths) > 1:
@@ -55,19 +55,19 @@ def join(builder: Builder, paths: list[Path]) -> Path:
     return paths[0]
 
 
-def _are_two_sides(a: Path, b: Path) -> bool:
+def _are_two_sides(a: GuardedValues, b: GuardedValues) -> bool:
     return bool(a.conditions) and (*a.conditions[:-1], ~a.conditions[-1]) == b.conditions
 
 
-def _join(builder: Builder, a: Path, b: Path) -> Path:
+def _join(builder: Builder, a: GuardedValues, b: GuardedValues) -> GuardedValues:
     pairs = zip(a.conditions, b.conditions, strict=False)
     common = next((n for n, (first, second) in enumerate(pairs) if first != second), 0)
     if len(b.conditions) < len(a.conditions):
         a, b = b, a
     shared, own, others = a.conditions[:common], a.conditions[common:], b.conditions[common:]
     came_by_a = own[0] if len(own) == 1 else _is_set(builder, _all_of(builder, own))
-    _match_cells(builder, a.values, b.values)
-    _match_cells(builder, b.values, a.values)
+    _match_pending_stores(builder, a.values, b.values)
+    _match_pending_stores(builder, b.values, a.values)
     values = a.values | b.values
     for place, value in a.values.items():
         if values[place] is not value:
@@ -76,19 +76,19 @@ def _join(builder: Builder, a: Path, b: Path) -> Path:
             junk = Value.in_vector() if value.is_vector else Value()
             values[place] = select(builder, came_by_a, value, other) if has_cmov else junk
     if _are_two_sides(a, b):
-        return Path(shared, values)
+        return GuardedValues(shared, values)
     either = builder.combine("or", 32, _all_of(builder, own), _all_of(builder, others))[0]
-    return Path((*shared, _is_set(builder, either)), values)
+    return GuardedValues((*shared, _is_set(builder, either)), values)
 
 
-def _match_cells(builder: Builder, values: Environment, others: Environment) -> None:
+def _match_pending_stores(builder: Builder, values: Environment, others: Environment) -> None:
     """A stack slot that only `values` writes keeps its old contents in `others`."""
-    for cell, value in values.items():
-        if isinstance(cell, Cell) and cell not in others:
-            if not cell.is_slot:
+    for store, value in values.items():
+        if isinstance(store, PendingStore) and store not in others:
+            if not store.is_slot:
                 raise NoDataflow("a store on one side of a branch")
-            if not builder.is_uninitialized(cell.memory):
-                others[cell] = builder.load(cell.memory, {}, is_vector=value.is_vector)
+            if not builder.is_uninitialized(store.memory):
+                others[store] = builder.load(store.memory, {}, is_vector=value.is_vector)
 
 
 def select(builder: Builder, condition: Condition, then: Value, otherwise: Value) -> Value:

@@ -2,20 +2,18 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from functools import reduce
 from itertools import combinations
 
 from stoke.isa.bitvector.expr import FALSE
 from stoke.isa.code.instruction import Instruction, build
-from stoke.isa.errors import UnsupportedError
 from stoke.isa.forms.features import Feature, Features
 from stoke.isa.forms.operands import Immediate
 from stoke.isa.forms.registers import FLAGS, Register
 from stoke.isa.forms.roles import Port, roles_of
 from stoke.isa.ir.builder import Copy
 from stoke.isa.ir.graph import BASE, INDEX, Graph, Node, Value, width_read
-from stoke.isa.ir.moves import is_plain_move
+from stoke.isa.ir.moves import build_if_possible, is_plain_move
 from stoke.isa.ir.sums import Sum, address_of, sum_of
 
 Selection = tuple[Instruction, dict[Port, Value]]
@@ -52,11 +50,9 @@ class _Fusion:
         copy = Copy(self._graph)
         for node in self._graph.nodes:
             for rule in (self._sum, self._address, self._and_not, self._shift, self._load):
-                with suppress(UnsupportedError):
-                    if selection := rule(node):
-                        kept = roles_of(selection[0].form).writes
-                        outputs = {p: value for p, value in node.outputs.items() if p in kept}
-                        node = Node(*selection, outputs)
+                if selection := rule(node):
+                    kept = roles_of(selection[0].form).writes
+                    node = Node(*selection, {p: v for p, v in node.outputs.items() if p in kept})
             self._note(node)
             copy.add(node)
         return copy.graph()
@@ -99,7 +95,8 @@ class _Fusion:
                 if address := larger.as_address(memory.width):
                     operands = (address[0] if o is memory else o for o in node.pattern.operands)
                     rest = {p: v for p, v in node.inputs.items() if p not in (BASE, INDEX)}
-                    return build(node.pattern.mnemonic, *operands), rest | address[1]
+                    pattern = build_if_possible(node.pattern.mnemonic, *operands)
+                    return (pattern, rest | address[1]) if pattern else None
         return None
 
     def _and_not(self, node: Node) -> Selection | None:
@@ -140,11 +137,12 @@ class _Fusion:
             return None
         if register.offset or not 32 <= width_read(node.pattern, last) <= memory.width:
             return None
-        fused = build(node.pattern.mnemonic, *operands[:last], memory)
+        if not (fused := build_if_possible(node.pattern.mnemonic, *operands[:last], memory)):
+            return None
         needs_alignment = memory.width > 64 and fused.effect.faults is not FALSE
         if needs_alignment and load.pattern.form.effect.faults is FALSE:
             return None
         rest = {port: each for port, each in inputs.items() if port != last}
         if value in rest.values():
             return None
-        return fused, rest | {port: v for port, v in load.inputs.items() if port in (BASE, INDEX)}
+        return fused, rest | load.address

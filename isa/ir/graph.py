@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from stoke.isa.code.contract import Contract, MemoryModel
+from stoke.isa.code.entry import EntryFacts
 from stoke.isa.code.instruction import Instruction
 from stoke.isa.errors import UnsupportedError
 from stoke.isa.forms.operands import REGISTER_CATEGORIES, Category, Memory, Operand
@@ -75,6 +76,7 @@ class Graph:
     entry: dict[str, Value]
     results: dict[str, tuple[Value, int]]
     contract: Contract
+    facts: EntryFacts
 
     @property
     def keeps_loads(self) -> bool:

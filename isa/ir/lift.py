@@ -4,19 +4,20 @@ The graph of straight-line code means what the code does. With branches it is a 
 division under one is done on every path, and tests and the proof decide whether that is right.
 """
 
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 
 from stoke.isa.bitvector.expr import FALSE
 from stoke.isa.bitvector.operators import signed
 from stoke.isa.code.contract import Contract
+from stoke.isa.code.entry import entry_facts
 from stoke.isa.code.instruction import Instruction, build
 from stoke.isa.code.program import Program
 from stoke.isa.forms.operands import Immediate, Memory
 from stoke.isa.forms.registers import FLAGS, GENERAL, REGISTERS, VECTOR, Register
 from stoke.isa.forms.roles import Port
-from stoke.isa.ir.branches import Cell, Condition, Environment, Path, join
+from stoke.isa.ir.branches import Condition, Environment, GuardedValues, PendingStore, join
 from stoke.isa.ir.builder import Builder, with_stack_base
 from stoke.isa.ir.graph import BASE, INDEX, Graph, NoDataflow, Node, Value, input_ports, pattern_of
 
@@ -30,7 +31,7 @@ _WIDENINGS = {"cdqe": ("movsxd", "rax", "eax"), "cwde": ("movsx", "eax", "ax")}
 
 def lift(program: Program, contract: Contract, observe: Observer | None = None) -> Graph:
     """Raises `UnsupportedError` if it cannot."""
-    return _Lifter(program, contract).lift(observe)
+    return _Lifter(program, contract, observe).lift()
 
 
 def _plainer(instruction: Instruction) -> Iterator[Instruction]:
@@ -68,25 +69,21 @@ def _aligns_stack(instruction: Instruction) -> bool:
 
 
 class _Lifter:
-    def __init__(self, program: Program, contract: Contract) -> None:
-        self._program, self._contract = program, contract
+    def __init__(self, program: Program, contract: Contract, observe: Observer | None) -> None:
+        self._program, self._contract, self._observe = program, contract, observe
         self._entry = {location: Value() for location in (*GENERAL, *FLAGS) if location != "rsp"}
         self._entry |= {location: Value.in_vector() for location in VECTOR}
-        self._builder = Builder(Graph([], self._entry, {}, contract))
+        self._builder = Builder(
+            Graph([], self._entry, {}, contract, entry_facts(program, contract))
+        )
         self._is_realigned = any(map(_aligns_stack, program))
 
-    def lift(self, observe: Observer | None) -> Graph:
-        program, entry = self._program, self._entry
-        arriving: dict[int, list[Path]] = defaultdict(list)
+    def lift(self) -> Graph:
+        entry, builder = self._entry, self._builder
         values: Environment = dict(entry.items())
-        arriving[0].append(Path((), values | {"rsp": self._builder.stack_address(0)}))
-        for index in program.order:
-            path = self._join(arriving.pop(index))
-            for after, onward in self._follow(index, path):
-                arriving[after].append(onward)
-            if observe:
-                observe(index, path.values)
-        final = self._join(arriving[len(program.instructions)], is_end=True).values
+        start = GuardedValues((), values | {"rsp": builder.stack_address(0)})
+        final = self._program.flow.propagate(start, self._step, partial(join, builder)).values
+        self._emit_pending_stores(final)
         if final["rsp"].stack_offset != 0:
             raise NoDataflow("rsp ends elsewhere than it began")
         results = {
@@ -96,28 +93,27 @@ class _Lifter:
         }
         return self._builder.graph(results)
 
-    def _join(self, paths: list[Path], *, is_end: bool = False) -> Path:
-        path = join(self._builder, paths)
-        if len(paths) > 1 and (is_end or not path.conditions):
-            for cell in [place for place in path.values if isinstance(place, Cell)]:
-                self._builder.store(cell.memory, dict(cell.address), path.values.pop(cell))
-        return path
+    def _emit_pending_stores(self, values: Environment) -> None:
+        for store in [place for place in values if isinstance(place, PendingStore)]:
+            self._builder.store(store.memory, dict(store.address), values.pop(store))
 
-    def _follow(self, index: int, path: Path) -> list[tuple[int, Path]]:
-        instruction, successors = self._program.instructions[index], self._program.successors(index)
-        if len(successors) == 2:
-            flags = tuple((flag, path.values[flag]) for flag in sorted(instruction.reads))
-            taken = Condition(instruction.mnemonic.removeprefix("j"), flags)
-            return [
-                (after, Path((*path.conditions, condition), dict(path.values)))
-                for after, condition in zip(successors, (~taken, taken), strict=True)
-            ]
-        if not instruction.form.is_jump:
-            for each in _plainer(instruction):
-                self._execute(each, path)
-        return [(successors[0], path)]
+    def _step(self, index: int, path: GuardedValues) -> list[GuardedValues]:
+        instruction = self._program.instructions[index]
+        if not path.conditions:
+            self._emit_pending_stores(path.values)
+        for each in () if instruction.form.is_jump else _plainer(instruction):
+            self._execute(each, path)
+        if self._observe:
+            self._observe(index, path.values)
+        if len(self._program.flow.successors[index]) == 1:
+            return [path]
+        flags = tuple((flag, path.values[flag]) for flag in sorted(instruction.reads))
+        taken = Condition(instruction.mnemonic.removeprefix("j"), flags)
+        return [
+            GuardedValues((*path.conditions, each), dict(path.values)) for each in (~taken, taken)
+        ]
 
-    def _execute(self, instruction: Instruction, path: Path) -> None:
+    def _execute(self, instruction: Instruction, path: GuardedValues) -> None:
         values, pattern, memory = path.values, pattern_of(instruction), instruction.memory
         places: dict[Port, str] = {
             position: operand.location
@@ -136,25 +132,27 @@ class _Lifter:
         if values["rsp"].stack_offset is None:
             raise NoDataflow("rsp takes a value that is not known")
 
-    def _emit(self, node: Node, path: Path) -> dict[Port, Value]:
-        """Under a branch, a store goes to a cell, and a load looks there first."""
+    def _emit(self, node: Node, path: GuardedValues) -> dict[Port, Value]:
+        """Under a branch a store is left pending, and a load looks at those first."""
         builder, pattern, values = self._builder, node.pattern, path.values
         memory, form = pattern.memory, pattern.form
         if memory and memory.width and path.conditions:
             address = tuple(node.address.items())
-            cells = [Cell(replace(memory, width=width), address) for width in _ACCESS_WIDTHS]
+            pending = [
+                PendingStore(replace(memory, width=width), address) for width in _ACCESS_WIDTHS
+            ]
             own = _ACCESS_WIDTHS.index(memory.width)
-            operand = next((values[cell] for cell in cells[own:] if cell in values), None)
+            operand = next((values[store] for store in pending[own:] if store in values), None)
             if operand or form.effect.store:
-                if form.is_vector and not cells[own].is_slot:
+                if form.is_vector and not pending[own].is_slot:
                     raise NoDataflow("a vector store under a branch")
                 if form.effect.load and not operand:
                     operand = builder.load(memory, node.address, is_vector=False)
                 outputs = builder.emit_on(operand or Value(), pattern, node.inputs)
                 if form.effect.store:
-                    for narrower in cells[:own]:
+                    for narrower in pending[:own]:
                         values.pop(narrower, None)
-                    values[cells[own]] = outputs.pop(pattern.operands.index(memory))
+                    values[pending[own]] = outputs.pop(pattern.operands.index(memory))
                 return outputs
         if (
             self._is_realigned

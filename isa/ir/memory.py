@@ -8,12 +8,13 @@ from collections import defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 
+from stoke.isa.code.entry import Span
 from stoke.isa.forms.effect import ADDRESS
 from stoke.isa.ir.graph import BASE, INDEX, Graph, Node, Value
 
 
 @dataclass(frozen=True)
-class Access:
+class Footprint:
     """The bytes at `offsets` from an address that is the same throughout a `region`."""
 
     region: Hashable
@@ -29,7 +30,8 @@ class Access:
 @dataclass
 class _Region:
     accesses: int = 0
-    extent: range = range(0)
+    extent: range = range(0)  # from the first byte that is accessed to the last
+    stored_extent: range = range(0)
     last_store: dict[int, int] = field(default_factory=dict)  # by offset
     loads_since: dict[int, list[int]] = field(default_factory=lambda: defaultdict(list))
 
@@ -40,7 +42,7 @@ class AliasAnalysis:
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
         self._pointers = {value: location for location, value in graph.entry.items()}
-        self._nodes: list[tuple[Node, Access]] = []
+        self._nodes: list[tuple[Node, Footprint]] = []
         self._regions: dict[Hashable, _Region] = defaultdict(_Region)
         self._by_pointer: dict[str, _Region] = {}
         self._stores = self._ordered = self._dead_stack = self._reaching_stack = 0
@@ -49,7 +51,7 @@ class AliasAnalysis:
         self._from_stack: set[Value] = set()
         self._stack_has_escaped = False
 
-    def access_of(self, node: Node) -> Access:
+    def access_of(self, node: Node) -> Footprint:
         memory, effect = node.pattern.memory, node.pattern.form.effect
         transfer = effect.load or effect.store
         is_slot = bool(node.on_stack) and INDEX not in node.inputs
@@ -57,7 +59,7 @@ class AliasAnalysis:
         base, index = node.inputs.get(BASE), node.inputs.get(INDEX)
         from_stack = bool(node.on_stack) or not self._from_stack.isdisjoint((base, index))
         if not (memory and transfer and transfer.address is ADDRESS):  # `bt` reaches anywhere
-            return Access(node, range(1), may_reach_stack=from_stack, is_ordered=is_ordered)
+            return Footprint(node, range(1), may_reach_stack=from_stack, is_ordered=is_ordered)
         start, is_narrow = memory.displacement, any(each.width < 64 for each in memory.registers)
         if base and base.based_on and not is_narrow:
             base, distance = base.based_on
@@ -65,16 +67,18 @@ class AliasAnalysis:
         offsets = range(start, start + transfer.size)
         if is_slot:
             is_dead = offsets.stop <= self._graph.contract.dead_stack(0).stop
-            return Access("rsp", offsets, is_slot=True, is_dead_stack=is_dead)
+            return Footprint("rsp", offsets, is_slot=True, is_dead_stack=is_dead)
         if node.reads_constant:
-            return Access(memory.symbol, offsets, is_constant=True)
+            return Footprint(memory.symbol, offsets, is_constant=True)
         rest = index, memory.scale, memory.symbol, memory.thread_local, is_narrow
         is_plain = base and not (index or memory.thread_local or is_narrow)
         pointer = self._pointers.get(base) if base and is_plain else None
         region = base, bool(node.on_stack), rest
-        return Access(region, offsets, pointer, may_reach_stack=from_stack, is_ordered=is_ordered)
+        return Footprint(
+            region, offsets, pointer, may_reach_stack=from_stack, is_ordered=is_ordered
+        )
 
-    def conflicts(self, access: Access, *, is_store: bool) -> int:
+    def conflicts(self, access: Footprint, *, is_store: bool) -> int:
         """The earlier accesses that it must follow, but for some that those follow in turn."""
         if access.is_constant:
             return 0
@@ -85,7 +89,8 @@ class AliasAnalysis:
         elif not access.may_reach_stack:
             aliases &= ~self._dead_stack
         for pointer, other in self._by_pointer.items():
-            if access.pointer and self._are_disjoint(access, pointer, other.extent):
+            extent = other.extent if is_store else other.stored_extent
+            if extent and self._are_disjoint(access, pointer, extent):
                 aliases &= ~other.accesses
         overlapping = {region.last_store[at] for at in access.offsets if at in region.last_store}
         if is_store:
@@ -95,16 +100,18 @@ class AliasAnalysis:
         aliases |= self._ordered if access.is_ordered else 0
         return aliases | sum(1 << number for number in overlapping)
 
-    def _are_disjoint(self, access: Access, pointer: str, extent: range) -> bool:
-        return False
+    def _are_disjoint(self, access: Footprint, pointer: str, extent: range) -> bool:
+        other, offsets = Span(pointer, extent.start, len(extent)), access.offsets
+        own = access.pointer and Span(access.pointer, offsets.start, len(offsets))
+        return bool(own and not self._graph.facts.may_overlap(own, other))
 
-    def version(self, access: Access) -> int:
+    def version(self, access: Footprint) -> int:
         """The same for two loads of one place if they are sure to find the same. 0 is the first."""
         if access.is_ordered:
             return len(self._nodes) + 1
         return self.conflicts(access, is_store=False).bit_length()
 
-    def last_store(self, access: Access) -> Node | None:
+    def last_store(self, access: Footprint) -> Node | None:
         """The store whose low bytes a load is sure to find, if there is one."""
         version = 0 if access.is_ordered else self.version(access)
         if version:
@@ -136,12 +143,12 @@ class AliasAnalysis:
         self._record(node, access)
         return conflicts
 
-    def _record(self, node: Node, access: Access) -> None:
+    def _record(self, node: Node, access: Footprint) -> None:
         number, region, offsets = len(self._nodes), self._regions[access.region], access.offsets
         self._nodes.append((node, access))
-        bit, extent = 1 << number, region.extent or offsets
+        bit = 1 << number
         region.accesses |= bit
-        region.extent = range(min(extent.start, offsets.start), max(extent.stop, offsets.stop))
+        region.extent = _hull(region.extent, offsets)
         if access.pointer:
             self._by_pointer[access.pointer] = region
         self._ordered |= bit * access.is_ordered
@@ -152,6 +159,7 @@ class AliasAnalysis:
                 region.loads_since[offset].append(number)
             return
         self._stores |= bit
+        region.stored_extent = _hull(region.stored_extent, offsets)
         self._bytes_left[number] = len(offsets)
         for offset in offsets:
             if (earlier := region.last_store.get(offset)) is not None:
@@ -166,6 +174,10 @@ class AliasAnalysis:
         dead = (self._overwritten | self._dead_stack) & self._stores
         dead &= ~(self._observed | self._ordered)
         return {n for i, (n, _) in enumerate(self._nodes) if dead >> i & 1 and not n.outputs}
+
+
+def _hull(one: range, other: range) -> range:
+    return range(min(one.start, other.start), max(one.stop, other.stop)) if one else other
 
 
 def memory_order(graph: Graph) -> dict[Node, tuple[Node, ...]]:

@@ -16,12 +16,13 @@ from stoke.isa.code.contract import Contract
 from stoke.isa.code.entry import entry_facts
 from stoke.isa.code.program import Program
 from stoke.isa.errors import InputError
-from stoke.isa.machine.drafts import Draft, Drafter
+from stoke.isa.ir.liveness import used_widths
+from stoke.isa.machine.drafts import Drafter, InputDraft
 from stoke.isa.machine.expectation import points_into_dead_stack
 from stoke.isa.machine.layout import STACK, can_hold_data
 from stoke.isa.machine.state import Outcome, State
 from stoke.isa.machine.steering import Steering
-from stoke.isa.machine.trace import Trace, trace_of, used_widths
+from stoke.isa.machine.trace import Trace, trace_of
 
 _MOST_PATHS = 24  # that are studied
 _MOST_STUDIED_STEPS = 800  # in all of them, since an unrolled loop has many long ones
@@ -109,7 +110,7 @@ class _Generator:
             example, self._target, self._contract, self._rng.getrandbits(32)
         )
 
-    def _pointed(self) -> Draft:
+    def _pointed(self) -> InputDraft:
         goal = TRUE
         if self._goals and self._rng.random() < 0.8:
             goal = min(self._goals, key=lambda each: self._goals[each] + self._rng.random())
@@ -124,7 +125,7 @@ class _Generator:
             self._goals[goal] = 2 * self._goals[goal] + 1
         return repeat or self._drafter.pointed()
 
-    def _repair(self, draft: Draft) -> State | None:
+    def _repair(self, draft: InputDraft) -> State | None:
         if self._facts.loads:  # an assumed word starts as what was drafted for the target's load
             self._facts.read_words(draft, self._drafter.realize(draft, {})[0].memory)
         for attempt in range(8):
@@ -155,7 +156,7 @@ class _Generator:
             and not (can_hold_data(address) and can_hold_data(address + size - 1))
         ]
 
-    def _has_sound_stack(self, draft: Draft, state: State, outcome: Outcome) -> bool:
+    def _has_sound_stack(self, draft: InputDraft, state: State, outcome: Outcome) -> bool:
         if self._needs_real_addresses and draft["rsp"] not in STACK:
             return False
         only_rsp_is_near = sum(value in STACK for value in draft.values()) == 1
@@ -163,7 +164,7 @@ class _Generator:
             self._target, self._contract, state, outcome
         )
 
-    def _steer(self, root: Expr, wanted: int, draft: Draft, moves: int) -> bool:
+    def _steer(self, root: Expr, wanted: int, draft: InputDraft, moves: int) -> bool:
         if root not in self._steerings:
             self._steerings[root] = Steering(root, self._values, self._drafter.pinned)
         return self._steerings[root].reach(wanted, draft, moves)

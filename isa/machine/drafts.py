@@ -10,10 +10,11 @@ from stoke.isa.code.entry import entry_facts
 from stoke.isa.code.program import Program
 from stoke.isa.forms.operands import Immediate, Memory
 from stoke.isa.forms.registers import FS_BASE, VECTOR, WIDTHS
+from stoke.isa.ir.liveness import used_widths
 from stoke.isa.machine.interpreter import interpret
 from stoke.isa.machine.layout import STACK, SYMBOLS
 from stoke.isa.machine.state import Outcome, State
-from stoke.isa.machine.trace import Trace, loaded_by, possible_bases, used_widths
+from stoke.isa.machine.trace import Trace, loaded_by, possible_bases
 from stoke.isa.machine.values import Values
 
 _SYMBOL_SPACING = 1 << 20
@@ -21,7 +22,7 @@ _WIDEST_LOAD = 32
 _OVERLAPS = (0, 0, 0, 0, 1, 2, 4, 4, 8, 8, 16, 24, 32)  # distances between aliasing pointers
 
 
-class Draft(dict[str, int]):
+class InputDraft(dict[str, int]):
     """Values by a trace's variables: of locations, of symbols, and of what each load finds."""
 
     def __missing__(self, _: str) -> int:
@@ -61,10 +62,10 @@ class Drafter:
         self._indices.update(*trace.address_inputs)
         self._indices -= {*self._anchors, *self._pointers}
 
-    def wild(self) -> Draft:
+    def wild(self) -> InputDraft:
         """Every bit random, but for those that make an address valid."""
         bits = self._rng.getrandbits
-        draft = Draft({name: bits(width) for name, width in (WIDTHS | self._loads).items()})
+        draft = InputDraft({name: bits(width) for name, width in (WIDTHS | self._loads).items()})
         draft.update(self._symbols)
         draft.update({name: self.values.pointer() for name in self._pointers})
         draft[FS_BASE] = self.values.pointer() & -64
@@ -72,7 +73,7 @@ class Drafter:
         draft["rsp"] = (self._rng.choice(STACK) & -16) - return_address
         return draft
 
-    def pointed(self) -> Draft:
+    def pointed(self) -> InputDraft:
         """Inputs at edges and related to each other, under junk where the target does not look."""
         draft = self.wild()
         numbers = [name for name in self._widths if name not in self._pointers]
@@ -93,15 +94,15 @@ class Drafter:
                 draft[name] = draft[first] + self._rng.choice(_OVERLAPS)
         return draft
 
-    def shrink_indices(self, draft: Draft, names: frozenset[str]) -> None:
+    def shrink_indices(self, draft: InputDraft, names: frozenset[str]) -> None:
         for name in sorted(names & self._indices & self._widths.keys()):
             self._put(draft, name, self.values.small(self._widths[name]))
 
-    def inputs_of(self, draft: Draft) -> tuple[int, ...]:
+    def inputs_of(self, draft: InputDraft) -> tuple[int, ...]:
         """The bits that the target is known to use."""
         return tuple(draft[name] & mask(width) for name, width in self._widths.items())
 
-    def realize(self, draft: Draft, memory: dict[int, int]) -> tuple[State, Outcome]:
+    def realize(self, draft: InputDraft, memory: dict[int, int]) -> tuple[State, Outcome]:
         """Runs the target, and adds to `memory` every byte that it touches."""
         state = State({name: draft[name] for name in (*WIDTHS, *self._symbols)}, dict(memory))
         outcome = interpret(
@@ -118,8 +119,8 @@ class Drafter:
         return state, outcome
 
     def _note_pointers(self, addresses: Iterable[Expr]) -> None:
-        for bases in sorted(map(possible_bases, addresses), key=len):
-            if bases and not {*self._anchors, *self._pointers}.intersection(bases):
+        for bases in sorted(possible_bases(list(addresses)), key=len):
+            if bases and not any(each in self._anchors or each in self._pointers for each in bases):
                 self._pointers.append(min(bases, key=self._indices.__contains__))
             self._indices.update(bases)
 
@@ -130,12 +131,12 @@ class Drafter:
                 whole = min(whole, WIDTHS.get(name) or self._loads[name])
                 self._widths[name] = max(whole, self._widths.get(name, 0))
 
-    def _related(self, draft: Draft, other: str, name: str) -> int:
+    def _related(self, draft: InputDraft, other: str, name: str) -> int:
         if name in VECTOR or self._widths[name] > 64:
             return self.values.like(draft[other], self._widths[name])
         return self.values.near(signed(draft[other], self._widths[other]))
 
-    def _put(self, draft: Draft, name: str, value: int) -> None:
+    def _put(self, draft: InputDraft, name: str, value: int) -> None:
         used = mask(self._widths[name])
         draft[name] = draft[name] & ~used | value & used
 

@@ -19,8 +19,8 @@ from stoke.isa.code.entry import entry_facts
 from stoke.isa.code.program import Program
 from stoke.isa.forms.effect import is_undefined
 from stoke.isa.forms.registers import FLAGS
+from stoke.isa.ir.taint import taint_of
 from stoke.isa.machine.interpreter import Chooser, all_ones, all_zeros, interpret
-from stoke.isa.machine.outline import is_surely_defined, slot_accesses
 from stoke.isa.machine.state import Access, Outcome, State
 from stoke.isa.machine.trace import trace_of
 
@@ -118,7 +118,7 @@ def points_into_dead_stack(
 ) -> bool:
     """Whether the run reached dead stack by an address that does not come from rsp."""
     dead = contract.dead_stack(state.registers.get("rsp", 0))
-    slots = slot_accesses(program)
+    slots = taint_of(program).slots
     is_slot = [each for index in outcome.path for each in slots[index]]
     inside = [
         number
@@ -131,7 +131,8 @@ def points_into_dead_stack(
 
 @lru_cache(maxsize=256)
 def _is_defined(program: Program, contract: Contract, path: tuple[int, ...]) -> bool:
-    if is_surely_defined(program, frozenset(contract.live_out)):
+    taint = taint_of(program)
+    if not taint.exposes_undefined and taint.undefined.isdisjoint(contract.live_out):
         return True
     trace = trace_of(program, path)
     outputs = [*trace.results(contract.results + contract.preserved), *trace.effects]

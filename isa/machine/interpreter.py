@@ -10,7 +10,7 @@ from stoke.isa.code.abi import SYSV
 from stoke.isa.code.contract import STACK_SIZE
 from stoke.isa.code.program import Program
 from stoke.isa.forms.effect import LOADED, Effect, is_undefined
-from stoke.isa.machine.outline import needed_effects
+from stoke.isa.ir.liveness import needed_effects
 from stoke.isa.machine.state import Access, Outcome, State
 
 # Picks a value for something undefined, given the instruction's index and a name for the thing:
@@ -40,10 +40,10 @@ _compiled = lru_cache(maxsize=4096)(_Compiled)
 
 @lru_cache(maxsize=64)
 def _compiled_program(program: Program) -> list[_Compiled]:
-    return [_compiled(effect) for _, effect in sorted(needed_effects(program).items())]
+    return list(map(_compiled, needed_effects(program)))
 
 
-class _Memory:
+class _ConcreteMemory:
     """Memory in which the stack below the red zone holds nothing that can be relied on."""
 
     def __init__(self, program: Program, state: State, red_zone: int, outcome: Outcome) -> None:
@@ -56,7 +56,7 @@ class _Memory:
         ]
         rsp = state.registers.get("rsp", 0)
         self._own_stack = range(rsp - STACK_SIZE, rsp + STACK_SIZE)
-        outcome.lost = range(rsp - STACK_SIZE, rsp - red_zone)
+        self._exposed = outcome.lost = range(rsp - STACK_SIZE, rsp - red_zone)
 
     def supply(self, access: Access, value: int) -> None:
         """Makes up the initial contents of the bytes that have none yet."""
@@ -87,16 +87,18 @@ class _Memory:
         addresses = access.addresses
         data = value.to_bytes(access.size, "little")
         self._outcome.written.update(zip(addresses, data, strict=True))
-        self._outcome.held.update(addresses)
+        on_stack = (address for address in addresses if address in self._own_stack)
+        self._outcome.held.update(address for address in on_stack if address not in self._exposed)
 
     def settle(self, rsp: int) -> None:
         """A signal may arrive after any instruction."""
         outcome = self._outcome
         outcome.stack_pointers.add(rsp)
-        if rsp in self._own_stack:
-            exposed = range(outcome.lost.start, rsp - self._red_zone)
+        exposed = range(outcome.lost.start, rsp - self._red_zone if rsp in self._own_stack else 0)
+        if len(exposed) > len(self._exposed):
             outcome.lost = max(outcome.lost, exposed, key=len)
             outcome.held = {address for address in outcome.held if address not in exposed}
+        self._exposed = exposed
 
     def _constant(self, address: int, otherwise: int) -> int:
         for start, data in self._constants:
@@ -118,7 +120,7 @@ def interpret(
     """
     values: dict[str, int] = defaultdict(int, state.registers)
     outcome = Outcome(values)
-    memory = _Memory(program, state, red_zone, outcome)
+    memory = _ConcreteMemory(program, state, red_zone, outcome)
     temporaries = {LOADED}
     steps, index = _compiled_program(program), 0
     while index < len(program.instructions):
@@ -140,11 +142,11 @@ def interpret(
         if faults:
             outcome.faulted = True
             break
-        if store:
-            memory.store(Access(results[-2], store.size, is_store=True), results[-1])
         values.update(zip(compiled.targets, results, strict=False))
         if store or "rsp" in compiled.targets:
             memory.settle(values["rsp"])
+        if store:
+            memory.store(Access(results[-2], store.size, is_store=True), results[-1])
         index = instruction.label.index if jumps and instruction.label else index + 1
     for name in temporaries:
         values.pop(name, None)

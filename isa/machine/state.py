@@ -56,7 +56,9 @@ class Outcome:
     path: list[int] = field(default_factory=list)  # the indices of the instructions that ran
     stored: dict[int, int] = field(default_factory=dict)  # each store's value, by place in accesses
     lost: range = range(0)  # the stack that has been below the red zone, where signals write
-    held: set[int] = field(default_factory=set)  # written, and above the red zone's end since
+    held: set[int] = field(
+        default_factory=set
+    )  # stack that was written, and is above the red zone's end
     read_lost: bool = False
     stack_pointers: set[int] = field(default_factory=set)  # where signals may have found rsp
 

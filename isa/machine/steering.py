@@ -11,7 +11,10 @@ from functools import lru_cache
 from stoke.isa.bitvector.evaluate import Evaluator, evaluator
 from stoke.isa.bitvector.expr import Expr, walk
 from stoke.isa.bitvector.operators import Op, mask, signed
+from stoke.isa.machine.trace import inputs_under
 from stoke.isa.machine.values import Values
+
+_NODES_SOLVED_UPWARD = 4000  # in one move, since each try evaluates all that lies below
 
 _Moves = list[tuple[Expr, int]]  # arguments, and the value that each should take
 
@@ -29,10 +32,9 @@ class Steering:
         self._evaluate = evaluator(self._nodes)
         self._widths = {node.name: node.width for node in self._nodes if node.op is Op.VAR}
         self._now: dict[Expr, int] = {}
-        self._free: dict[Expr, set[str]] = {}  # the variables below each node that may change
-        for node in self._nodes:
-            own = {node.name} if node.op is Op.VAR and node.name not in pinned else set()
-            self._free[node] = own.union(*(self._free[arg] for arg in node.args))
+        below = inputs_under([root]).items()
+        self._free = {node: {n for n in names if n not in pinned} for node, names in below}
+        self._tries_left = 0
 
     def reach(self, wanted: int, inputs: dict[str, int], moves: int) -> bool:
         """Whether the root has the wanted value after at most this many changes to `inputs`."""
@@ -45,6 +47,7 @@ class Steering:
         return self._evaluate(inputs)[-1] == wanted
 
     def _move(self, wanted: int, inputs: dict[str, int]) -> None:
+        self._tries_left = 1 + _NODES_SOLVED_UPWARD // len(self._nodes)
         pending, visited = [(self._root, wanted)], set()
         while pending:
             node, value = pending.pop()
@@ -62,8 +65,9 @@ class Steering:
         if node.op not in (Op.ADD, Op.SUB, Op.XOR):
             return False
         shared = sorted(self._free[node.args[0]] & self._free[node.args[1]])
-        if not shared:
+        if not (shared and self._tries_left):
             return False
+        self._tries_left -= 1
         name, evaluate = self._rng.choice(shared), _evaluator_of(node)
         before, lowest_wrong = inputs[name], 0
         while (wrong := evaluate(inputs)[0] ^ wanted) & -wrong > lowest_wrong:

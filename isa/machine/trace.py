@@ -4,20 +4,21 @@ A load sees an earlier store only if their addresses differ by a constant, so a 
 pointers that overlap. It tells what flows where; it proves nothing.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
+from itertools import chain
 
-from stoke.isa.bitvector.expr import FALSE, TRUE, Expr, concat, substitution, var, variables, walk
+from stoke.isa.bitvector.expr import FALSE, TRUE, Expr, concat, substitution, var, walk
 from stoke.isa.bitvector.operators import Op
 from stoke.isa.code.program import Program
 from stoke.isa.forms.effect import LOADED, Effect, Transfer, is_undefined
 from stoke.isa.forms.operands import value_of
 from stoke.isa.forms.registers import Register
-from stoke.isa.machine.outline import needed_effects
+from stoke.isa.ir.liveness import needed_effects
+from stoke.isa.machine.symbolic import execute
 
-# A bit of the result depends on no higher bit of an argument.
-_UPWARD = frozenset({Op.NOT, Op.AND, Op.OR, Op.XOR, Op.ADD, Op.SUB, Op.MUL, Op.ITE})
+_LOADS_AT_EACH_END = 8
 
 
 def loaded_by(index: int) -> str:
@@ -47,23 +48,24 @@ class Trace:
 
     @cached_property
     def address_inputs(self) -> list[frozenset[str]]:
-        return [frozenset(each.name for each in variables([at])) for at in self.addresses]
+        """The variables of each address, as far as `inputs_under` lists them."""
+        inputs = inputs_under(self.addresses)
+        return [frozenset(inputs[address]) for address in self.addresses]
 
     def _step(self, index: int, effect: Effect) -> Expr:
         """Returns the condition on which the instruction jumps."""
-        bindings = dict(self.locations)
-        for each in filter(is_undefined, variables(effect.expressions)):
-            bindings[each] = var(f"{each.name}@{index}", each.width)
-        if effect.load:
-            address = substitution(bindings)(effect.load.address)
-            bindings[effect.load.value] = self._load(index, address, effect.load.size)
-        bind = substitution(bindings)
+
+        def read(variable: Expr) -> Expr:
+            if is_undefined(variable):
+                return var(f"{variable.name}@{index}", variable.width)
+            return self.locations.get(variable, variable)
+
+        effect = execute(effect, read, partial(self._load, index))
         if effect.store:
-            self._store(Transfer(bind(effect.store.address), bind(effect.store.value)))
-        for write in effect.writes:
-            self.locations[var(str(write.target), write.value.width)] = bind(write.value)
-        self.faults |= bind(effect.faults)
-        return bind(effect.jumps)
+            self._store(effect.store)
+        self.locations |= {var(str(w.target), w.value.width): w.value for w in effect.writes}
+        self.faults |= effect.faults
+        return effect.jumps
 
     def _load(self, index: int, address: Expr, size: int) -> Expr:
         self.addresses.append(address)
@@ -88,32 +90,30 @@ def trace_of(program: Program, path: tuple[int, ...]) -> Trace:
     return trace
 
 
-def used_widths(roots: list[Expr]) -> dict[str, int]:
-    """For each variable, how many of its low bits the roots depend on."""
-    used = {root: root.width for root in roots}
-    for node in reversed(list(walk(roots))):
-        for arg in node.args:
-            if node.op is Op.EXTRACT:
-                needed = node.value + used[node]
-            elif node.op in _UPWARD or (node.op is Op.SHL and arg is not node.args[1]):
-                needed = min(used[node], arg.width)
-            else:
-                needed = arg.width
-            used[arg] = max(used.get(arg, 0), needed)
-    return {node.name: width for node, width in used.items() if node.op is Op.VAR}
+def inputs_under(
+    roots: Iterable[Expr], arguments: Callable[[Expr], Sequence[Expr]] = lambda node: node.args
+) -> dict[Expr, tuple[str, ...]]:
+    """The variables under each node. Of many loads only the first and last few are listed."""
+    inputs: dict[Expr, tuple[str, ...]] = {}
+    for node in walk(roots):
+        names = dict.fromkeys(chain(*(inputs[each] for each in arguments(node))))
+        if len(names) > 2 * _LOADS_AT_EACH_END:
+            loads = sorted((n for n in names if n.startswith(LOADED)), key=lambda n: (len(n), n))
+            for name in loads[_LOADS_AT_EACH_END:-_LOADS_AT_EACH_END]:
+                del names[name]
+        inputs[node] = (node.name,) if node.op is Op.VAR else tuple(names)
+    return inputs
 
 
-def possible_bases(address: Expr) -> list[str]:
-    """The variables that an address holds whole and unscaled, of which one is the pointer."""
-
-    def hides_pointer(node: Expr) -> bool:
-        return node.width != 64 or node.op not in (Op.VAR, Op.ADD, Op.SUB, Op.AND, Op.ITE)
-
-    nodes = list(walk([address], skip=hides_pointer))
-    offsets = {node.args[1] for node in nodes if node.op is Op.SUB}
-    offsets |= {node.args[0] for node in nodes if node.op is Op.AND and _is_low_mask(node.args[1])}
-    return [node.name for node in nodes if node.op is Op.VAR and node not in offsets]
+def possible_bases(addresses: list[Expr]) -> list[tuple[str, ...]]:
+    """The variables that each address holds whole and unscaled, of which one is the pointer."""
+    inputs = inputs_under(addresses, _pointer_arguments)
+    return [inputs[address] for address in addresses]
 
 
-def _is_low_mask(node: Expr) -> bool:
-    return node.op is Op.CONST and node.value < 1 << 32
+def _pointer_arguments(node: Expr) -> Sequence[Expr]:
+    """Those that may be a pointer if the node is one."""
+    is_low_mask = node.op is Op.AND and node.args[1].op is Op.CONST and node.args[1].value < 1 << 32
+    if node.width != 64 or is_low_mask or node.op not in (Op.ADD, Op.SUB, Op.AND, Op.ITE):
+        return ()
+    return node.args[:1] if node.op is Op.SUB else node.args[-2:]

@@ -12,10 +12,11 @@ from stoke.isa.code.program import Program
 from stoke.isa.code.upper_halves import wide_inputs
 from stoke.isa.forms.operands import Memory
 from stoke.isa.forms.registers import FLAGS, FS_BASE, GENERAL, REGISTERS, VECTOR
+from stoke.isa.ir.liveness import used_widths
 from stoke.isa.machine.cases import generate_cases
 from stoke.isa.machine.interpreter import interpret
 from stoke.isa.machine.state import State
-from stoke.isa.machine.trace import loaded_by, trace_of, used_widths
+from stoke.isa.machine.trace import loaded_by, trace_of
 
 Path = tuple[int, ...]  # the indices of the instructions that run
 

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from stoke.cfg.graph import Cfg
-from stoke.cfg.liveness import EVERY_REGISTER, EVERYTHING, Live, live_before
-from stoke.cfg.loops import loops_of
+from stoke.cfg.liveness import EVERY_REGISTER, live_before
 from stoke.cfg.spans import Spans
 from stoke.cfg.stack import is_shared
 from stoke.isa.code.contract import Contract, MemoryModel
 from stoke.isa.code.program import Program
 from stoke.isa.forms.registers import FLAGS, REGISTERS, VECTOR, part_of
+from stoke.isa.ir.liveness import EVERYTHING, Live, rounded
 
 _ROUNDS_OF_A_LOOP = 8.0  # a guess, for sharing out the budget
 _DEEPEST = 4
@@ -42,9 +42,9 @@ class Region:
 def cut(cfg: Cfg, whole: Contract) -> Iterator[Region]:
     """`whole` is the function's contract."""
     live = live_before(cfg, _live_on_return(cfg, whole))
-    loops, spans = loops_of(cfg.graph), Spans(cfg)
+    loops, spans = cfg.flow.loops, Spans(cfg)
     has_atomic_slots = whole.memory is MemoryModel.ORDERED and is_shared(cfg.steps)
-    is_entered_once = all(0 not in successors for successors in cfg.graph)
+    is_entered_once = not cfg.flow.predecessors[0]
     unsaved = {each.location for each in whole.abi.callee_saved} - _pushed(cfg)
 
     def region(steps: range, deepest: int) -> Region:
@@ -74,7 +74,7 @@ def cut(cfg: Cfg, whole: Contract) -> Iterator[Region]:
 
 def _live_on_return(cfg: Cfg, whole: Contract) -> Live:
     """Without a signature, a function that names a ymm register may return one on any path."""
-    live = {location: bits.bit_length() for location, bits in whole.live_out.items()}
+    live = {at: rounded(at, bits.bit_length()) for at, bits in whole.live_out.items()}
     if whole.signature is None and any("ymm" in step.raw.op_str for step in cfg.steps):
         live |= {each.location: 256 for each in whole.results if each.location in VECTOR}
     return live

@@ -1,4 +1,4 @@
-"""A whole function as a flow graph, with every place at which it may be entered or unwound."""
+"""A whole function's control flow, with every place at which it may be entered or unwound."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -6,11 +6,11 @@ from functools import cached_property
 from itertools import takewhile
 
 from stoke.cfg.frames import Frame, frames_of
-from stoke.cfg.loops import Graph, predecessors, reachable
 from stoke.cfg.neighbours import entries_from_outside
 from stoke.cfg.steps import Flow, Place, Step, steps_of
 from stoke.cfg.tables import Dispatch, tables_named_by
 from stoke.cfg.text import Text
+from stoke.isa.code.flow import FlowGraph
 from stoke.isa.code.program import Program
 from stoke.isa.errors import UnsupportedError
 from stoke.isa.forms.operands import Label, Symbol
@@ -24,7 +24,9 @@ _GOES_ON = (Flow.ON, Flow.CALL, Flow.BRANCH)
 
 
 class Cfg:
-    """Steps are known by their indices. Raises `UnsupportedError` if its flow cannot be known.
+    """A function's instructions, by index, and the edges between them.
+
+    Raises `UnsupportedError` if the edges cannot be known.
 
     `entries` are reached other than by the function's own direct jumps. `unwinding` are those at
     which the rules for unwinding change. `pins` are all that something outside the code knows the
@@ -37,7 +39,7 @@ class Cfg:
             self.steps = steps_of(function)
             self.index_at = {step.address: index for index, step in enumerate(self.steps)}
             self.tables = tables_named_by(function.elf, self.steps) if function.elf else {}
-            self.graph: Graph = [self._successors(index) for index in range(len(self.steps))]
+            self.flow = FlowGraph([self._successors(index) for index in range(len(self.steps))])
             self._check_flow()
             self._read_frames()
         except UnsupportedError as error:
@@ -91,7 +93,7 @@ class Cfg:
     @cached_property
     def reachable(self) -> set[int]:
         named = self._indices(set(self.text.entries())) if self.text else set()
-        return reachable(self.graph, {0, *self.entries, *named})
+        return self.flow.reachable({0, *self.entries, *named})
 
     @cached_property
     def addresses(self) -> dict[Symbol, int]:
@@ -144,7 +146,7 @@ class Cfg:
     @cached_property
     def extent(self) -> range | None:
         """The steps up to the last that can run, unless one of them is neither code nor padding."""
-        steps = range(max(reachable(self.graph, [0])) + 1)
+        steps = range(max(self.flow.reachable([0])) + 1)
         is_solid = all(index in self.reachable or self.steps[index].is_padding for index in steps)
         return steps if is_solid else None
 
@@ -153,10 +155,8 @@ class Cfg:
         program = self.program_of(self.extent) if self.extent else None
         if program is None or self.is_snippet:
             return program
-        end = len(program.instructions)
-        runs_off = any(
-            end in program.successors(i) for i, each in enumerate(program) if each.mnemonic != "ret"
-        )
+        last = program.flow.predecessors[program.flow.end]
+        runs_off = any(program.instructions[index].mnemonic != "ret" for index in last)
         return None if runs_off else program
 
     def program_of(self, indices: range) -> Program | None:
@@ -203,7 +203,7 @@ class Cfg:
         return onward if destination is None or step.flow is Flow.CALL else [*onward, destination]
 
     def _check_flow(self) -> None:
-        dispatch = Dispatch(self.steps, predecessors(self.graph), self.tables)
+        dispatch = Dispatch(self.steps, self.flow.predecessors, self.tables)
         for index, step in enumerate(self.steps):
             cause = None
             if step.flow is Flow.INDIRECT:

@@ -1,8 +1,8 @@
 """Where the rest of a file enters a function: its cold part, a jump table, a pointer, a label."""
 
+import logging
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 
 import capstone
 import numpy as np
@@ -14,6 +14,8 @@ from stoke.isa.errors import UnsupportedError
 from stoke.read.elf.file import Elf, Section
 from stoke.read.elf.references import LINE_MARK
 from stoke.read.function import Function
+
+_log = logging.getLogger(__name__)
 
 _SHORT_JUMP = re.compile(rb"(?=[\x70-\x7f\xe0-\xe3\xeb].)", re.DOTALL)
 _SHORT_REACH = 130
@@ -124,10 +126,13 @@ def _table_targets(function: Function, elf: Elf, section: Section, code: range) 
         return
     image = elf.read(section, code.start, len(code))
     if b"\xff" in image:  # which every indirect jump holds
-        with suppress(UnsupportedError):
+        try:
             steps = steps_of(Function("", function.file, image, code.start, elf, section))
-            for table in tables_named_by(elf, steps).values():
-                yield from (t.address for t in table.targets if t.section is function.section)
+        except UnsupportedError as error:
+            _log.debug("no jump tables were read from the code at %#x: %s", code.start, error)
+            return
+        for table in tables_named_by(elf, steps).values():
+            yield from (t.address for t in table.targets if t.section is function.section)
 
 
 def _pointers(function: Function, elf: Elf) -> Iterator[int]:

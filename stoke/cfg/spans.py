@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterator
 
 from stoke.cfg.graph import Cfg
-from stoke.cfg.loops import Loop, predecessors
 from stoke.cfg.steps import Flow, Step
+from stoke.isa.code.flow import NaturalLoop
 from stoke.isa.forms.operands import Immediate, Memory, Symbol
 from stoke.isa.forms.registers import FLAGS
 from stoke.read.asm.statements import quoted
@@ -19,7 +19,6 @@ _NEVER_REPLACED = ("nop", "endbr64", "vzeroupper", "vzeroall")
 class Spans:
     def __init__(self, cfg: Cfg) -> None:
         self._cfg, self._fixed = cfg, _fixed(cfg)
-        self._backwards = predecessors(cfg.graph)
 
     def straight(self) -> Iterator[range]:
         start, end = 0, len(self._cfg.steps)
@@ -28,7 +27,7 @@ class Spans:
                 yield from _pieces(start, index)
                 start = index + (index in self._fixed)
 
-    def around(self, loop: Loop) -> range | None:
+    def around(self, loop: NaturalLoop) -> range | None:
         """The loop with as much as can be had of the code before it, which may bound its rounds."""
         first, stop = min(loop.body), max(loop.body) + 1
         starts = range(max(stop - _LONGEST, 0), first + 1)
@@ -44,10 +43,12 @@ class Spans:
             is_jump = step.instruction is not None and cfg.destination(step) is not None
             if not (is_jump or step.is_padding or index not in self._fixed) or _walks(step):
                 return False
-            is_entered = index in cfg.pins or any(i not in span for i in self._backwards[index])
+            is_entered = index in cfg.pins or any(
+                i not in span for i in cfg.flow.predecessors[index]
+            )
             if index > span.start and is_entered:
                 return False
-            if not all(span.start <= after <= span.stop for after in cfg.graph[index]):
+            if not all(span.start <= after <= span.stop for after in cfg.flow.successors[index]):
                 return False
         code = [step.address for step in cfg.steps[span.start : span.stop] if not step.is_padding]
         return cfg.text is None or cfg.text.is_self_contained(code)

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 from capstone import x86
 
-from stoke.cfg.loops import Graph
 from stoke.cfg.steps import Flow, Place, Step
+from stoke.isa.code.flow import Edges
 from stoke.isa.code.instruction import Instruction
 from stoke.isa.forms.registers import Register
 from stoke.read.elf.file import Elf
@@ -76,7 +76,7 @@ def _targets(elf: Elf, table: Place, size: int, others: Collection[Place]) -> It
 class Dispatch:
     """Tells a `switch` from any other indirect jump. `backwards` gives each step's predecessors."""
 
-    def __init__(self, steps: Sequence[Step], backwards: Graph, tables: dict[Step, Table]) -> None:
+    def __init__(self, steps: Sequence[Step], backwards: Edges, tables: dict[Step, Table]) -> None:
         self._steps, self._backwards, self._tables = steps, backwards, tables
 
     def is_through_table(self, index: int) -> bool:

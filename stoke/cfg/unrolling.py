@@ -8,9 +8,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from graphlib import TopologicalSorter
 
-from stoke.cfg.loops import Loop, loops_of
 from stoke.isa.code.contract import Contract
 from stoke.isa.code.entry import entry_facts
+from stoke.isa.code.flow import NaturalLoop
 from stoke.isa.code.instruction import Instruction, build
 from stoke.isa.code.program import Program
 from stoke.isa.errors import InputError, UnsupportedError
@@ -32,16 +32,15 @@ _CASES = 12
 _UNLIMITED_EFFORT = 2.0**62
 
 # An instruction's index, and for each loop around it how often that has gone back to its header.
-Copy = tuple[int, tuple[tuple[Loop, int], ...]]
-Bounds = Mapping[Loop, range]  # how often each loop may have gone back when it is left
+Copy = tuple[int, tuple[tuple[NaturalLoop, int], ...]]
+Bounds = Mapping[NaturalLoop, range]  # how often each loop may have gone back when it is left
 
 
 def unroll(looping: Program, contract: Contract, budget: Budget) -> Program:
     """Raises `UnsupportedError`, with the reason, unless the result is proved to be the same."""
-    loops = loops_of([*map(looping.successors, range(len(looping.instructions))), []])
     solver = Solver(budget)
     try:
-        for bounds in _guesses(looping, loops, contract):
+        for bounds in _guesses(looping, contract):
             unrolling = _Unrolling(looping, bounds)
             if _never_overruns(unrolling.with_alarm(), contract, solver):
                 return unrolling.without_overruns()
@@ -54,10 +53,11 @@ def _too_long() -> UnsupportedError:
     return UnsupportedError(f"its loop may take more than {MOST_ROUNDS} rounds")
 
 
-def _guesses(looping: Program, loops: list[Loop], contract: Contract) -> Iterator[Bounds]:
+def _guesses(looping: Program, contract: Contract) -> Iterator[Bounds]:
     """The tightest first: a loop that always takes the same rounds needs no branch."""
+    loops = looping.flow.loops
     widest = dict.fromkeys(loops, range(MOST_ROUNDS + 1))
-    seen = _rounds_seen(looping, loops, contract)
+    seen = _rounds_seen(looping, contract)
     tight = {loop: range(min(seen[loop]), max(seen[loop]) + 1) for loop in loops}
     open_below = {loop: range(max(seen[loop]) + 1) for loop in loops}
     whole_words = {loop: range(_next_width(max(seen[loop])) + 1) for loop in loops}
@@ -69,15 +69,15 @@ def _next_width(rounds: int) -> int:
     return next(width for width in (8, 16, 32, MOST_ROUNDS) if rounds <= width)
 
 
-def _rounds_seen(looping: Program, loops: list[Loop], contract: Contract) -> dict[Loop, set[int]]:
+def _rounds_seen(looping: Program, contract: Contract) -> dict[NaturalLoop, set[int]]:
     """Nested loops get fewer rounds each, so that the trial stays within the limit of size."""
-    trial = _largest_unrolling(looping, loops)
+    trial = _largest_unrolling(looping)
     program, copies = trial.with_alarm(), trial.order
     try:
         states = generate_cases(program, _watching(contract), _CASES, seed=0)
     except InputError as error:
         raise UnsupportedError(str(error)) from None
-    seen: dict[Loop, set[int]] = {loop: set() for loop in loops}
+    seen: dict[NaturalLoop, set[int]] = {loop: set() for loop in looping.flow.loops}
     ones = replace(states[0], registers=states[0].registers | _ones_in(contract))
     for state in [*states, *([] if contract.assumptions else [ones])]:
         outcome = interpret(program, state)
@@ -95,11 +95,11 @@ def _ones_in(contract: Contract) -> dict[str, int]:
     return dict.fromkeys(contract.abi.integer_arguments, 2**64 - 1)
 
 
-def _largest_unrolling(looping: Program, loops: list[Loop]) -> "_Unrolling":
+def _largest_unrolling(looping: Program) -> "_Unrolling":
     rounds = MOST_ROUNDS
     while True:
         try:
-            return _Unrolling(looping, dict.fromkeys(loops, range(rounds + 1)))
+            return _Unrolling(looping, dict.fromkeys(looping.flow.loops, range(rounds + 1)))
         except UnsupportedError:
             if not (rounds := rounds // 2):
                 raise

@@ -8,10 +8,10 @@ from itertools import product
 from stoke.isa.bitvector.expr import Expr, const, substitution, variables
 from stoke.isa.bitvector.operators import mask
 from stoke.isa.forms.registers import REGISTERS, VECTOR, WIDTHS
+from stoke.isa.ir.liveness import used_widths
 from stoke.isa.machine.cases import complete
 from stoke.isa.machine.expectation import CHOOSERS, Rule, find_violation
 from stoke.isa.machine.state import State
-from stoke.isa.machine.trace import used_widths
 from stoke.validate.concrete.scenes import realistic, replayable, state_of, values_of
 from stoke.validate.smt.backend import Status
 from stoke.validate.smt.solver import Solver

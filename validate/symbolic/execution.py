@@ -1,18 +1,19 @@
 """Symbolic execution of a program without loops: all of its paths at once."""
 
-from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection
 from dataclasses import dataclass, replace
+from functools import partial
 
-from stoke.isa.bitvector.expr import FALSE, TRUE, Expr, const, ite, var, variables, walk
+from stoke.isa.bitvector.expr import FALSE, Expr, const, ite, var, variables
 from stoke.isa.bitvector.operators import Op
 from stoke.isa.code.contract import Contract, MemoryModel
 from stoke.isa.code.program import Program
-from stoke.isa.forms.effect import LOADED, UNDEFINED_PREFIX, Effect, Transfer, is_undefined
+from stoke.isa.forms.effect import UNDEFINED_PREFIX, is_undefined
 from stoke.isa.forms.operands import Symbol
 from stoke.isa.forms.registers import WIDTHS
+from stoke.isa.ir.liveness import needed_effects
 from stoke.isa.machine.interpreter import Chooser
-from stoke.isa.machine.outline import needed_effects
+from stoke.isa.machine.symbolic import execute
 from stoke.validate.symbolic.addresses import ENTRY_RSP, Address, Distance
 from stoke.validate.symbolic.constants import constant_at, look_up
 from stoke.validate.symbolic.memory import History, Memory, Signal, Store
@@ -72,7 +73,9 @@ class Execution:
         }
         self._program, self._contract, self._choose = program, contract, choose
         self._memory, self._normal = memory, Normalizer()
-        self._end = self._run()
+        self._effects = needed_effects(program, frozenset(contract.live_out))
+        entry = Path({}, Signal(None, memory.height(ENTRY_RSP)))
+        self._end = program.flow.propagate(entry, self._step, join)
 
     def final(self, location: str, offset: int, width: int) -> Expr:
         return self._normal(self._end[location].bits(offset, width))
@@ -81,58 +84,29 @@ class Execution:
         lost = self._lost_bytes(len(self._program.instructions), size)
         return self._normal(self._memory.load(self._end.history, address, lost))
 
-    def _run(self) -> Path:
-        program = self._program
-        effects = needed_effects(program, frozenset(self._contract.live_out))
-        arrivals: dict[int, list[Path]] = defaultdict(list)
-        arrivals[0].append(Path({}, Signal(None, self._memory.height(ENTRY_RSP))))
-        for index in program.order:
-            if paths := arrivals.pop(index, None):
-                path, jumps = self._step(index, join(paths), effects[index])
-                *falls, last = program.successors(index)
-                for after, turn in (
-                    ((falls[0], ~jumps), (last, jumps)) if falls else ((last, TRUE),)
-                ):
-                    if turn is not FALSE:
-                        turns = path.turns if turn is TRUE else (*path.turns, turn)
-                        arrivals[after].append(replace(path, turns=turns))
-        return join(arrivals[len(program.instructions)])
+    def _step(self, index: int, path: Path) -> list[Path | None]:
+        """The state on the way to each successor."""
 
-    def _step(self, index: int, path: Path, effect: Effect) -> tuple[Path, Expr]:
-        inputs = dict(self.symbols)
-        value_of = self._evaluator(index, path, inputs)
-        if effect.load:
-            inputs[LOADED] = self._load(index, path, effect.load, value_of(effect.load.address))
+        def read(variable: Expr) -> Expr:
+            name = variable.name
+            if is_undefined(variable):
+                return self._undefined(index, name, variable.width)
+            return path[name] if name in WIDTHS else self.symbols[name]
+
+        load = partial(self._load, index, path)
+        effect = execute(self._effects[index], read, load, self._normal.build)
         if effect.faults is not FALSE:
-            self.faults |= path.guard & value_of(effect.faults)
-        history = path.history
-        written = {str(w.target): value_of(w.value) for w in effect.writes}
-        after = replace(path, values=path.values | written)
+            self.faults |= path.guard & effect.faults
+        written = {str(write.target): write.value for write in effect.writes}
+        after, history = replace(path, values=path.values | written), path.history
         if effect.store:
-            history = self._store(
-                after, value_of(effect.store.address), value_of(effect.store.value)
-            )
+            history = self._store(after, effect.store.address, effect.store.value)
         if "rsp" in written:
             self.stack_pointers.append((path.guard, self._memory.addresses.resolve(after["rsp"])))
             history = Signal(history, self._height(after))
-        return replace(after, history=history), value_of(effect.jumps)
-
-    def _evaluator(
-        self, index: int, path: Path, inputs: Mapping[str, Expr]
-    ) -> Callable[[Expr], Expr]:
-        done: dict[Expr, Expr] = {}
-
-        def value_of(root: Expr) -> Expr:
-            for node in walk([root], skip=done.__contains__):
-                if node.op is not Op.VAR:
-                    done[node] = self._normal.build(node, [done[arg] for arg in node.args])
-                elif is_undefined(node):
-                    done[node] = self._undefined(index, node.name, node.width)
-                else:
-                    done[node] = path[node.name] if node.name in WIDTHS else inputs[node.name]
-            return done[root]
-
-        return value_of
+        after = replace(after, history=history)
+        is_branch = len(self._program.flow.successors[index]) == 2
+        return [after.taking(~effect.jumps), after.taking(effect.jumps)] if is_branch else [after]
 
     def _undefined(self, index: int, name: str, width: int) -> Expr:
         if self._choose:
@@ -145,14 +119,14 @@ class Execution:
     def _height(self, path: Path) -> Distance:
         return self._memory.height(self._memory.addresses.resolve(path["rsp"]))
 
-    def _load(self, index: int, path: Path, load: Transfer, term: Expr) -> Expr:
+    def _load(self, index: int, path: Path, term: Expr, size: int) -> Expr:
         addresses = self._memory.addresses
         address = addresses.resolve(term)
         data = self.constants.get(address.base, b"")
-        if 0 <= address.offset <= len(data) - load.size:
-            return constant_at(data, address.offset, load.size)
-        value = self._memory.load(path.history, address, self._lost_bytes(index, load.size))
-        turn = self._record(path, address, load.size, None)
+        if 0 <= address.offset <= len(data) - size:
+            return constant_at(data, address.offset, size)
+        value = self._memory.load(path.history, address, self._lost_bytes(index, size))
+        turn = self._record(path, address, size, None)
         if turn is not None:
             value ^= self._interference(turn, value.width)
         for symbol in variables([address.base]) if self.constants else ():

@@ -1,11 +1,11 @@
 """The symbolic state on the way through a program, and how two such ways join."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import takewhile
 from operator import and_
 
-from stoke.isa.bitvector.expr import TRUE, Expr, ite, var
+from stoke.isa.bitvector.expr import FALSE, TRUE, Expr, ite, var
 from stoke.isa.forms.registers import WIDTHS
 from stoke.validate.symbolic.memory import History, Join
 
@@ -24,6 +24,12 @@ class Path:
     @property
     def guard(self) -> Expr:
         return _all_of(self.turns)
+
+    def taking(self, turn: Expr) -> "Path | None":
+        """On one side of a branch, unless control never goes there."""
+        if turn is FALSE:
+            return None
+        return self if turn is TRUE else replace(self, turns=(*self.turns, turn))
 
 
 def join(paths: list[Path]) -> Path:

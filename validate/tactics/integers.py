@@ -2,7 +2,7 @@
 
 from stoke.isa.bitvector.expr import Expr
 from stoke.isa.bitvector.operators import Op
-from stoke.isa.machine.trace import used_widths
+from stoke.isa.ir.liveness import used_widths
 from stoke.validate.algebra.query import integer_query
 from stoke.validate.smt.smtlib import Query
 from stoke.validate.symbolic.obligation import Obligation

@@ -6,7 +6,7 @@ from operator import and_, or_
 
 from stoke.isa.bitvector.expr import FALSE, const, substitution, variables
 from stoke.isa.bitvector.operators import Op
-from stoke.isa.machine.trace import used_widths
+from stoke.isa.ir.liveness import used_widths
 from stoke.validate.smt.smtlib import Query, bit_vector_query
 from stoke.validate.symbolic.obligation import Obligation
 from stoke.validate.symbolic.terms import Normalizer

@@ -56,6 +56,14 @@ def test_order_of_accesses(text, expected):
     assert edges(lifted(text)) == expected
 
 
+@pytest.mark.parametrize(
+    ("assumption", "expected"),
+    [("restrict(rdi)", []), ("disjoint(rdi, 8, rsi, 16)", []), ("disjoint(rdi, 8, rsi, 8)", [0])],
+)
+def test_pointers_that_the_contract_keeps_apart(assumption, expected):
+    assert edges(lifted("mov [rdi], rdx; mov rax, [rsi+8]", assume=[assumption])) == [[], expected]
+
+
 def test_ordered_memory_keeps_every_access_but_those_of_slots():
     text = "push rdx; mov rax, [rdi]; mov [rdi], rdx; mov [rdi], rcx; mov rcx, [rdi]; pop rax"
     assert edges(lifted(text, "ordered")) == [[], [0], [1], [2]]
