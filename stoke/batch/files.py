@@ -37,8 +37,9 @@ class InputFile:
 def input_files(paths: Sequence[Path], out: Path, suffixes: Collection[str]) -> list[InputFile]:
     """Each file once, in a fixed order. Without `paths`, the bundled corpus."""
     if not paths:
-        kernels = sorted(Path(corpus.__file__).parent.glob("*.c"))
-        return [InputFile(f"corpus/{k.name}", k.read_text("utf-8")) for k in kernels]
+        home = Path(corpus.__file__).parent
+        kernels = [*sorted(home.glob("*.c")), *sorted(home.glob("long/*.c"))]
+        return [InputFile(f"corpus/{k.relative_to(home)}", k.read_text("utf-8")) for k in kernels]
     files: dict[str, InputFile] = {}
     for path in paths:
         for file in _walk(path, suffixes) if path.is_dir() else [path]:
