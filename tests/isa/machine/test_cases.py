@@ -12,6 +12,7 @@ from stoke.isa.machine.expectation import expect
 from stoke.isa.machine.interpreter import interpret
 from stoke.isa.machine.layout import CODE, can_hold_data
 from stoke.isa.machine.state import State
+from stoke.isa.machine.trace import loaded_by, trace_of
 from support.instructions import assembled
 
 LOW = 0xFFFFFFFF
@@ -172,3 +173,10 @@ def test_completing_a_state_keeps_what_it_has():
     accesses = interpret(target, state).accesses
     assert state.memory.keys() == {at for access in accesses for at in access.addresses}
     assert partial.memory == {0x5001: 7}
+
+
+def test_the_inputs_listed_for_an_address_do_not_grow_with_the_program():
+    program = assembled("movzx ecx, al; shr rax, 8; xor rax, [rsi+rcx*8];" * 200 + "ret")
+    inputs = trace_of(program, program.order).address_inputs
+    assert {"rsi", "rax", loaded_by(2), loaded_by(3 * 198 + 2)} <= inputs[-1]
+    assert max(map(len, inputs)) < 24

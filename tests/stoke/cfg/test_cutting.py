@@ -202,3 +202,7 @@ def test_a_local_whose_address_is_taken_may_be_atomic(first, memory, is_free):
     part = plan(f"{first}; call g; {data}; {flag}; call h; ret", memory=memory).regions[0]
     assert objection(part.job, text_target(f"{data}\n{flag}").program) is None
     assert (objection(part.job, text_target(f"{flag}\n{data}").program) is None) == is_free
+
+
+def test_a_float_result_is_live_as_its_whole_register():
+    assert "xmm0" in live_after_first("1: dec edi; jnz 1b; ret", sig="f64(u32)")
