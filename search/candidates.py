@@ -1,79 +1,117 @@
-"""The programs that pass every test case so far, shared by the chains and the prover."""
+"""The programs that may be rewrites, shared by the workers and the prover."""
 
 import random
 import threading
 from collections import Counter
 from dataclasses import dataclass, field
-from enum import Enum, auto
+from functools import cached_property
 from itertools import groupby
 
 from stoke.isa.code.goal import Costs
+from stoke.isa.code.job import Job
 from stoke.isa.code.program import Program
-from stoke.isa.compiled.struct import Array
+from stoke.isa.code.syntax import listing
+from stoke.search.attempts import Attempt, ProofStatus
 
 _LEVELS = 8  # how many different scores are kept
 _PER_LEVEL = 5
+_MOST_MEASURED = 8
 _CHANCE_OF_BEST_LEVEL = 0.65
-
-
-class Standing(Enum):
-    TESTED = auto()
-    PROVED = auto()
-    UNDECIDED = auto()
-    REFUTED = auto()
+_CHANCE_OF_PROVED = 0.3
 
 
 @dataclass(eq=False)
 class Candidate:
-    """`rank` is the goal's sort key, and its first entry the goal's score."""
+    """A program that is believed to be a rewrite. It has no `status` until the prover has tried."""
 
+    job: Job = field(repr=False)
     program: Program
-    slots: Array = field(repr=False)
-    costs: Costs
-    rank: tuple[float, ...]
-    origin: str
-    standing: Standing = Standing.TESTED
-    doubts: int = 0  # how many of the programs that it comes from the prover could not decide
-    attempts: int = 0
+    origin: str  # the strategy that made it, after `start+` or `model+` if it comes from an attempt
+    measured: float | None = None  # its score by the clock, as a fraction of the target's
+    is_attempt: bool = False  # a user's or a model's: judged whatever it costs, and reported
+    undecided_ancestors: int = 0
+    status: ProofStatus | None = None
+    detail: str = "no time was left for its proof"  # of the status
+    proof_tries: int = 0
+
+    @cached_property
+    def costs(self) -> Costs:
+        return self.job.costs(self.program)
+
+    @cached_property
+    def rank(self) -> tuple[float, ...]:
+        """The goal's sort key, by the model. Its first entry is the goal's score."""
+        return self.job.goal.rank(self.costs)
+
+    @cached_property
+    def length(self) -> int:
+        return self.program.instruction_count
+
+    @property
+    def is_proved(self) -> bool:
+        return self.status is ProofStatus.PROVED
+
+    def as_attempt(self) -> Attempt:
+        asm = "".join(f"{line}\n" for line in listing(self.program))
+        return Attempt(self.origin, self.status or ProofStatus.UNDECIDED, self.detail, asm)
 
 
 class CandidatePool:
-    """Safe to share between threads."""
+    """Safe to share between threads: its lists are replaced or appended to, never edited."""
 
     def __init__(self) -> None:
-        self._kept: list[Candidate] = []  # the best first
+        self.ranked: list[Candidate] = []  # the best by the model first
+        self.measured: list[Candidate] = []  # the best by the clock first
         self.roots: list[Candidate] = []  # where a restart may begin
+        self.finds: dict[Program, Candidate] = {}  # see `StrategyStatistics`
+        self.has_changed = threading.Event()
         self._refuted: set[Program] = set()
         self._lock = threading.Lock()
-        self.news = threading.Event()
 
-    def all(self) -> list[Candidate]:
-        return self._kept
-
-    def is_known(self, program: Program) -> bool:
-        return program in self._refuted or any(each.program == program for each in self._kept)
-
-    def add(self, find: Candidate, *, is_root: bool = False) -> None:
-        """Of equals the newer stays, so that chains keep starting from somewhere else."""
+    def add(self, new: Candidate, *, is_root: bool = False) -> bool:
+        """Whether its program is new. A known one only takes over its measurement."""
+        program = new.program
+        if program in self._refuted or (self._known(program) and new.measured is None):
+            return False
+        rank = new.rank  # which takes a while, and so is worked out before the lock is taken
         with self._lock:
-            ranked = sorted([find, *self._kept], key=lambda each: each.rank)
-            self._kept = _thinned(ranked)
+            known = self._known(program) or new
+            if known is new:
+                if self.ranked and rank < self.ranked[0].rank:
+                    self.finds[program] = new
+                # Of equals the newer stays, so that chains keep starting from somewhere else.
+                self.ranked = _thinned(sorted([new, *self.ranked], key=lambda each: each.rank))
+            if new.measured is not None:
+                known.measured = new.measured
+                timed = dict.fromkeys([*self.measured, known])
+                self.measured = sorted(timed, key=lambda each: each.measured or 0)[:_MOST_MEASURED]
+                if self.measured[0] is new and new.measured < 1:
+                    self.finds[program] = new
             if is_root:
-                self.roots.append(find)
-        self.news.set()
+                self.roots.append(known)
+        self.has_changed.set()
+        return known is new
 
-    def refute(self, find: Candidate) -> None:
+    def _known(self, program: Program) -> Candidate | None:
+        kept = (each for each in self.ranked + self.measured if each.program == program)
+        return self.finds.get(program) or next(kept, None)
+
+    def refute(self, wrong: Candidate, detail: str) -> None:
         with self._lock:
-            find.standing = Standing.REFUTED
-            self._refuted.add(find.program)
-            self._kept = [each for each in self._kept if each is not find]
-            self.roots = [each for each in self.roots if each is not find]
+            wrong.status, wrong.detail = ProofStatus.WRONG, detail
+            self._refuted.add(wrong.program)
+            self.finds.pop(wrong.program, None)
+            self.ranked, self.measured, self.roots = (
+                [each for each in kept if each is not wrong]
+                for kept in (self.ranked, self.measured, self.roots)
+            )
 
     def pick(self, rng: random.Random) -> Candidate | None:
         """One to start from: mostly among the best, and at times the best that is surely right."""
-        kept = self._kept
-        if rng.random() < 0.3 and any(each.standing is Standing.UNDECIDED for each in kept):
-            kept = [each for each in kept if each.standing is Standing.PROVED] or kept
+        kept = self.ranked
+        is_in_doubt = any(each.status is ProofStatus.UNDECIDED for each in kept)
+        if rng.random() < _CHANCE_OF_PROVED and is_in_doubt:
+            kept = [each for each in kept if each.is_proved] or kept
         levels = [list(level) for _, level in groupby(kept, key=lambda each: each.rank[0])]
         for level in levels:
             if level is levels[-1] or rng.random() < _CHANCE_OF_BEST_LEVEL:
@@ -85,12 +123,12 @@ def _thinned(ranked: list[Candidate]) -> list[Candidate]:
     """Programs that may never be proved must not crowd out those that can be."""
     kept = []
     sizes: dict[bool, Counter[float]] = {False: Counter(), True: Counter()}
-    best_proved = next((each for each in ranked if each.standing is Standing.PROVED), None)
-    for position, find in enumerate(ranked):
-        levels, score = sizes[find.doubts > 0], find.rank[0]
+    best_proved = next((each for each in ranked if each.is_proved), None)
+    for position, candidate in enumerate(ranked):
+        levels, score = sizes[candidate.undecided_ancestors > 0], candidate.rank[0]
         has_room = levels[score] < _PER_LEVEL if score in levels else len(levels) < _LEVELS
-        is_repeat = position > 1 and ranked[position - 2].rank == find.rank
-        if find is best_proved or (has_room and not (is_repeat and not find.attempts)):
+        is_repeat = position > 1 and ranked[position - 2].rank == candidate.rank
+        if candidate is best_proved or (has_room and (candidate.proof_tries or not is_repeat)):
             levels[score] += 1
-            kept.append(find)
+            kept.append(candidate)
     return kept

@@ -3,8 +3,9 @@
 A new field needs a default, so that older files still open.
 """
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, field
 from enum import StrEnum
 from typing import TypeVar
 
@@ -53,6 +54,19 @@ class SearchStatistics:
     moves: tuple[MoveStatistics, ...] = ()
     stop: StopReason | None = None
     errors: tuple[str, ...] = ()  # each crash that the search outlived
+
+
+@dataclass
+class Counters:
+    """One worker's running counts, which its strategies add to."""
+
+    steps: int = 0  # all work, as `--iterations` counts it: a step is about one MCMC proposal
+    proposals: int = 0
+    evaluated: int = 0  # the proposals that were usable, and so were scored
+    enumerated: int = 0
+    seconds: float = 0.0  # in which a chain ran
+    proposed: Counter[str] = field(default_factory=Counter)  # by move
+    accepted: Counter[str] = field(default_factory=Counter)
 
 
 def total(searches: Sequence[SearchStatistics], *, in_parallel: bool = False) -> SearchStatistics:

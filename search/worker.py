@@ -1,154 +1,147 @@
-"""One core's share of the search: round after round, it picks a program and a tactic for it."""
+"""One thread's share of the search: round after round, it picks a candidate and a strategy."""
 
-import random
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+import logging
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeVar
 
-from stoke.isa.code.program import Program
-from stoke.isa.compiled.struct import Array
-from stoke.isa.errors import UnsupportedError
-from stoke.search.candidates import Candidate, Standing
-from stoke.search.problem import Problem
+from stoke.isa.code.admission import objection
+from stoke.search.candidates import Candidate
+from stoke.search.mcmc.setup import runs_in_unicorn
 from stoke.search.restarts import Assignment, RestartPolicy
-from stoke.search.seeds import Seed, descended
-from stoke.search.strategies.cones.strategy import (
-    CANDIDATES_PER_PROPOSAL,
-    change_algorithm,
-    enumerate_cone,
-    synthesize_cone,
-)
-from stoke.search.strategies.context import LONGEST_WALKED, Context
-from stoke.search.strategies.packs.strategy import vectorize
-from stoke.search.strategies.whole import optimize, repair, synthesize
-from stoke.search.strategies.windows import optimize_windows, synthesize_window
+from stoke.search.state import Context
+from stoke.search.statistics import MoveStatistics, SearchStatistics, StrategyStatistics
+from stoke.search.strategies.registry import STRATEGIES
+from stoke.search.strategies.strategy import Strategy
 
-Tactic = Callable[[Context, Candidate, int], Iterator[Array]]
-
-SHARES: dict[Tactic, float] = {
-    optimize: 5.0,
-    synthesize: 2.0,
-    optimize_windows: 4.0,
-    synthesize_window: 1.0,
-    synthesize_cone: 1.0,
-    enumerate_cone: 3.0,
-}
-CHANCE_OF_VECTORS = 0.6
-
-_CLASSIC_SHARES: dict[Tactic, float] = {optimize: 3.0, synthesize: 1.0}
+_STEPS_PER_SECOND = 4_000_000
 _UNICORN_PACE = 1 / 500
 _SHORTEST_ROUND = 10_000
 _LONGEST_ROUND = 250_000
-_ROUND_OVERHEAD = 100  # in proposals, so that no budget lasts for ever
+_ROUND_OVERHEAD = 100  # in steps, so that no budget lasts for ever
+_CREDIT = 1_000_000  # steps by which a strategy may overrun before that halves its weight
+
+_log = logging.getLogger(__name__)
+_Kind = TypeVar("_Kind", bound=Strategy)
+
+
+@dataclass
+class _Account:
+    seconds: float = 0.0
+    candidates: int = 0
+    granted: float = 0.0  # steps
+    spent: float = 0.0
 
 
 class Worker:
-    def __init__(self, problem: Problem, seed: int, engine: str) -> None:
-        self._problem, self._rng = problem, random.Random(seed)
-        # Unicorn runs VEX code wrongly or not at all.
-        self._in_unicorn = engine == "unicorn" and not problem.uses_vectors
-        self._bench = Context(problem, self._rng, in_unicorn=self._in_unicorn)
-        self._rounds = 0
-        self._agenda = RestartPolicy(problem.finds, self._rng, may_vectorize=bool(problem.runs))
+    def __init__(self, context: Context) -> None:
+        self.context, self._state = context, context.state
+        self._policy = RestartPolicy(context.pool, context.rng)
+        self._accounts: dict[Strategy, _Account] = {}
+        for kind in STRATEGIES:
+            self.add(kind)
+
+    def add(self, make: Callable[[Context], _Kind]) -> _Kind:
+        self._accounts[strategy := make(self.context)] = _Account()
+        return strategy
+
+    def load(self, on_compile: Callable[[], None]) -> None:
+        for strategy in self._accounts:
+            with self._state.contained(strategy.name):
+                strategy.load(on_compile)
 
     @property
-    def proposals(self) -> int:
-        return sum(int(walker.chain.proposals) for walker in self._bench.walkers)
+    def pending(self) -> list[Strategy]:
+        return [each for each in self._strategies if each.is_pending]
 
-    @property
-    def evaluated(self) -> int:
-        return sum(int(walker.chain.evaluated) for walker in self._bench.walkers)
+    def poll(self) -> None:
+        """Gives each pending strategy a turn. What it makes is a place to restart from."""
+        for strategy in self.pending:
+            self._run(strategy, Assignment(self._state.best), 0, is_root=True)
 
-    @property
-    def walking_seconds(self) -> float:
-        return sum(walker.seconds for walker in self._bench.walkers)
-
-    @property
-    def enumerated(self) -> int:
-        return self._bench.enumerator.tried
-
-    @property
-    def iterations(self) -> int:
-        """All its work so far, in proposals."""
-        enumeration = self.enumerated // CANDIDATES_PER_PROPOSAL
-        return self.proposals + enumeration + _ROUND_OVERHEAD * self._rounds
-
-    def adopt(self, program: Program, origin: str, standing: Standing = Standing.TESTED) -> None:
-        """Takes a program from elsewhere as a start, if it passes the tests."""
-        if self._problem.allows(program):
-            slots = self._bench.slots_for(program)
-            if self._bench.passes(slots):
-                find = self._problem.find_of(program, slots, origin)
-                find.standing = standing
-                self._problem.finds.add(find, is_root=True)
-
-    def round(self, most_steps: int) -> None:
-        self._rounds += 1
+    def round(self, most_steps: int) -> bool:
+        """Whether any strategy had something to try."""
+        self.poll()
+        self.context.counters.steps += _ROUND_OVERHEAD
         steps = min(most_steps, self._draw_steps())
-        with suppress(UnsupportedError):  # a program that the engine cannot hold
-            self._spend(steps)
+        fallbacks = [*self.context.pool.ranked[:1], self._state.target]
+        for assignment in filter(None, [self._policy.next(), *map(Assignment, fallbacks)]):
+            weights = {each: self._weight(each, assignment) for each in self._strategies}
+            if any(weights.values()):
+                (strategy,) = self.context.rng.choices(list(weights), list(weights.values()))
+                self._run(strategy, assignment, steps)
+                return True
+        return False
 
-    def _spend(self, steps: int) -> None:
-        if self._rounds % 2 and (lead := self._problem.leads.take()):
-            self._follow(lead, steps)
-        elif assignment := self._agenda.next():
-            self._work_on(assignment, steps)
-        else:
-            for slots in synthesize(self._bench, None, steps):
-                self._report(slots, None, "mcmc")
+    def statistics(self) -> SearchStatistics:
+        """The pool is shared, so worker 0 reports the finds of all."""
+        counters, inherited = self.context.counters, dict(self._state.job.inherited)
+        finds = dict(self.context.pool.finds) if self.context.index == 0 else {}
+        finders = [finds[each].origin.rpartition("+")[2] for each in finds if each not in inherited]
+        return SearchStatistics(
+            counters.proposals,
+            counters.evaluated,
+            counters.seconds,
+            enumerated=counters.enumerated,
+            strategies=tuple(
+                StrategyStatistics(each.name, own.seconds, own.candidates, finders.count(each.name))
+                for each, own in self._accounts.items()
+            ),
+            moves=tuple(
+                MoveStatistics(name, proposed, counters.accepted[name])
+                for name, proposed in counters.proposed.items()
+            ),
+        )
 
-    def _work_on(self, assignment: Assignment, steps: int) -> None:
-        parent = assignment.parent
-        if parent.standing is not Standing.PROVED and not self._bench.passes(parent.slots):
-            self._problem.finds.refute(parent)
-            assignment.line.head = None
-            return
-        if not assignment.seeks_algorithm or self._in_unicorn:
-            tactic = self._pick_tactic(len(parent.slots))
-        elif self._problem.runs and self._rng.random() < CHANCE_OF_VECTORS:
-            tactic = vectorize
-        else:
-            tactic = change_algorithm
-        origin = "enumeration" if tactic is enumerate_cone else "mcmc"
-        if tactic is not synthesize:
-            origin = descended(parent.origin, origin)
-        for slots in tactic(self._bench, parent, steps):
-            if find := self._report(slots, parent, origin):
-                assignment.line.offer(find)
+    @property
+    def _strategies(self) -> list[Strategy]:
+        return [each for each in self._accounts if not self._state.is_off(each.name)]
 
-    def _follow(self, lead: Seed, steps: int) -> None:
-        if not self._problem.allows(lead.program):
-            return
-        if not lead.rounds and lead.standing is not Standing.REFUTED:
-            self.adopt(lead.program, lead.origin, lead.standing)
-        for slots in repair(self._bench, self._bench.slots_for(lead.program), steps):
-            self._report(slots, None, descended(lead.origin, "mcmc"))
+    @property
+    def _pace(self) -> float:
+        return _UNICORN_PACE if runs_in_unicorn(self._state) else 1.0
 
     def _draw_steps(self) -> int:
-        """Early rounds are short, so that every tactic soon has had its turn."""
-        pace = _UNICORN_PACE if self._in_unicorn else 1.0
-        longest = min(_LONGEST_ROUND, _SHORTEST_ROUND + self.iterations / pace / 40)
-        return int(pace * longest * self._rng.uniform(0.3, 1))
+        """Early rounds are short, so that every strategy soon has had its turn."""
+        done = self.context.counters.steps / self._pace
+        longest = min(_LONGEST_ROUND, _SHORTEST_ROUND + done / 40)
+        return int(self._pace * longest * self.context.rng.uniform(0.3, 1))
 
-    def _pick_tactic(self, length: int) -> Tactic:
-        """A window is no use on a short program, nor a walk of the whole on a long one."""
-        fit: dict[Tactic, float] = {
-            optimize: 0 if length > LONGEST_WALKED else min(1, 10 / (length + 1)),
-            synthesize: max(0.25, min(1, 30 / (length + 1)) ** 2),
-            optimize_windows: min(3, max(0, length - 4) / 8),
-            synthesize_window: min(1, max(0, length - 4) / 8),
-        }
-        shares = _CLASSIC_SHARES if self._in_unicorn else SHARES
-        weights = [share * fit.get(tactic, 1) for tactic, share in shares.items()]
-        return self._rng.choices(list(shares), weights)[0]
+    def _weight(self, strategy: Strategy, assignment: Assignment) -> float:
+        """One whose rounds overrun is drawn less often, so that weights are shares of the time."""
+        account = self._accounts[strategy]
+        if strategy.changes_algorithm == assignment.changes_algorithm:
+            with self._state.contained(strategy.name):
+                thrift = (account.granted + _CREDIT) / (account.spent + _CREDIT)
+                return strategy.weight(assignment.parent) * min(1, thrift)
+        return 0.0
 
-    def _report(self, slots: Array, parent: Candidate | None, origin: str) -> Candidate | None:
-        problem = self._problem
-        with suppress(UnsupportedError):
-            program = problem.program_in(slots)
-            if problem.allows(program) and not problem.finds.is_known(program):
-                find = problem.find_of(program, slots, origin)
-                if parent and parent.standing is not Standing.PROVED:
-                    find.doubts = parent.doubts + (parent.standing is Standing.UNDECIDED)
-                problem.finds.add(find)
-                return find
-        return None
+    def _run(
+        self, strategy: Strategy, assignment: Assignment, steps: int, *, is_root: bool = False
+    ) -> None:
+        account, counters = self._accounts[strategy], self.context.counters
+        started, first_step = time.thread_time(), counters.steps
+        with self._state.contained(strategy.name):
+            for candidate in strategy.propose(assignment.parent, steps):
+                if self._accept(candidate, is_root):
+                    account.candidates += 1
+                    assignment.descent.offer(candidate)
+        seconds = time.thread_time() - started
+        account.seconds += seconds
+        account.granted += steps
+        if self._state.job.budget.iterations is None:
+            account.spent += seconds * _STEPS_PER_SECOND * self._pace
+        else:  # with no look at the clock, so that a seed gives one result
+            account.spent += counters.steps - first_step
+
+    def _accept(self, candidate: Candidate, is_root: bool) -> bool:
+        """Whether it is new, and goes on to the prover."""
+        if candidate.is_attempt:
+            self._state.attempts.append(candidate)
+            self.context.pool.has_changed.set()
+            return True
+        if cause := objection(self._state.job, candidate.program):
+            _log.debug("a candidate of %s is no rewrite: %s", candidate.origin, cause)
+            return False
+        return self.context.pool.add(candidate, is_root=is_root)

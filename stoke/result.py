@@ -13,6 +13,7 @@ import msgspec
 from stoke.isa.code.goal import Costs, Goal
 from stoke.isa.errors import InputError, UnsupportedError
 from stoke.isa.measure.measurement import Measurement
+from stoke.search.attempts import Attempt
 from stoke.search.statistics import SearchStatistics
 
 FORMAT = 1
@@ -29,14 +30,6 @@ class Answer(StrEnum):
     PROVED = "proved"
     DIFFERS = "differs"
     UNDECIDED = "undecided"
-
-
-class Outcome(StrEnum):
-    PROVED = "proved"
-    WRONG = "wrong"
-    UNDECIDED = "undecided"
-    REJECTED = "rejected"  # not code, or not code that a rewrite may be
-    UNANSWERED = "unanswered"
 
 
 @dataclass(frozen=True)
@@ -85,16 +78,6 @@ class Proof:
     step: str
     seconds: float
     witness: str = "unicorn"
-
-
-@dataclass(frozen=True)
-class Attempt:
-    """What became of a rewrite from outside the search, or of a request for one."""
-
-    origin: str
-    outcome: Outcome
-    detail: str  # the costs, the counterexample or the error
-    asm: str | None = None  # in Intel syntax
 
 
 @dataclass(frozen=True)

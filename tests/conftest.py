@@ -5,6 +5,8 @@ import sys
 import types
 from pathlib import Path
 
+import pytest
+
 from stoke.options import Options
 
 _TESTS = Path(__file__).resolve().parent
@@ -16,6 +18,14 @@ support.__path__ = [str(_TESTS / "support")]
 
 # A shell starts a background job with Ctrl-C ignored, which the commands under test would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.fixture(autouse=True)
+def no_crash_in_the_search(caplog):
+    """The search outlives one, so no test would notice. One that wants it clears the log."""
+    yield
+    logged = (each for each in caplog.get_records("call") if each.name == "stoke.search.state")
+    assert not [each.exc_info[1] for each in logged if each.exc_info]
 
 
 def pytest_xdist_auto_num_workers(config):

@@ -5,6 +5,7 @@ over the numbers of their rows. A vector register has a number too, but its valu
 elsewhere, one for each 64-bit word.
 """
 
+from enum import IntEnum
 from typing import Annotated
 
 from stoke.isa.compiled.struct import Array, Byte, Short, Struct
@@ -61,6 +62,23 @@ POOL_SIZE = 4096
 SPLAT = -1  # a vector constant that has the slot's immediate in every word
 
 INSTRUCTIONS_GOAL, BYTES_GOAL, LATENCY_GOAL, THROUGHPUT_GOAL, SPEED_GOAL = range(5)
+
+
+class Move(IntEnum):
+    """`chain/moves.py` makes them, and `mcmc/walks.py` gives each its share."""
+
+    OPCODE = 0
+    RELATIVE = 1
+    OPERAND = 2
+    INSTRUCTION = 3
+    INSERT = 4
+    DELETE = 5
+    SWAP = 6
+    INSERT_AND_CONNECT = 7
+    DELETE_AND_RECONNECT = 8
+    RENAME = 9
+    COMMUTE = 10
+    PAIR = 11
 
 
 class Slot(Struct):
@@ -237,26 +255,11 @@ class Chain(Struct):
     residual: int  # expected minus actual, for the first output in some lane
     proposals: int
     evaluated: int
+    proposed: Annotated[Array, int, len(Move)]
+    accepted: Annotated[Array, int, len(Move)]
 
     # What scoring a trial leaves behind.
     trial_wrong_bits: int
     trial_is_right: int  # also, each output is in its place
     holders: Annotated[Array, Byte, MAX_OUTPUTS]  # the row that comes closest to each output
     ready: Annotated[Array, float, 64]
-
-
-# The moves, as `Chain.moves` names them.
-(
-    OPCODE,
-    RELATIVE,
-    OPERAND,
-    INSTRUCTION,
-    INSERT,
-    DELETE,
-    SWAP,
-    INSERT_AND_CONNECT,
-    DELETE_AND_RECONNECT,
-    RENAME,
-    COMMUTE,
-    PAIR,
-) = range(12)

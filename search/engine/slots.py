@@ -8,6 +8,7 @@ import numpy as np
 from stoke.isa.bitvector.operators import signed
 from stoke.isa.code.instruction import Instruction, build
 from stoke.isa.compiled.struct import Array, dtype_of
+from stoke.isa.errors import UnsupportedError
 from stoke.isa.forms.operands import Category, Immediate, Kind, Memory, Operand
 from stoke.isa.forms.registers import FS_BASE, GENERAL, VECTOR, Register, part_of
 from stoke.search.engine.data import Data, constant_of
@@ -46,6 +47,8 @@ def _slot_bytes(instruction: Instruction, data: Data) -> bytes:
         ROW_OF[register.location] if register else ZERO for register in (memory.base, memory.index)
     )
     if memory.symbol:
+        if memory.symbol not in data.symbols:
+            raise UnsupportedError(f"the target does not use {memory.symbol.name}")
         slot["base_row"] = FIRST_SYMBOL + data.symbols.index(memory.symbol)
     slot["segment_row"] = ROW_OF[FS_BASE] if memory.thread_local else ZERO
     slot["shift"] = memory.scale.bit_length() - 1

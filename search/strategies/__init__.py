@@ -1,5 +1,1 @@
-"""The ways to improve a program.
-
-A tactic takes a workbench, a find and a number of proposals to spend, and yields programs that
-pass the tests.
-"""
+"""The ways to propose rewrites: one module or folder each, listed in `registry`."""

@@ -1,24 +1,23 @@
-"""One function's exchange with a model: ask, have the answer judged, tell it the outcome."""
+"""The language model as a strategy: ask, propose the answer, tell the model how it fared."""
 
 import math
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from functools import partial
+from functools import cached_property, partial
 
-from stoke.isa.code.job import Job
-from stoke.isa.code.program import Program
 from stoke.isa.errors import InputError
 from stoke.llm import prompt
 from stoke.llm.answer import MOST_LINES, code_in, program_in
 from stoke.llm.chat import TOO_LATE, Message, NoReplyError, Reply, client_for
 from stoke.llm.settings import UNTIMED_SECONDS, ModelSettings
-from stoke.pipeline.attempts import Door
-from stoke.result import ModelUse, Outcome
-from stoke.validate.verdict import Budget
+from stoke.result import ModelUse
+from stoke.search.attempts import Attempt, ProofStatus
+from stoke.search.candidates import Candidate
+from stoke.search.state import Context
+from stoke.search.strategies.strategy import Strategy
 
-_ORIGIN = "model"
 _BYTES_A_TOKEN = 2  # a cautious guess, for a server that does not count
 _MESSAGES_RECALLED = 6
 _LONGEST_RECALLED = 2000  # characters of an answer
@@ -26,72 +25,87 @@ _MOST_SETBACKS = 3  # requests in a row that bring no answer, or an old one
 _FIRST_PAUSE = 0.25
 
 
-class Conversation:
-    """It never waits: the prover's thread calls `advance` between its other proofs."""
+class Conversation(Strategy):
+    """It never waits: each turn takes the exchange a step further, if there is one to take."""
 
-    def __init__(self, settings: ModelSettings, job: Job) -> None:
-        self._settings, self._job, self._client = settings, job, client_for(settings)
+    name = "model"
+
+    def __init__(self, settings: ModelSettings, context: Context) -> None:
+        super().__init__(context)
+        self._settings, self._client = settings, client_for(settings)
         self._exchanges: list[Message] = []
         self._request: Future[Reply] | None = None
-        self._deadline: float | None = None
+        self._answer: Candidate | None = None  # until the prover has judged it
         self._not_before = 0.0
         self._estimate = 0  # of the last prompt's tokens
         self._setbacks = 0
         self._heard: set[str] = set()
-        self.use = ModelUse(settings.name)
-        self.is_open = True
+        self.use, self.is_pending = ModelUse(settings.name), True
 
-    def advance(self, door: Door, budget: Budget) -> bool:
-        """Whether it had a reply to deal with. `budget` is what the whole search has left."""
+    def propose(self, parent: Candidate, steps: int) -> Iterator[Candidate]:
         now = time.monotonic()
-        if self._deadline is None:
-            self._deadline = now + (UNTIMED_SECONDS if budget.seconds is None else budget.seconds)
-        if not self.is_open:
-            return False
-        if self._request is None:
+        if self._answer:
+            if self._answer.status:
+                self._tell(self._answer.as_attempt())
+                self._answer = None
+        elif self._request is None:
             if self._is_spent() or max(now, self._not_before) >= self._deadline:
-                self.is_open = False
+                self.is_pending = False
             elif now >= self._not_before:
-                self._send(door, self._deadline - now)
+                self._send(self._deadline - now)
         elif self._request.done():
             request, self._request = self._request, None
-            self._receive(request, door, budget)
-            return True
+            self._answer = self._receive(request)
+            if self._answer:
+                yield self._answer
         elif now >= self._deadline:
-            door.note(_ORIGIN, Outcome.UNANSWERED, TOO_LATE)
-            self.is_open = False
-        return False
+            self._note(ProofStatus.UNANSWERED, TOO_LATE)
+            self.is_pending = False
 
-    def _messages(self, best: Program | None) -> list[Message]:
+    @cached_property
+    def _deadline(self) -> float:
+        if seconds := self.job.budget.seconds:
+            return self.context.state.started + seconds
+        return time.monotonic() + UNTIMED_SECONDS
+
+    def _messages(self) -> list[Message]:
         messages = [
             {"role": "system", "content": prompt.ROLE},
-            {"role": "user", "content": prompt.task(self._job)},
+            {"role": "user", "content": prompt.task(self.job)},
             *self._exchanges[-_MESSAGES_RECALLED:],
         ]
-        if best:
-            news = f"{messages[-1]['content']}\n\n{prompt.best_so_far(self._job, best)}"
+        if (best := self.context.state.best) is not self.context.state.target:
+            news = f"{messages[-1]['content']}\n\n{prompt.best_so_far(self.job, best.program)}"
             messages[-1] = {"role": "user", "content": news}
         return messages
 
-    def _send(self, door: Door, seconds: float) -> None:
-        if len(self._job.target.instructions) > MOST_LINES:
+    def _send(self, seconds: float) -> None:
+        if len(self.job.target.instructions) > MOST_LINES:
             cause = f"a target of over {MOST_LINES} instructions is not sent"
-            door.note(_ORIGIN, Outcome.UNANSWERED, cause)
-            self.is_open = False
+            self._note(ProofStatus.UNANSWERED, cause)
+            self.is_pending = False
             return
-        messages = self._messages(door.best)
+        messages = self._messages()
         self._estimate = sum(_tokens_in(each["content"]) for each in messages)
         self.use += ModelUse(self._settings.name, requests=1)
         self._request = _in_background(partial(self._client.ask, messages, seconds))
 
-    def _receive(self, request: Future[Reply], door: Door, budget: Budget) -> None:
+    def _receive(self, request: Future[Reply]) -> Candidate | None:
         try:
             answer = self._answer_in(request.result())
         except NoReplyError as failure:
-            door.note(_ORIGIN, Outcome.UNANSWERED, str(failure))
+            self._note(ProofStatus.UNANSWERED, str(failure))
             self._set_back(max(failure.pause, _FIRST_PAUSE * 2**self._setbacks))
-        else:
-            self._hear(answer, door, budget)
+            return None
+        said = {"role": "assistant", "content": answer[-_LONGEST_RECALLED:]}
+        self._exchanges.append(said)
+        try:
+            code = code_in(answer)
+            said["content"] = f"```asm\n{code[:_LONGEST_RECALLED]}\n```"
+            return self.attempt(program_in(code, self.job.target))
+        except InputError as error:
+            self._tell(self._note(ProofStatus.REJECTED, str(error)))
+            return None
 
     def _answer_in(self, reply: Reply) -> str:
         """Counts its tokens. Raises `NoReplyError` if it holds no answer."""
@@ -105,19 +119,15 @@ class Conversation:
             raise NoReplyError(f"an empty answer{why}")
         return reply.text
 
-    def _hear(self, answer: str, door: Door, budget: Budget) -> None:
-        recalled = answer[-_LONGEST_RECALLED:]
-        try:
-            code = code_in(answer)
-            recalled = f"```asm\n{code[:_LONGEST_RECALLED]}\n```"
-            program = program_in(code, self._job.target)
-        except InputError as error:
-            attempt = door.note(_ORIGIN, Outcome.REJECTED, str(error))
-        else:
-            attempt = door.submit(program, _ORIGIN, budget)
-        self._exchanges.append({"role": "assistant", "content": recalled})
+    def _note(self, status: ProofStatus, detail: str) -> Attempt:
+        """Records a request that never came to a program."""
+        self.context.state.attempts.append(attempt := Attempt(self.name, status, detail))
+        return attempt
+
+    def _tell(self, attempt: Attempt) -> None:
+        gist = attempt.asm or self._exchanges[-1]["content"]
         self._exchanges.append({"role": "user", "content": prompt.feedback(attempt)})
-        if (gist := attempt.asm or recalled) in self._heard:
+        if gist in self._heard:
             self._set_back(0.0)
         else:
             self._heard.add(gist)

@@ -10,7 +10,7 @@ from stoke.isa.code.program import Program
 from stoke.isa.code.syntax import listing
 from stoke.isa.forms.registers import Register
 from stoke.isa.semantics import FORMS, VECTOR_FORMS
-from stoke.result import Attempt, Outcome
+from stoke.search.attempts import Attempt, ProofStatus
 
 ROLE = (
     "You are an x86-64 superoptimizer. You rewrite code so that it costs less and computes exactly "
@@ -26,10 +26,10 @@ _GOALS = {
     Goal.BYTES: "the fewest bytes of machine code",
 }
 _FEEDBACK = {
-    Outcome.PROVED: "That is proved equivalent: {}. Find a better one.",
-    Outcome.WRONG: "That is wrong: {}. Correct it.",
-    Outcome.UNDECIDED: "The prover could not decide that: {}. Try something else.",
-    Outcome.REJECTED: "That was rejected: {}. Answer with one fenced block of assembly.",
+    ProofStatus.PROVED: "That is proved equivalent: {}. Find a better one.",
+    ProofStatus.WRONG: "That is wrong: {}. Correct it.",
+    ProofStatus.UNDECIDED: "The prover could not decide that: {}. Try something else.",
+    ProofStatus.REJECTED: "That was rejected: {}. Answer with one fenced block of assembly.",
 }
 _SHOWN_CONSTANT_BYTES = 64
 

@@ -1,33 +1,32 @@
-"""The loop that joins search and proof.
+"""Counterexample-guided search: the loop that joins the workers and the prover.
 
-Each chain is a thread, and so is the prover: both spend their time in native code, without the
-GIL. Chains go on from whatever passes the tests, so a slow proof holds up nothing, and a
-counterexample reaches them as a new test case. The prover's thread also keeps the door through
-which a person's or a model's attempts come in.
+Each worker is a thread, and so is the prover: both spend their time in native code, without the
+GIL. Workers go on from whatever passes the tests, so a slow proof holds up nothing, and a
+counterexample reaches them as a new test case.
 """
 
 import random
 import sys
-import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
+from stoke.isa.code.admission import objection
 from stoke.isa.code.goal import Costs
 from stoke.isa.code.job import Job
 from stoke.isa.errors import UnsupportedError
 from stoke.llm.conversation import Conversation
 from stoke.llm.settings import ModelSettings
-from stoke.pipeline.attempts import Door
 from stoke.pipeline.proof_queue import Finalist, ProofQueue
-from stoke.result import Attempt, ModelUse
-from stoke.search.candidates import Standing
-from stoke.search.engine.build import Engine, load_engine
-from stoke.search.problem import Problem
-from stoke.search.statistics import SearchStatistics, StopReason
+from stoke.result import ModelUse
+from stoke.search.attempts import Attempt, ProofStatus
+from stoke.search.candidates import Candidate
+from stoke.search.state import Context, SearchState
+from stoke.search.statistics import SearchStatistics, StopReason, total
 from stoke.search.worker import Worker
 from stoke.validate.verdict import Budget
 
@@ -36,12 +35,9 @@ __all__ = ["Finalist", "Findings", "Progress", "superoptimize"]
 _TICK = 0.05
 _SWITCH_INTERVAL = 0.0003
 _NAP = 0.01
-_LAST_PROOFS_SHARE = 0.06  # of the time, kept for proving what the chains found last
 _SECONDS_TO_SETTLE = 1.0  # enough to try every single instruction
-_CASES_PER_SECOND = 400
-_ITERATIONS_PER_CASE = 64
-_WORK_PER_ITERATION = 1  # the solver does about as many units a second as a chain proposals
-_LEAST_WORK = 2_000_000
+_SINGLE_INSTRUCTION_LATENCY = 4
+_LEAST_WORK = 2_000_000  # of the solver, which does about as many units a second as a chain steps
 
 
 @dataclass(frozen=True)
@@ -73,7 +69,156 @@ def superoptimize(
     model: ModelSettings | None = None,
 ) -> Findings:
     """On Ctrl-C it returns what is proved so far."""
-    return Run(job, on_progress or (lambda _: None), model).findings()
+    search = Cegis(job, on_progress or (lambda _: None))
+    conversation = search.workers[0].add(partial(Conversation, model)) if model else None
+    findings = search.run()
+    return replace(findings, model=conversation.use) if conversation else findings
+
+
+class Cegis:
+    def __init__(self, job: Job, on_progress: Callable[[Progress], None]) -> None:
+        self._job, self._on_progress = job, on_progress
+        self._state = state = SearchState(job)
+        self._queue, seeds = ProofQueue(state), random.Random(job.seed)
+        self.workers = [
+            Worker(Context(state, index, seeds.getrandbits(64)))
+            for index in range(job.budget.threads)
+        ]
+
+    def run(self) -> Findings:
+        """Raises `UnsupportedError` if every strategy gave up without a candidate."""
+        try:
+            self._start()
+            is_repeatable = self._job.budget.iterations is not None and len(self.workers) == 1
+            stop = self._take_turns() if is_repeatable else self._run_in_threads()
+        except KeyboardInterrupt:
+            stop = StopReason.INTERRUPTED
+        state, finalists = self._state, self._queue.finalists()
+        statistics = replace(
+            total([each.statistics() for each in self.workers], in_parallel=True),
+            refuted=self._queue.refuted,
+            undecided=self._queue.undecided,
+            finalists=len(finalists),
+            elapsed=round(state.clock(), 3),
+            history=tuple(self._queue.history),
+            stop=stop,
+            errors=tuple(f"{name} crashed: {error}" for name, error in state.crashed.items()),
+        )
+        has_tried = any(each.candidates for each in statistics.strategies) or self._job.inherited
+        if stop is StopReason.EXHAUSTED and not (has_tried or state.attempts or state.crashed):
+            raise UnsupportedError("; ".join(dict.fromkeys(state.gave_up.values())))
+        attempts = (a.as_attempt() if isinstance(a, Candidate) else a for a in state.attempts)
+        return Findings(finalists, statistics, tuple(attempts))
+
+    def _start(self) -> None:
+        job, state = self._job, self._state
+
+        def on_compile() -> None:
+            compiling_since.append(time.monotonic())
+            self._on_progress(Progress("compiling", 0.0, 0, None))
+
+        state.started, compiling_since = time.monotonic(), list[float]()
+        self._queue.start()
+        for worker in self.workers:
+            worker.load(on_compile)
+        if compiling_since:
+            state.started += time.monotonic() - compiling_since[0]
+        state.target.status = ProofStatus.PROVED
+        for known in (state.target, *(Candidate(job, *each) for each in job.inherited)):
+            if not objection(job, known.program):
+                state.pool.add(known, is_root=True)
+        self.workers[0].poll()
+        if job.budget.iterations is not None:
+            self._report_progress()
+            self._await_attempts()  # first, since workers that count iterations wait for nobody
+
+    def _await_attempts(self) -> None:
+        while not self._state.is_interrupted:
+            self.workers[0].poll()
+            if not self._queue.judge_attempt(self._budget_left()):
+                if not self.workers[0].pending:
+                    return
+                time.sleep(_NAP)
+
+    def _budget_left(self) -> Budget:
+        budget = self._job.budget
+        if budget.iterations is not None:
+            return Budget(work=max(_LEAST_WORK, budget.iterations))
+        return Budget(seconds=budget.amount - self._state.clock())
+
+    def _take_turns(self) -> StopReason:
+        """In one thread and with no look at the clock, so that a seed gives one result."""
+        (worker,), next_proof = self.workers, 0
+        while not (stop := self._advance(worker)):
+            if (steps := worker.context.counters.steps) >= next_proof:
+                self._queue.judge_next(Budget(work=_LEAST_WORK))
+                next_proof = steps + min(int(self._job.budget.amount) // 20, 500_000)
+            self._report_progress()
+        self._queue.finish(self._budget_left)
+        return stop
+
+    def _run_in_threads(self) -> StopReason:
+        with _quick_switches(), ThreadPoolExecutor(len(self.workers) + 1, "stoke") as threads:
+            workers = [threads.submit(self._work, each) for each in self.workers]
+            prover = threads.submit(self._prove, workers)
+            running: list[Future[Any]] = [*workers, prover]
+            try:
+                while (waited := wait(running, _TICK, FIRST_EXCEPTION)).not_done:
+                    for each in waited.done:
+                        each.result()
+                    self._report_progress()
+                prover.result()
+                return workers[0].result()
+            finally:
+                self._queue.interrupt()
+                while not wait([prover], _NAP).done:
+                    self._queue.interrupt()
+
+    def _work(self, worker: Worker) -> StopReason:
+        while not (stop := self._advance(worker)):
+            pass
+        return stop
+
+    def _advance(self, worker: Worker) -> StopReason | None:
+        """Runs one round, or says why there is none."""
+        state, budget, done = self._state, self._job.budget, worker.context.counters.steps
+        if state.is_interrupted:
+            return StopReason.INTERRUPTED
+        if budget.iterations is not None:
+            steps, spent = budget.iterations // budget.threads - done, StopReason.ITERATIONS
+        elif self._is_minimal():
+            return StopReason.MINIMAL
+        else:
+            state.deadline = budget.amount - self._queue.reserve(budget.amount)
+            clock = state.clock()
+            steps, spent = int((state.deadline - clock) * max(done / clock, 1000)), StopReason.TIME
+        if steps <= 0:
+            return spent
+        return None if worker.round(steps) else StopReason.EXHAUSTED
+
+    def _is_minimal(self) -> bool:
+        """Whether one quick instruction, or none, has stood as the best for a while."""
+        best, since = self._state.best.costs, self._queue.history[-1][0]
+        is_single = best.instructions <= 1 and best.latency <= _SINGLE_INSTRUCTION_LATENCY
+        has_stood = self._state.clock() - since > _SECONDS_TO_SETTLE
+        return is_single and has_stood and not self.workers[0].pending
+
+    def _prove(self, workers: list[Future[StopReason]]) -> None:
+        queue, has_changed = self._queue, self._state.pool.has_changed
+        while not all(each.done() for each in workers):
+            has_changed.clear()
+            if not (queue.judge_attempt(left := self._budget_left()) or queue.judge_next(left)):
+                has_changed.wait(_NAP)
+        queue.finish(self._budget_left)
+        self._await_attempts()
+
+    def _report_progress(self) -> None:
+        state = self._state
+        proposals = sum(each.context.counters.proposals for each in self.workers)
+        best = None if state.best is state.target else state.best.costs
+        self._on_progress(
+            Progress("searching", state.clock(), proposals, best, self._queue.finalists())
+        )
 
 
 @contextmanager
@@ -85,177 +230,3 @@ def _quick_switches() -> Iterator[None]:
         yield
     finally:
         sys.setswitchinterval(before)
-
-
-class Run:
-    def __init__(
-        self,
-        job: Job,
-        on_progress: Callable[[Progress], None],
-        model: ModelSettings | None = None,
-    ) -> None:
-        self._job, self._on_progress = job, on_progress
-        self.problem = Problem(job)
-        self._workers: list[Worker] = []
-        self._starts = list(job.starts)
-        self._door: Door | None = None
-        self._conversation = Conversation(model, job) if model else None
-        self._stop = threading.Event()
-
-    def findings(self) -> Findings:
-        proof_queue, interrupted, started = None, False, time.monotonic()
-        try:
-            announce = partial(self._on_progress, Progress("compiling", 0.0, 0, None))
-            engine = load_engine(announce, vectors=self.problem.uses_vectors)
-            started = time.monotonic()
-            self.proof_queue = proof_queue = ProofQueue(self.problem, self._job.seed, started)
-            self._door = Door(self.problem, proof_queue)
-            self._search(engine, self._door)
-        except KeyboardInterrupt:
-            interrupted = True
-        workers, conversation = self._workers, self._conversation
-        finalists = proof_queue.finalists() if proof_queue else ()
-        history = proof_queue.history if proof_queue else []
-        statistics = SearchStatistics(
-            proposals=int(sum(each.proposals for each in workers)),
-            evaluated=int(sum(each.evaluated for each in workers)),
-            seconds=sum(each.walking_seconds for each in workers) / max(1, len(workers)),
-            refuted=proof_queue.refuted if proof_queue else 0,
-            undecided=proof_queue.undecided if proof_queue else 0,
-            finalists=len(finalists),
-            enumerated=int(sum(each.enumerated for each in workers)),
-            elapsed=time.monotonic() - started,
-            history=tuple((round(at, 3), round(score, 3)) for at, score in history),
-            stop=StopReason.INTERRUPTED if interrupted else None,
-        )
-        return Findings(
-            finalists,
-            statistics,
-            attempts=self._door.attempts() if self._door else (),
-            model=conversation.use if conversation else None,
-        )
-
-    def _search(self, engine: Engine, door: Door) -> None:
-        job, problem = self._job, self.problem
-        known = list(job.inherited)
-        if problem.simplified and problem.allows(problem.simplified):
-            known.append((problem.simplified, "simplification"))
-        most_cases = int(min(job.budget.seconds or 0, 10) * _CASES_PER_SECOND)
-        if job.budget.iterations is not None:
-            most_cases = job.budget.iterations // _ITERATIONS_PER_CASE
-        try:
-            problem.prepare(engine, job.seed, self.proof_queue.examples, most_cases)
-        except UnsupportedError:
-            if not (known or job.starts or self._conversation):
-                raise
-            for program, origin in known:
-                self.proof_queue.judge_attempt(program, origin, self._budget_left())
-            self._hear_out(door)
-            return
-        rng = random.Random(job.seed)
-        self._workers = [
-            Worker(problem, rng.getrandbits(64), job.engine) for _ in range(job.budget.threads)
-        ]
-        self._workers[0].adopt(problem.target, "target", Standing.PROVED)
-        for program, origin in known:
-            self._workers[0].adopt(program, origin)
-        if job.budget.iterations is not None:
-            self._report_progress()
-            self._hear_out(door)  # first, since chains that count iterations wait for nobody
-        if job.budget.iterations is not None and job.budget.threads == 1:
-            self._take_turns(job.budget.iterations)
-        else:
-            self._run_in_threads(door)
-
-    def _attend(self, door: Door) -> bool:
-        """Takes the next attempt from outside a step further. Whether there was one."""
-        if self._starts:
-            door.submit(self._starts.pop(0), "start", self._budget_left())
-            return True
-        return bool(self._conversation and self._conversation.advance(door, self._budget_left()))
-
-    def _expects_attempts(self) -> bool:
-        return bool(self._starts or (self._conversation and self._conversation.is_open))
-
-    def _hear_out(self, door: Door) -> None:
-        while self._expects_attempts() and not self._stop.is_set():
-            if not self._attend(door):
-                time.sleep(_NAP)
-
-    def _budget_left(self) -> Budget:
-        job = self._job
-        if job.budget.iterations is not None:
-            return Budget(work=max(_LEAST_WORK, job.budget.iterations * _WORK_PER_ITERATION))
-        return Budget(seconds=(job.budget.seconds or 0) - self.proof_queue.clock())
-
-    def _take_turns(self, iterations: int) -> None:
-        """In one thread and with no look at the clock, so that a seed gives one result."""
-        (worker,) = self._workers
-        next_proof = 0
-        while worker.iterations < iterations:
-            worker.round(iterations - worker.iterations)
-            if worker.iterations >= next_proof:
-                self.proof_queue.judge_next(Budget(work=_LEAST_WORK))
-                next_proof = worker.iterations + min(iterations // 20, 500_000)
-            self._report_progress()
-        self.proof_queue.finish(self._budget_left)
-
-    def _run_in_threads(self, door: Door) -> None:
-        with _quick_switches(), ThreadPoolExecutor(len(self._workers) + 1, "stoke") as pool:
-            try:
-                chains = [pool.submit(self._explore, each) for each in self._workers]
-                prover = pool.submit(self._prove, door, chains)
-                while wait([*chains, prover], _TICK, FIRST_EXCEPTION).not_done:
-                    for each in (*chains, prover):
-                        if each.done():
-                            each.result()
-                    self._report_progress()
-                for each in (*chains, prover):
-                    each.result()
-            finally:
-                self.stop()
-                while not wait([prover], _NAP).done:
-                    self.proof_queue.interrupt()
-
-    def stop(self) -> None:
-        self._stop.set()
-        self.proof_queue.interrupt()
-
-    def _explore(self, worker: Worker) -> None:
-        while not self._stop.is_set() and (steps := self._steps_left(worker)) > 0:
-            worker.round(steps)
-
-    def _steps_left(self, worker: Worker) -> int:
-        job, clock = self._job, self.proof_queue.clock()
-        if job.budget.iterations is not None:
-            return job.budget.iterations // job.budget.threads - worker.iterations
-        seconds = job.budget.seconds or 0
-        has_settled = self.proof_queue.has_settled(min(seconds, _SECONDS_TO_SETTLE))
-        if has_settled and not self._expects_attempts():
-            return 0
-        reserved = _LAST_PROOFS_SHARE * seconds if self.proof_queue.has_work() else 0
-        pace = max(worker.iterations / clock, 1000)
-        return int((seconds - reserved - clock) * pace)
-
-    def _prove(self, door: Door, chains: list[Future[None]]) -> None:
-        news = self.problem.finds.news
-        while not (self._stop.is_set() or all(each.done() for each in chains)):
-            news.clear()
-            if not (self._attend(door) or self.proof_queue.judge_next(self._budget_left())):
-                news.wait(_NAP)
-        if not self._stop.is_set():
-            self.proof_queue.finish(self._budget_left)
-            self._hear_out(door)
-
-    def _report_progress(self) -> None:
-        proposals = sum(each.proposals for each in self._workers)
-        leader = self.proof_queue.leader
-        self._on_progress(
-            Progress(
-                "searching",
-                self.proof_queue.clock(),
-                proposals,
-                leader.costs if leader else None,
-                self.proof_queue.finalists(),
-            )
-        )

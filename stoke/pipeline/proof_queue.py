@@ -1,23 +1,31 @@
-"""Decides which find to prove next and for how long, and keeps those that are proved."""
+"""Decides which candidate to prove next and for how long, and keeps those that are proved."""
 
-import time
+import logging
+import math
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 from stoke.isa.code.goal import Costs
 from stoke.isa.code.program import Program
-from stoke.search.candidates import Candidate, Standing
-from stoke.search.problem import Problem
+from stoke.search.attempts import ProofStatus
+from stoke.search.candidates import Candidate
+from stoke.search.state import SearchState
 from stoke.validate.validator import Validator
 from stoke.validate.verdict import Budget, Proved, Refuted, Undecided, Verdict
 
-_FIRST_ATTEMPT_SECONDS = 0.5
-_LONGEST_ATTEMPT_SECONDS = 60.0
-_MOST_WASTED = 0.35  # of the time, on attempts that end undecided: the chains need the core
-_FINALISTS = 4  # under a timed goal, since the model may be wrong about which is fastest
-_LAST_ATTEMPTS = 8
-_SINGLE_INSTRUCTION_LATENCY = 4
+_FIRST_TRY_SECONDS = 0.5
+_LONGEST_TRY_SECONDS = 60.0
+_ATTEMPT_SHARE = 0.4  # of the time that is left; a proof that needs more is taken up again
+_MOST_WASTED = 0.35  # of the time, on tries that end undecided: the workers need the core
+_MOST_WHILE_MEASURING = 0.2  # of the time, on all proofs: most of those are soon superseded
+_LEAST_RESERVE, _MOST_RESERVE = 0.06, 0.4  # of the time, for the last proofs
+_MODELLED_FINALISTS = 4  # under a timed goal, since the model may be wrong about which is fastest
+_MEASURED_FINALISTS = 3
+_LAST_TRIES = 8
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -31,141 +39,176 @@ class Finalist:
 
 
 class ProofQueue:
-    def __init__(self, problem: Problem, seed: int, started: float) -> None:
-        self._problem, self._started, self._goal = problem, started, problem.goal
-        self._validator = Validator(problem.target, problem.contract, seed)
-        self.examples = self._validator.examples
-        self._target_costs = problem.costs(problem.target)
-        self._proved: list[Finalist] = []  # the best first
-        self._failures: Counter[float] = Counter()  # undecided attempts, by score
-        self._wasted = 0.0  # their seconds
-        self._is_interrupted = False
-        self.history = [(0.0, self._goal.score(self._target_costs))]
+    """One thread proves; any may read."""
+
+    def __init__(self, state: SearchState) -> None:
+        self._state, self._job, self._pool = state, state.job, state.pool
+        self._proved: dict[Candidate, Finalist] = {}  # the model's best first
+        self._failures: Counter[float] = Counter()  # undecided tries, by score
+        self._spent = self._wasted = self._last_proof = 0.0  # seconds
+        self.history: list[tuple[float, float]] = []
         self.refuted = self.undecided = 0
 
-    def clock(self) -> float:
-        return time.monotonic() - self._started
-
-    @property
-    def best(self) -> Costs | None:
-        return self._proved[0].costs if self._proved else None
-
-    @property
-    def leader(self) -> Finalist | None:
-        """The best that is proved, if it beats the target."""
-        rank = self._goal.rank
-        return self._proved[0] if self.best and rank(self.best) < rank(self._target_costs) else None
-
-    @property
-    def costs_to_beat(self) -> Costs:
-        return self.leader.costs if self.leader else self._target_costs
-
-    def proved(self, program: Program) -> bool:
-        return any(each.program == program for each in self._proved)
-
-    def finalists(self) -> tuple[Finalist, ...]:
-        """The best few that differ in cost, and the shortest, which wins if they measure alike."""
-        distinct = list(
-            {self._goal.rank(each.costs)[:2]: each for each in self._proved[::-1]}.values()
-        )
-        leaders = distinct[::-1][: _FINALISTS if self._goal.is_timed else 1]
-        shortest = min(self._proved, key=lambda each: each.costs.instructions, default=None)
-        is_extra = self._goal.is_timed and shortest and shortest not in leaders
-        return (*leaders, shortest) if shortest and is_extra else tuple(leaders)
-
-    def has_settled(self, seconds: float) -> bool:
-        """Whether one quick instruction, or none, has stood as the best for so long."""
-        best = self.costs_to_beat
-        is_minimal = best.instructions <= 1 and best.latency <= _SINGLE_INSTRUCTION_LATENCY
-        return is_minimal and self.clock() - self.history[-1][0] > seconds
-
-    def has_work(self) -> bool:
-        return bool(self._improvements())
+    def start(self) -> None:
+        """Raises `InputError` if no input meets the contract."""
+        self._state.examples = self._validator.examples
+        self.history.append((0.0, self._state.target.rank[0]))
 
     def interrupt(self) -> None:
-        self._is_interrupted = True
+        self._state.is_interrupted = True
         self._validator.interrupt()
 
-    def judge_next(self, budget: Budget) -> bool:
-        """Whether there was a find to judge. Each attempt on a score gets longer than the last."""
-        waiting = self._improvements()
-        find = min(waiting, key=self._priority) if waiting else self._runner_up()
-        if not find:
+    def finalists(self) -> tuple[Finalist, ...]:
+        """The model's best few that differ in cost, the shortest, and the fastest by the clock."""
+        proved = self._proved
+        distinct = [*{each.rank[:2]: each for each in reversed(proved)}.values()][::-1]
+        chosen = distinct[:1]
+        if proved and self._job.goal.is_timed:
+            shortest = min(proved, key=lambda each: each.length)
+            chosen = [*distinct[:_MODELLED_FINALISTS], shortest]
+        timed = sorted((each for each in proved if each.measured), key=_measured)
+        chosen += timed[:_MEASURED_FINALISTS]
+        return tuple(replace(proved[c], measured=c.measured) for c in proved if c in chosen)
+
+    def reserve(self, seconds: float) -> float:
+        """How much of so long a search to keep for its last proofs."""
+        if self._pool.measured:
+            return min(max(2 * self._last_proof, _LEAST_RESERVE * seconds), _MOST_RESERVE * seconds)
+        return _LEAST_RESERVE * seconds if self._improvements() else 0.0
+
+    def judge_attempt(self, budget: Budget) -> bool:
+        """Whether one was waiting. It is judged whatever it costs, and then seeds the search."""
+        attempts = (each for each in self._state.attempts if isinstance(each, Candidate))
+        if not (attempt := next((each for each in attempts if each.status is None), None)):
             return False
         if budget.seconds is not None:
-            if self._failures[find.rank[0]] and self._wasted > _MOST_WASTED * self.clock():
-                return False
-            patience = _FIRST_ATTEMPT_SECONDS * 2 ** min(8, self._failures[find.rank[0]])
-            patience *= max(1, find.costs.instructions / 20)
-            budget = Budget(seconds=min(budget.seconds, patience, _LONGEST_ATTEMPT_SECONDS))
-        elif find.attempts:
+            share = max(_FIRST_TRY_SECONDS, _ATTEMPT_SHARE * budget.seconds)
+            budget = Budget(seconds=min(budget.seconds, share))
+        if not self._judge(attempt, budget):
+            attempt.status = ProofStatus.UNDECIDED
+        self._pool.add(attempt, is_root=True)
+        return True
+
+    def judge_next(self, budget: Budget) -> bool:
+        """Whether there was a candidate to judge. Each try at a score gets longer than the last."""
+        waiting = self._faster() or self._improvements()
+        candidate = min(waiting, key=self._priority) if waiting else self._runner_up()
+        if not candidate:
             return False
-        return self._judge(find, budget) is not None
+        if budget.seconds is None:
+            return not candidate.proof_tries and self._judge(candidate, budget)
+        failures, clock = self._failures[candidate.rank[0]], self._state.clock()
+        if failures and self._wasted > _MOST_WASTED * clock:
+            return False
+        if self._pool.measured and self._spent > _MOST_WHILE_MEASURING * clock:
+            return False
+        patience = _FIRST_TRY_SECONDS * 2 ** min(8, failures) * max(1, candidate.length / 20)
+        seconds = min(budget.seconds, patience, _LONGEST_TRY_SECONDS)
+        return self._judge(candidate, Budget(seconds=seconds))
 
     def finish(self, budget_left: Callable[[], Budget]) -> None:
-        """Spends what is left on the best finds."""
+        """Spends what is left on the best candidates, the clock's before the model's."""
         tried: set[Candidate] = set()
-        while len(tried) < _LAST_ATTEMPTS:
-            waiting = [each for each in self._improvements() if each not in tried]
-            budget = budget_left()
-            if not waiting:
+        while len(tried) < _LAST_TRIES:
+            budget, improvements = budget_left(), self._improvements()
+            if budget.seconds:
+                improvements.sort(key=self._priority)
+            fastest = [each for each in self._pool.measured[:_MEASURED_FINALISTS] if _gains(each)]
+            waiting = [c for c in fastest + improvements if not (c.is_proved or c in tried)]
+            if not (waiting and self._judge(waiting[0], budget)):
                 return
-            find = min(waiting, key=self._priority) if budget.seconds else waiting[0]
-            tried.add(find)
-            if not self._judge(find, budget):
-                return
+            tried.add(waiting[0])
 
-    def judge_attempt(self, program: Program, origin: str, budget: Budget) -> Verdict:
-        """Out of turn, whatever it costs, and though no chain has tested it."""
-        find = self._problem.find_of(program, self._problem.slots_for([]), origin)
-        return self._judge(find, budget) or Undecided("no time was left for its proof")
+    @cached_property
+    def _validator(self) -> Validator:
+        return Validator(self._job.target, self._job.contract, self._job.seed)
+
+    @property
+    def _to_beat(self) -> tuple[float, ...]:
+        """Any rewrite beats a target that uses extensions which the job does not allow."""
+        best = self._state.best
+        must_go = best is self._state.target and not best.program.features <= self._job.features
+        return (math.inf,) if must_go else best.rank
 
     def _improvements(self) -> list[Candidate]:
-        to_beat = self._goal.rank(self.costs_to_beat)
-        finds = self._problem.finds.all()
-        return [
-            each for each in finds if each.rank < to_beat and each.standing is not Standing.PROVED
-        ]
+        to_beat = self._to_beat
+        return [each for each in self._pool.ranked if each.rank < to_beat and not each.is_proved]
 
-    def _priority(self, find: Candidate) -> tuple[object, ...]:
+    def _faster(self) -> list[Candidate]:
+        """By the clock, than the target and all that is proved."""
+        to_beat = min([1.0, *map(_measured, self._proved)])
+        return [each for each in self._pool.measured if _measured(each) < to_beat]
+
+    def _priority(self, candidate: Candidate) -> tuple[object, ...]:
         """The best goes first, but every time-out gives the next best a turn."""
-        return self._failures[find.rank[0]] + min(find.doubts, 1), find.attempts, find.rank
+        setbacks = self._failures[candidate.rank[0]] + min(candidate.undecided_ancestors, 1)
+        return setbacks, candidate.proof_tries, _measured(candidate), candidate.rank
 
     def _runner_up(self) -> Candidate | None:
-        if not self._goal.is_timed:
-            return None
-        known = {self._goal.rank(each.costs)[:2] for each in self._proved}
-        leaders = list(dict.fromkeys(each.rank[:2] for each in self._problem.finds.all()))
-        wanted = set(leaders[:_FINALISTS]) - known
-        for find in self._problem.finds.all():
-            if find.rank[:2] in wanted and find.standing is Standing.TESTED and not find.doubts:
-                return find
-        return None
+        ranked = self._pool.ranked if self._job.goal.is_timed else []
+        leaders = list(dict.fromkeys(each.rank[:2] for each in ranked))[:_MODELLED_FINALISTS]
+        wanted = set(leaders) - {each.rank[:2] for each in self._proved}
+        untried = (each for each in ranked if not (each.status or each.undecided_ancestors))
+        return next((each for each in untried if each.rank[:2] in wanted), None)
 
-    def _judge(self, find: Candidate, budget: Budget) -> Verdict | None:
-        """None if it is too late."""
-        if self._is_interrupted or (budget.seconds is not None and budget.seconds <= 0):
-            return None
-        find.attempts += 1
-        started = self.clock()
-        verdict = self._validator.check(find.program, budget)
+    def _judge(self, candidate: Candidate, budget: Budget) -> bool:
+        """False if it is too late."""
+        state = self._state
+        if state.is_interrupted or (budget.seconds is not None and budget.seconds <= 0):
+            return False
+        candidate.proof_tries += 1
+        started, verdict = state.clock(), self._check(candidate.program, budget)
+        self._spent += (seconds := state.clock() - started)
         if isinstance(verdict, Proved):
-            find.standing, find.doubts = Standing.PROVED, 0
-            self._keep(Finalist(find.program, find.costs, verdict, find.origin, self.clock()))
+            self._last_proof = seconds
+            self._keep(candidate, verdict)
         elif isinstance(verdict, Refuted):
             self.refuted += 1
-            self._problem.refute(find, verdict.state)
+            state.counterexamples.append(verdict.state)
+            self._pool.refute(candidate, _difference(verdict))
         else:
             self.undecided += 1
-            self._wasted += self.clock() - started
-            find.standing = Standing.UNDECIDED
-            self._failures[find.rank[0]] += 1
-        return verdict
+            self._wasted += seconds
+            self._failures[candidate.rank[0]] += 1
+            candidate.detail, candidate.status = verdict.reason, ProofStatus.UNDECIDED
+        outcome = f"{candidate.status} in {seconds:.2f} s: {candidate.detail}"
+        _log.info("%.2f s: a candidate of %s is %s", state.clock(), candidate.origin, outcome)
+        return True
 
-    def _keep(self, finalist: Finalist) -> None:
-        self._proved = sorted(
-            [*self._proved, finalist], key=lambda each: self._goal.rank(each.costs)
-        )
-        score = self._goal.score(finalist.costs)
-        if score < self.history[-1][1]:
-            self.history.append((finalist.seconds, score))
+    def _check(self, program: Program, budget: Budget) -> Verdict:
+        """A crash on one candidate does not lose the others."""
+        with self._state.contained("a proof"):
+            return self._validator.check(program, budget)
+        return Undecided("the prover failed")
+
+    def _keep(self, candidate: Candidate, proof: Proved) -> None:
+        state, is_better = self._state, candidate.rank < self._to_beat
+        program, origin = candidate.program, candidate.origin
+        finalist = Finalist(program, candidate.costs, proof, origin, state.clock())
+        proved = [*self._proved.items(), (candidate, finalist)]
+        self._proved = dict(sorted(proved, key=lambda each: each[0].rank))
+        self._pool.finds[program] = candidate
+        if is_better:
+            state.best = candidate
+        if candidate.rank[0] < self.history[-1][1]:
+            self.history.append((round(finalist.seconds, 3), candidate.rank[0]))
+        comparison = "better" if is_better else "no better"
+        candidate.detail = f"{candidate.costs}; {comparison} than the best before it"
+        candidate.status, candidate.undecided_ancestors = ProofStatus.PROVED, 0
+
+
+def _measured(candidate: Candidate) -> float:
+    return math.inf if candidate.measured is None else candidate.measured
+
+
+def _gains(candidate: Candidate) -> bool:
+    return _measured(candidate) < 1
+
+
+def _difference(refuted: Refuted) -> str:
+    broken = refuted.violation
+    inputs = ", ".join(f"{name} = {value:#x}" for name, value in refuted.inputs.items())
+    return (
+        f"on {inputs or 'any input'} it breaks the {broken.rule} rule at {broken.place}: "
+        f"target {broken.target}, attempt {broken.rewrite}"
+    )

@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from stoke.isa.code.goal import Costs, Goal, positive_score
 from stoke.isa.forms.registers import FLAGS, GENERAL, VECTOR
 from stoke.isa.measure.measurement import Comparison, Figure, compare
-from stoke.result import Attempt, Listing, ModelUse, Outcome, Proof, Result, Status, Terms
+from stoke.result import Listing, ModelUse, Proof, Result, Status, Terms
+from stoke.search.attempts import Attempt, ProofStatus
 from stoke.search.statistics import SearchStatistics
 
 _GROUPS = {
@@ -159,9 +160,9 @@ def model_lines(use: ModelUse, attempts: Sequence[Attempt]) -> list[str]:
     own = [each for each in attempts if each.origin == "model"]
     counts = Counter(each.outcome for each in own)
     spent = f"{use.name}: {counted(use.requests, 'request')}, {counted(use.tokens, 'token')}"
-    fared = ", ".join(f"{counts[each]:,} {each}" for each in Outcome if counts[each])
+    fared = ", ".join(f"{counts[each]:,} {each}" for each in ProofStatus if counts[each])
     failures = (
-        f"{each.outcome}: {each.detail}" for each in own if each.outcome is Outcome.UNANSWERED
+        f"{each.outcome}: {each.detail}" for each in own if each.outcome is ProofStatus.UNANSWERED
     )
     return [f"{spent}; {fared}" if fared else spent, *dict.fromkeys(failures)]
 

@@ -27,9 +27,9 @@ from stoke.search import restarts as agenda
 from stoke.search import worker as worker
 from stoke.search.engine import layout
 from stoke.search.engine.build import load_engine
+from stoke.search.mcmc import walks
 from stoke.search.problem import Problem as SearchProblem
 from stoke.search.proposals import hints
-from stoke.search.strategies import walks
 from stoke.search.strategies.cones.strategy import enumerate_cone, synthesize_cone
 from stoke.search.strategies.enumeration import driver
 from stoke.search.strategies.whole import synthesize

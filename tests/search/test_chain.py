@@ -5,10 +5,13 @@ import random
 import pytest
 
 from stoke.isa.machine.expectation import find_violation
-from stoke.search.engine.walker import Walker, slots_of
-from stoke.search.strategies import walks
-from stoke.search.strategies.whole import optimize
-from support.searching import bench_for, problem_for
+from stoke.search.mcmc import walks
+from stoke.search.mcmc.suite import TestSuite as Suite
+from stoke.search.mcmc.walker import Walker, slots_of
+from stoke.search.mcmc.walkers import Walkers
+from stoke.search.statistics import Counters
+from stoke.search.strategies.mcmc import Optimization
+from support.searching import context_for, job_of
 
 TARGETS = {
     "flags": ("mov eax, edi; cmp edi, esi; cmovb eax, esi; adc eax, 3; ret", "u32(u32,u32)"),
@@ -21,9 +24,9 @@ TARGETS = {
 }
 
 
-def full_cost(problem, walker, how):
+def full_cost(setup, walker, how):
     """Of the walker's current program on its cases, in a chain that has run nothing before."""
-    fresh = Walker(problem.engine, problem.vocabularies, seed=0)
+    fresh = Walker(setup.engine, setup.vocabularies, 0, Counters())
     fresh.load(walker.task)
     for field in ("expected", "care", "cells", "entry"):
         fresh.blocks[field] = walker.blocks[field]
@@ -35,17 +38,17 @@ def full_cost(problem, walker, how):
 @pytest.mark.parametrize("goal", ["speed", "bytes"])
 @pytest.mark.parametrize("name", TARGETS)
 def test_the_incremental_cost_is_that_of_a_full_evaluation(name, goal):
-    problem, rng = problem_for(*TARGETS[name], goal=goal), random.Random(name)
-    slots = bench_for(problem).slots_for(problem.target)
-    walker = Walker(problem.engine, problem.vocabularies, seed=1)
-    walker.load(problem.task_for(slots))
+    job, rng = job_of(*TARGETS[name], goal=goal), random.Random(name)
+    walkers = context_for(job).get(Walkers)
+    setup, walker, slots = walkers.setup, walkers.part, walkers.slots_for(job.target)
+    walker.load(setup.task_for(slots))
     costs = set()
     for start, kind in [(slots, walks.optimizing), (slots[:0], walks.synthesizing)] * 2:
         how = kind(rng, 8, 0)
         walker.begin(start, how)
         for _ in range(10):
             walker.go_on(rng.randint(1, 2000))
-            assert walker.chain.cost == pytest.approx(full_cost(problem, walker, how), abs=1e-6)
+            assert walker.chain.cost == pytest.approx(full_cost(setup, walker, how), abs=1e-6)
             costs.add(walker.chain.cost)
     assert len(costs) > 4
 
@@ -53,31 +56,30 @@ def test_the_incremental_cost_is_that_of_a_full_evaluation(name, goal):
 @pytest.mark.parametrize("memory", ["ordinary", "ordered"])
 @pytest.mark.parametrize("name", TARGETS)
 def test_what_passes_in_the_engine_passes_in_the_interpreter(name, memory):
-    problem = problem_for(*TARGETS[name], memory=memory)
-    bench = bench_for(problem)
-    parent = problem.find_of(problem.target, bench.slots_for(problem.target), "target")
-    found = {problem.program_in(s) for _ in range(3) for s in optimize(bench, parent, 20_000)}
+    context = context_for(job := job_of(*TARGETS[name], memory=memory))
+    rounds = (Optimization(context).propose(context.state.target, 20_000) for _ in range(3))
+    found = {each.program for candidates in rounds for each in candidates}
     assert found
     for program in found:
-        for case in problem.bank.cases[:12]:
-            assert find_violation(problem.target, program, problem.contract, case.state) is None
+        for case in context.get(Walkers).setup.suite.cases[:12]:
+            assert find_violation(job.target, program, job.contract, case.state) is None
 
 
 def test_a_read_of_a_byte_that_the_target_leaves_alone_fails():
-    problem = problem_for("movzx eax, byte ptr [rdi]; ret", "u8(ptr)")
-    bench = bench_for(problem)
-    wider = problem_for("mov eax, [rdi]; ret").target
-    assert bench.passes(bench.slots_for(problem.target))
-    assert not bench.passes(bench.slots_for(wider))
+    job = job_of("movzx eax, byte ptr [rdi]; ret", "u8(ptr)")
+    walkers = context_for(job).get(Walkers)
+    assert walkers.passes(walkers.slots_for(job.target))
+    assert not walkers.passes(walkers.slots_for(job_of("mov eax, [rdi]; ret").target))
 
 
 def test_a_counterexample_becomes_a_test_case():
-    problem = problem_for("imul eax, edi, 0x2f1b37a5; cmp eax, 0x1234567; sete al; ret", "u8(u32)")
-    bench, never = bench_for(problem), problem_for("xor eax, eax; ret").target
-    rare, *_ = (case.state for case in problem.bank.cases if case.expected[0] & 1)
-    common = [case for case in problem.bank.cases if not case.expected[0] & 1]
-    problem.bank = type(problem.bank)(tuple((common * 2)[:64]), problem.bank.live)
-    slots = bench.slots_for(never)
-    assert bench.passes(slots)
-    problem.refute(problem.find_of(never, slots, "mcmc"), rare)
-    assert not bench.passes(slots)
+    job = job_of("imul eax, edi, 0x2f1b37a5; cmp eax, 0x1234567; sete al; ret", "u8(u32)")
+    context = context_for(job)
+    walkers = context.get(Walkers)
+    suite, never = walkers.setup.suite, walkers.slots_for(job_of("xor eax, eax; ret").target)
+    rare, *_ = (case.state for case in suite.cases if case.expected[0] & 1)
+    common = [case for case in suite.cases if not case.expected[0] & 1]
+    walkers.setup.suite = Suite(tuple((common * 2)[:64]), suite.live)
+    assert walkers.passes(never)
+    context.state.counterexamples.append(rare)
+    assert not walkers.passes(never)

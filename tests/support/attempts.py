@@ -1,7 +1,7 @@
 """A target that only a change of algorithm shortens, and attempts at it."""
 
 import stoke
-from stoke.search.restarts import RestartPolicy
+from stoke.search.worker import Worker
 
 # x ^ (x >> 1) ^ (x >> 2) ^ ... ^ (x >> 15), a term at a time and by doubling.
 TARGET = "f:\nmov eax, edi\n" + "shr edi, 1\nxor eax, edi\n" * 15 + "ret\n"
@@ -26,15 +26,19 @@ def optimize(target=TARGET, on_progress=None, **options):
 
 def search_only_from_attempts(monkeypatch):
     """So that no test counts on the chains' failing to get there by themselves."""
-    next_assignment = RestartPolicy.next
+    weight = Worker._weight
 
-    def if_from_an_attempt(agenda):
-        assignment = next_assignment(agenda)
-        is_outside = assignment and assignment.parent.origin.startswith(("start", "model"))
-        return assignment if is_outside else None
+    def if_from_an_attempt(worker, strategy, assignment):
+        is_outside = assignment.parent.origin.startswith(("start", "model"))
+        is_wanted = strategy.name != "synthesis" and (is_outside or strategy.name == "repair")
+        return weight(worker, strategy, assignment) if is_wanted else 0
 
-    monkeypatch.setattr(RestartPolicy, "next", if_from_an_attempt)
-    monkeypatch.setattr("stoke.search.worker.synthesize", lambda *_: ())
+    def endless_round(worker, steps):
+        return round_(worker, steps) or True
+
+    round_ = Worker.round
+    monkeypatch.setattr(Worker, "_weight", if_from_an_attempt)
+    monkeypatch.setattr(Worker, "round", endless_round)
 
 
 def outcomes(result):

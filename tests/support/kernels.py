@@ -16,10 +16,11 @@ from stoke.search.engine.build import load_engine
 from stoke.search.engine.data import Data, words_of
 from stoke.search.engine.slots import to_slots
 from stoke.search.engine.task import EVERYTHING, Task
-from stoke.search.engine.walker import VECTOR_WORDS, Walker
+from stoke.search.mcmc.walker import VECTOR_WORDS, Walker
 from stoke.search.proposals.hints import Hints
 from stoke.search.proposals.vector_hints import VectorHints
 from stoke.search.proposals.vocabulary import Vocabularies
+from stoke.search.statistics import Counters
 
 CELLS = 5
 
@@ -30,7 +31,7 @@ def in_kernels(trials):
     engine, features, data = load_engine(vectors=has_vectors), features_of("x86-64"), Data()
     hints = Hints.of([], features), VectorHints.of([], features, []) if has_vectors else None
     vocabularies = Vocabularies(engine, hints[0], load_cpu(), Goal.SPEED, data, hints[1])
-    walker, outcomes = Walker(engine, vocabularies, seed=0), []
+    walker, outcomes = Walker(engine, vocabularies, 0, Counters()), []
     for program, group in groupby(trials, key=lambda trial: trial.program):
         symbols = Data(program.symbols)
         symbols.entry_for = data.entry_for  # the pool that the walker reads

@@ -165,6 +165,7 @@ def _review(chain: Chain) -> None:
 @compiled
 def _accept(chain: Chain, cost: float) -> None:
     copy_code(chain.trial, chain.current, chain.focus)
+    chain.accepted[chain.move] += 1
     chain.cost, chain.wrong_bits = cost, chain.trial_wrong_bits
     if cost < chain.lowest_cost - _EPSILON:
         chain.lowest_cost, chain.lowest_at = cost, chain.proposals
@@ -188,7 +189,9 @@ def propose(chain: Chain) -> None:
             _focus_on(chain, below(chain, chain.current.length + has_room))
         chain.proposals += 1
         copy_code(chain.current, chain.trial, chain.focus)
-        if make_move(chain):
+        is_usable = make_move(chain)
+        chain.proposed[chain.move] += 1
+        if is_usable:
             chain.evaluated += 1
             return
     copy_code(chain.current, chain.trial, chain.focus)

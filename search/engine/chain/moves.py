@@ -1,7 +1,6 @@
 """The moves. Each changes the trial from the slot in focus on, and says if the result is usable."""
 
 from stoke.isa.compiled.jit import compiled, lowest_bit
-from stoke.search.engine import layout
 from stoke.search.engine.chain.chance import below, file_of, one_in, percent
 from stoke.search.engine.chain.edits import (
     close_slot,
@@ -38,6 +37,7 @@ from stoke.search.engine.layout import (
     RELATIVES,
     VECTOR_REGISTER,
     Chain,
+    Move,
     Slot,
 )
 
@@ -47,11 +47,11 @@ _TRIES_OF_A_MOVE = 4
 _FEW_OUTCOMES = sum(
     1 << move
     for move in (
-        layout.DELETE,
-        layout.SWAP,
-        layout.DELETE_AND_RECONNECT,
-        layout.RENAME,
-        layout.COMMUTE,
+        Move.DELETE,
+        Move.SWAP,
+        Move.DELETE_AND_RECONNECT,
+        Move.RENAME,
+        Move.COMMUTE,
     )
 )
 
@@ -242,26 +242,26 @@ def _commute(chain: Chain, at: int) -> bool:
 @compiled
 def _simple_move(chain: Chain, move: int, at: int) -> bool:
     slot = chain.trial.slots[at]
-    if move == layout.INSERT or at == chain.trial.length:
+    if move == Move.INSERT or at == chain.trial.length:
         return _insert(chain, at, 0)
-    if move == layout.OPCODE:
+    if move == Move.OPCODE:
         return _change_instruction(chain, slot, registers_read(slot))
-    if move == layout.RELATIVE:
+    if move == Move.RELATIVE:
         return _change_to_relative(chain, slot)
-    if move == layout.OPERAND:
+    if move == Move.OPERAND:
         return _change_operand(chain, slot)
-    if move == layout.INSTRUCTION:
+    if move == Move.INSTRUCTION:
         return _change_instruction(chain, slot, 0)
-    if move == layout.DELETE:
+    if move == Move.DELETE:
         close_slot(chain.trial, at)
         return True
-    if move == layout.SWAP:
+    if move == Move.SWAP:
         return _swap(chain, at)
-    if move == layout.INSERT_AND_CONNECT:
+    if move == Move.INSERT_AND_CONNECT:
         return _insert_and_connect(chain, at)
-    if move == layout.DELETE_AND_RECONNECT:
+    if move == Move.DELETE_AND_RECONNECT:
         return _delete_and_reconnect(chain, at)
-    if move == layout.RENAME:
+    if move == Move.RENAME:
         return _rename(chain, at)
     return _commute(chain, at)
 
@@ -273,15 +273,15 @@ def make_move(chain: Chain) -> bool:
     if chain.proposals % _TRIES_OF_A_MOVE == 1 or _FEW_OUTCOMES >> chain.move & 1:
         chain.move = chain.moves[below(chain, 64)]
     move = chain.move
-    is_pair = move == layout.PAIR and at < trial.length
+    is_pair = move == Move.PAIR and at < trial.length
     results = trial.slots[at].writes
-    if move == layout.PAIR:
-        move = below(chain, layout.SWAP)
+    if move == Move.PAIR:
+        move = below(chain, Move.SWAP.value)
     if not _simple_move(chain, move, at):
         return False
     if at < trial.length and trial.slots[at].reads & ~chain.defined:
         return False
     if not is_pair:
         return True
-    user = next_reader(trial, at + (move != layout.DELETE), results)
-    return user < trial.length and _simple_move(chain, below(chain, layout.INSERT), user)
+    user = next_reader(trial, at + (move != Move.DELETE), results)
+    return user < trial.length and _simple_move(chain, below(chain, Move.INSERT.value), user)

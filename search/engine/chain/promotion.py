@@ -10,6 +10,7 @@ from stoke.search.engine.chain.pointers import (
     EXPECTED,
     WORK,
     block_address,
+    block_at,
     first_expected,
 )
 from stoke.search.engine.layout import FIRST_CELL, LANES, ROW_BYTES, Tests
@@ -34,8 +35,11 @@ def _exchange(a: int, b: int, offset: int, row_count: int) -> None:
 
 @compiled
 def exchange_cases(tests: Tests, first: int, second: int) -> None:
-    a = block_address(tests, first // LANES) + first % LANES * 8
-    b = block_address(tests, second // LANES) + second % LANES * 8
+    a, b = block_address(tests, first // LANES), block_address(tests, second // LANES)
+    one, other = block_at(a), block_at(b)  # what is out of date in a lane moves with it
+    one.stale = other.stale = one.stale | other.stale
+    one.moved = other.moved = one.moved | other.moved
+    a, b = a + first % LANES * 8, b + second % LANES * 8
     for rows in (0, CHECKPOINT, WORK):
         _exchange(a, b, rows, tests.row_count)
         _exchange(a, b, rows + FIRST_CELL * ROW_BYTES, tests.cell_count)

@@ -7,8 +7,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from stoke.isa.ir.graph import Node, Value
+from stoke.search.mcmc.values import Cone, Dataflow
 from stoke.search.proposals.hints import constants_in
-from stoke.search.strategies.cones.values import Cone, Dataflow
 
 MAX_LEAVES = 5
 

@@ -11,8 +11,8 @@ from stoke.isa.ir.graph import Value
 from stoke.search.engine import layout
 from stoke.search.engine.layout import ROW_OF
 from stoke.search.engine.task import BOOKKEEPING, Task
-from stoke.search.strategies.cones.values import Cone, Dataflow, Replacement
-from stoke.search.strategies.splice import emit_slot
+from stoke.search.mcmc.splice import emit_slot
+from stoke.search.mcmc.values import Cone, Dataflow, Replacement
 
 _LEAF_ROWS = [ROW_OF[name] for name in ("rdi", "rsi", "r8", "r9", "r10")]
 _ROOT_ROW = ROW_OF["rax"]

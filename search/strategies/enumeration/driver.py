@@ -12,7 +12,6 @@ from stoke.isa.compiled.struct import Array, address_of, allocate, new
 from stoke.isa.forms.registers import GENERAL
 from stoke.isa.ir.builder import Builder
 from stoke.isa.ir.graph import Value
-from stoke.search.engine.build import Engine
 from stoke.search.engine.enumeration_layout import (
     FIRST_CONSTANT,
     FIRST_INPUT,
@@ -23,13 +22,16 @@ from stoke.search.engine.enumeration_layout import (
     Enumeration,
 )
 from stoke.search.engine.layout import JUNK, LANES, Block
-from stoke.search.engine.walker import MAX_CASES, in_blocks
-from stoke.search.proposals.hints import Hints, likely_constants
-from stoke.search.strategies.cones.values import Cone, Dataflow, Replacement
+from stoke.search.mcmc.setup import Setup
+from stoke.search.mcmc.splice import emit_slot
+from stoke.search.mcmc.values import Cone, Dataflow, Replacement
+from stoke.search.mcmc.walker import MAX_CASES, in_blocks
+from stoke.search.proposals.hints import likely_constants
+from stoke.search.state import Context, SearchState
 from stoke.search.strategies.enumeration.aim import Aim
 from stoke.search.strategies.enumeration.steps import CONSTANT_COUNT, StepTables
-from stoke.search.strategies.splice import emit_slot
 
+_TRIES_PER_STEP = 16  # about what enumeration tries in the time of one proposal
 _FIRST_BUDGET = 24
 _LAST_BUDGET = 90
 _INT = ctypes.c_int64
@@ -44,18 +46,25 @@ class Matches(NamedTuple):
     near: list[Replacement]
 
 
+def _step_tables(state: SearchState) -> StepTables:
+    return StepTables(state.get(Setup).engine, state.get(Setup).hints)
+
+
 class Enumerator:
-    def __init__(self, engine: Engine, tables: StepTables, hints: Hints) -> None:
-        self._tables, self._counts = tables, hints.counts[:4]
+    """For `context.get`."""
+
+    def __init__(self, context: Context) -> None:
+        setup, self._counters = context.state.get(Setup), context.counters
+        self._tables, self._counts = context.state.get(_step_tables), setup.hints.counts[:4]
         self._search = new(Enumeration)
         self._blocks = allocate(Block, MAX_CASES // LANES)
-        self._explore = engine.function("explore", _INT, _INT, _INT, _INT, _INT)
+        self._explore = setup.engine.function("explore", _INT, _INT, _INT, _INT, _INT)
         self._budgets: dict[int, int] = {}  # how far each goal has been searched
-        self.tried = 0
 
-    def search(self, dataflow: Dataflow, cone: Cone, fuel: int) -> Matches:
+    def search(self, dataflow: Dataflow, cone: Cone, steps: int) -> Matches:
         """Goes on from where the last search for the same goal stopped."""
         search, length = self._search, min(cone.gain, MAX_STEPS - 1)
+        fuel = steps * _TRIES_PER_STEP
         width = 64 if cone.is_wide else 32
         likely = likely_constants(cone.constants, self._counts, width)
         constants = list(islice(cycle(likely), CONSTANT_COUNT))
@@ -63,9 +72,9 @@ class Enumerator:
         leaves = dataflow.leaves_of(cone)
         self._lay_out(leaves, aim)
         levels = [self._tables.steps(level, len(leaves), cone.is_wide) for level in range(length)]
-        for level, steps in enumerate(levels):
-            search.steps[level] = address_of(steps)
-            search.cheaper_than[level] = np.searchsorted(steps["cost"], range(MAX_STEP_COST + 2))
+        for level, table in enumerate(levels):
+            search.steps[level] = address_of(table)
+            search.cheaper_than[level] = np.searchsorted(table["cost"], range(MAX_STEP_COST + 2))
         # Sums do not depend on the order of the cases.
         salt = zlib.crc32(
             np.array([*leaves.sum(axis=1), aim.values.sum(), length, *constants]).data
@@ -76,7 +85,8 @@ class Enumerator:
             self._explore(address_of(search), 0, budget, 0)
             budget += 2 * (search.fuel > 0)
         self._budgets[salt] = budget
-        self.tried += fuel - search.fuel
+        self._counters.enumerated += (tried := int(fuel - search.fuel))
+        self._counters.steps += tried // _TRIES_PER_STEP
         matches = search.matches[: search.match_count].copy()
         near_miss = np.array(search.near_miss)
         return Matches(

@@ -22,9 +22,9 @@ from stoke.search.engine import layout
 from stoke.search.engine.data import Data
 from stoke.search.engine.layout import VECTOR_FILE, WORDS
 from stoke.search.engine.task import BOOKKEEPING, Task
+from stoke.search.mcmc.splice import emit_slot
 from stoke.search.strategies.cones.task import junk_rows
 from stoke.search.strategies.packs.recipes import Broadcast, Computation, Load, Recipe
-from stoke.search.strategies.splice import emit_slot
 
 _RESULT = VECTOR_FILE  # and the sources come in the registers after it
 _SUFFIXES = {8: "b", 16: "w", 32: "d", 64: "q"}

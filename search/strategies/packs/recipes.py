@@ -18,7 +18,7 @@ from stoke.isa.forms.operands import Immediate
 from stoke.isa.forms.roles import roles_of
 from stoke.isa.ir.graph import Node, Value
 from stoke.isa.ir.runs import Run, displacement_of, run_of
-from stoke.search.strategies.cones.values import Dataflow
+from stoke.search.mcmc.values import Dataflow
 
 MAX_SOURCES = 4
 _NEAR, _FAR = 3, 5  # instructions, from the packs next below and from the lowest

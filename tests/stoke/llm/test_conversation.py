@@ -142,13 +142,13 @@ def test_it_stops_asking_when_that_is_no_use(serve, response, requests):
 
 @pytest.mark.parametrize("silence", [HANG, DRIP], ids=["hang", "drip"])
 def test_the_search_ends_though_the_server_never_does(serve, monkeypatch, silence):
-    def clock_that_awaits_the_chains(proof_queue):
+    def clock_that_awaits_the_chains(state):
         is_walking = any(each.proposals for each in progress)
         started.setdefault(is_walking, time.monotonic())
         return 0.01 + (time.monotonic() - started[True] if is_walking else 0)
 
     progress, started = [], {}
-    monkeypatch.setattr("stoke.pipeline.proof_queue.ProofQueue.clock", clock_that_awaits_the_chains)
+    monkeypatch.setattr("stoke.search.state.SearchState.clock", clock_that_awaits_the_chains)
     result = optimize(wasteful("f"), progress.append, **serve(silence).options, time=1)
     assert [(each.outcome, each.detail) for each in result.attempts] == [
         ("unanswered", "no answer in time")
@@ -199,6 +199,6 @@ def test_a_target_too_large_for_the_chains_still_gets_an_answer(serve, monkeypat
     def refuse(*_):
         raise stoke.UnsupportedError("too much memory")
 
-    monkeypatch.setattr("stoke.search.problem.Problem.prepare", refuse)
-    result = optimize(**serve(NEAR_MISS, RIGHT).options, model_requests=2)
+    monkeypatch.setattr("stoke.search.mcmc.setup.generate_cases", refuse)
+    result = optimize(**serve(NEAR_MISS, RIGHT).options, model_requests=2, iterations=20_000)
     assert (result.origin, result.search.proposals) == ("model", 0)

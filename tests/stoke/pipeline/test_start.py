@@ -1,4 +1,4 @@
-"""`--start`: a person's attempt, through the same door as a model's."""
+"""`--start`: a person's attempt, which is judged as a model's is."""
 
 import json
 

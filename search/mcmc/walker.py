@@ -11,14 +11,16 @@ import numpy as np
 from stoke.isa.compiled.struct import Array, address_of, allocate, new
 from stoke.search.engine import layout
 from stoke.search.engine.build import Engine
-from stoke.search.engine.layout import FIRST_CELL, LANES, Block, Chain, Code, Tests
+from stoke.search.engine.layout import FIRST_CELL, LANES, Block, Chain, Code, Move, Tests
 from stoke.search.engine.task import Task
 from stoke.search.proposals.vocabulary import Vocabularies
+from stoke.search.statistics import Counters
 
 MAX_CASES = 256
 MAX_LENGTH = layout.MAX_SLOTS - 1  # moves use one empty slot as scratch
 VECTOR_WORDS = slice(layout.FIRST_WORD, layout.LOADED_WORDS)
 
+_MOVE_NAMES = [move.name.lower().replace("_", " ") for move in Move]
 _INT, _FLOAT = ctypes.c_int64, ctypes.c_double
 
 
@@ -30,7 +32,7 @@ class Walk:
     capacity: int
     temperature: float
     error_weight: float
-    moves: dict[int, int]
+    moves: dict[Move, int]
     wrong_case_bits: int = 8
     arithmetic_distance: bool = False
     is_synthesis: bool = False
@@ -78,13 +80,14 @@ def lay_out(task: Task, blocks: Array, tests: Tests) -> Array:
 class Walker:
     """Slots that it is given must write only what its task allows."""
 
-    def __init__(self, engine: Engine, vocabularies: Vocabularies, seed: int) -> None:
+    def __init__(
+        self, engine: Engine, vocabularies: Vocabularies, seed: int, counters: Counters
+    ) -> None:
         self.chain = new(Chain)
         self.chain.random_state = seed % 2**62 * 2 + 1
-        self._vocabularies = vocabularies
+        self._vocabularies, self._counters = vocabularies, counters
         self.chain.vocabulary = address_of(vocabularies.for_task(False, False))
         self.task: Task | None = None
-        self.seconds = 0.0  # spent walking
         self._address = address_of(self.chain)
         self._all_blocks = self.blocks = allocate(Block, MAX_CASES // LANES)
         self._walk = engine.function("walk", _INT, _INT, _INT)
@@ -162,10 +165,17 @@ class Walker:
         self._restart(self._address)
 
     def go_on(self, steps: int) -> Array | None:
-        started = time.monotonic()
+        chain, counters = self.chain, self._counters
+        started, proposed, accepted = time.monotonic(), chain.proposed, chain.accepted
+        chain.evaluated = proposed[:] = accepted[:] = 0
         self._advance(steps)
-        self.seconds += time.monotonic() - started
-        return slots_of(self.chain.best) if self.chain.best_cost < math.inf else None
+        counters.seconds += time.monotonic() - started
+        counters.steps += (proposals := int(proposed.sum()))
+        counters.proposals += proposals
+        counters.evaluated += int(chain.evaluated)
+        counters.proposed.update(dict(zip(_MOVE_NAMES, proposed.tolist(), strict=True)))
+        counters.accepted.update(dict(zip(_MOVE_NAMES, accepted.tolist(), strict=True)))
+        return slots_of(chain.best) if chain.best_cost < math.inf else None
 
     def _advance(self, steps: int) -> None:
         self._walk(self._address, steps)

@@ -2,7 +2,6 @@
 
 import random
 from dataclasses import dataclass, field
-from functools import lru_cache
 
 import numpy as np
 
@@ -27,6 +26,7 @@ from stoke.search.engine.layout import (
 )
 from stoke.search.engine.slots import members
 from stoke.search.engine.task import BOOKKEEPING, Task, rows_of
+from stoke.search.lowering import clears_upper_halves
 
 _ALL = mask(64)
 _LOCATIONS = layout.REGISTER_ROWS | layout.FLAG_ROWS
@@ -218,10 +218,3 @@ class TestSuite:
 
 def live_rows(contract: Contract) -> int:
     return sum(1 << layout.NUMBER_OF_LOCATION[location] for location in contract.live_out)
-
-
-@lru_cache(maxsize=4)
-def clears_upper_halves(target: Program) -> bool:
-    """Whether its vector code ends in `vzeroupper`, which the chains leave out."""
-    mnemonics = [each.mnemonic for each in target if each.form.is_vector]
-    return mnemonics[-1:] == ["vzeroupper"]

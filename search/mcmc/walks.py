@@ -2,36 +2,36 @@
 
 import random
 
-from stoke.search.engine import layout
-from stoke.search.engine.walker import Walk
+from stoke.search.engine.layout import Move
+from stoke.search.mcmc.walker import Walk
 
 _OPTIMIZING = {
-    layout.OPCODE: 9,
-    layout.RELATIVE: 9,
-    layout.OPERAND: 7,
-    layout.INSTRUCTION: 4,
-    layout.INSERT: 6,
-    layout.DELETE: 3,
-    layout.SWAP: 3,
-    layout.INSERT_AND_CONNECT: 5,
-    layout.DELETE_AND_RECONNECT: 4,
-    layout.RENAME: 2,
-    layout.COMMUTE: 2,
-    layout.PAIR: 10,
+    Move.OPCODE: 9,
+    Move.RELATIVE: 9,
+    Move.OPERAND: 7,
+    Move.INSTRUCTION: 4,
+    Move.INSERT: 6,
+    Move.DELETE: 3,
+    Move.SWAP: 3,
+    Move.INSERT_AND_CONNECT: 5,
+    Move.DELETE_AND_RECONNECT: 4,
+    Move.RENAME: 2,
+    Move.COMMUTE: 2,
+    Move.PAIR: 10,
 }
 _SYNTHESIZING = {
-    layout.OPCODE: 10,
-    layout.RELATIVE: 8,
-    layout.OPERAND: 10,
-    layout.INSTRUCTION: 8,
-    layout.INSERT: 10,
-    layout.DELETE: 3,
-    layout.SWAP: 2,
-    layout.INSERT_AND_CONNECT: 5,
-    layout.DELETE_AND_RECONNECT: 1,
-    layout.RENAME: 1,
-    layout.COMMUTE: 1,
-    layout.PAIR: 5,
+    Move.OPCODE: 10,
+    Move.RELATIVE: 8,
+    Move.OPERAND: 10,
+    Move.INSTRUCTION: 8,
+    Move.INSERT: 10,
+    Move.DELETE: 3,
+    Move.SWAP: 2,
+    Move.INSERT_AND_CONNECT: 5,
+    Move.DELETE_AND_RECONNECT: 1,
+    Move.RENAME: 1,
+    Move.COMMUTE: 1,
+    Move.PAIR: 5,
 }
 
 

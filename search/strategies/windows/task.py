@@ -13,7 +13,7 @@ from stoke.search.engine.forms import STRAIGHT_FORMS
 from stoke.search.engine.layout import BOTH_FILES, FLAG_ROWS, MEMORY, TRACE, VECTOR_FILE
 from stoke.search.engine.slots import live_before, members, union_of
 from stoke.search.engine.task import BOOKKEEPING, Task, rows_of
-from stoke.search.engine.walker import VECTOR_WORDS, Walker, in_columns
+from stoke.search.mcmc.walker import VECTOR_WORDS, Walker, in_columns
 
 _LOCATIONS = BOTH_FILES | FLAG_ROWS
 _NAMES = {number: name for name, number in layout.NUMBER_OF_LOCATION.items()}

@@ -14,9 +14,10 @@ from stoke.search.engine import layout
 from stoke.search.engine.layout import FIRST_CELL, ROW_OF
 from stoke.search.engine.slots import to_instructions
 from stoke.search.engine.task import Task
-from stoke.search.engine.walker import Walk, Walker, slots_of
-from stoke.search.problem import Problem
-from stoke.search.suite import Case, trace_digest
+from stoke.search.mcmc.setup import Setup
+from stoke.search.mcmc.suite import Case, trace_digest
+from stoke.search.mcmc.walker import Walk, Walker, slots_of
+from stoke.search.statistics import Counters
 
 _INT = ctypes.c_int64
 
@@ -24,11 +25,11 @@ _INT = ctypes.c_int64
 class UnicornWalker(Walker):
     """For the whole target only, since Unicorn needs whole states."""
 
-    def __init__(self, problem: Problem, seed: int) -> None:
-        super().__init__(problem.engine, problem.vocabularies, seed)
-        self._problem, self._emulator = problem, Emulator()
-        self._propose = problem.engine.function("propose", _INT, _INT)
-        self._judge = problem.engine.function("judge", _INT, _INT)
+    def __init__(self, setup: Setup, seed: int, counters: Counters) -> None:
+        super().__init__(setup.engine, setup.vocabularies, seed, counters)
+        self._setup, self._emulator = setup, Emulator()
+        self._propose = setup.engine.function("propose", _INT, _INT)
+        self._judge = setup.engine.function("judge", _INT, _INT)
         self._cases: tuple[Case, ...] = ()
         self._active: list[Case] = []
         self._batch = Batch.of([])
@@ -44,7 +45,7 @@ class UnicornWalker(Walker):
         for _ in range(steps):
             self._propose(self._address)
             try:
-                trial = to_instructions(slots_of(self.chain.trial), self._problem.data)
+                trial = to_instructions(slots_of(self.chain.trial), self._setup.data)
                 outcomes = self._emulator.run_batch(Program(tuple(trial)), self._active_batch())
             except UnsupportedError:
                 continue

@@ -18,7 +18,7 @@ from stoke.isa.ir.graph import Graph, Node, Value
 from stoke.isa.ir.lift import lift
 from stoke.search.engine.layout import NUMBER_OF_LOCATION
 from stoke.search.engine.task import rows_of
-from stoke.search.engine.walker import Walker
+from stoke.search.mcmc.walker import Walker
 
 _MOST_TWINS = 4
 

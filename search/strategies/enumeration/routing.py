@@ -12,7 +12,7 @@ from stoke.isa.compiled.struct import Array
 from stoke.isa.forms.features import Feature, Features
 from stoke.isa.ir.builder import Builder
 from stoke.isa.ir.graph import Value
-from stoke.search.strategies.cones.values import Cone, Dataflow, Replacement
+from stoke.search.mcmc.values import Cone, Dataflow, Replacement
 
 _Routes = dict[int, int]  # the source of each bit
 

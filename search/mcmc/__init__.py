@@ -1,0 +1,1 @@
+"""MCMC on instructions as Python drives it: the test suite, the walkers and their settings."""

@@ -1,0 +1,1 @@
+"""A few neighbouring instructions, searched apart from the rest of the program."""
