@@ -5,6 +5,7 @@ from collections.abc import Callable
 from stoke.isa.code.encode import encode
 from stoke.isa.code.instruction import Instruction
 from stoke.isa.code.job import Job
+from stoke.isa.code.linker import linker_objection, reads_lost_flags
 from stoke.isa.code.program import Program
 from stoke.isa.code.syntax import text_of
 from stoke.isa.code.upper_halves import transition_penalty
@@ -60,6 +61,13 @@ def _objection_to(instruction: Instruction, job: Job) -> str | None:
         return "a rewrite divides only if the target does"
     if symbol and symbol.data is None and symbol not in job.target.symbols:
         return f"the target does not use {symbol.name}"
+    return linker_objection(instruction)
+
+
+@_rule
+def _thread_local_sums(job: Job, rewrite: Program) -> str | None:
+    if rewrite.symbols and reads_lost_flags(rewrite, job.contract.live_out):
+        return "it uses the flags of an `add` that the linker may turn into a `lea`"
     return None
 
 

@@ -11,8 +11,7 @@ from stoke.cfg.frames import frames_of
 from stoke.cfg.steps import Place, steps_of
 from stoke.cfg.tables import tables_named_by
 from stoke.isa.errors import UnsupportedError
-from stoke.read.elf.file import Elf, Section
-from stoke.read.elf.references import LINE_MARK
+from stoke.read.elf.file import LINE_MARK, Elf, Section
 from stoke.read.function import Function
 
 _log = logging.getLogger(__name__)

@@ -48,6 +48,7 @@ class Step:
     flow: Flow
     reached: Place | None
     relocations: tuple[Relocation, ...]
+    is_pinned: bool  # a table holds its address: see `Function.pins`
 
     @property
     def address(self) -> int:
@@ -77,7 +78,8 @@ class Step:
     @property
     def is_plain(self) -> bool:
         """Whether, modelled or not, it reads no flag and no general register that it hides."""
-        if self.flow is not Flow.ON or _READS_MORE_THAN_IT_NAMES.search(self.mnemonic):
+        reads_more = self.is_pinned or _READS_MORE_THAN_IT_NAMES.search(self.mnemonic)
+        if self.flow is not Flow.ON or reads_more:
             return False
         return self.uses_vectors or bool(_NAMES_ALL_IT_READS.fullmatch(self.mnemonic))
 
@@ -120,8 +122,11 @@ def _step(function: Function, raw: capstone.CsInsn) -> Step:
         instruction = function.translate(raw)
     except UnsupportedError:
         instruction = None
-    flow = _flow(raw)
-    return Step(raw, instruction, flow, _reached(function, raw, flow, relocations), relocations)
+    flow, is_pinned = _flow(raw), raw.address in function.pins
+    if is_pinned and flow is Flow.JUMP:  # it may be patched into a nop
+        flow = Flow.BRANCH
+    reached = _reached(function, raw, flow, relocations)
+    return Step(raw, instruction, flow, reached, relocations, is_pinned)
 
 
 def _flow(raw: capstone.CsInsn) -> Flow:

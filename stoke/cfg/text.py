@@ -42,7 +42,10 @@ class Text:
         for address, index in self.statement_of.items():
             between = [each for each in self._before(index) if self._matters(each)]
             if between:
-                yield address, any(each.operation.startswith(".cfi_") for each in between)
+                yield (
+                    address,
+                    any(each.operation.startswith((".cfi_", ".seh_")) for each in between),
+                )
 
     def entries(self) -> Iterator[int]:
         """The instructions under a label that something names."""

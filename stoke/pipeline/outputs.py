@@ -7,7 +7,6 @@ from stoke.isa.code.program import Program
 from stoke.pipeline.plan import Plan, Whole
 from stoke.result import Result
 from stoke.write.files import HEADERS, Draft, cfg_file, patched_file, program_file
-from stoke.write.moving import check_addresses, check_names
 
 # The winners, by the steps of the region that each replaces. None stands for the whole function.
 Winners = Mapping[range | None, Program]
@@ -31,10 +30,7 @@ def output_for(plan: Plan, suffix: str, winners: Winners | None = None) -> Draft
         rewrites = {range(len(plan.home.steps)): each for each in winners.values()}
         return cfg_file(suffix, plan.home, rewrites, plan.syntax, plan.contract)
     program = winners.get(None, plan.part.original)
-    check_addresses(plan.function)
-    if program.is_function and not is_header:  # a header joins that file's text
-        check_names(plan.function, program.symbols)
-    return program_file(suffix, plan.name, program, plan.syntax, plan.contract)
+    return program_file(suffix, plan.name, program, plan.syntax, plan.contract, plan.function)
 
 
 def patch_for(plan: Plan, name: str | None, winners: Winners) -> Draft:

@@ -19,6 +19,7 @@ from stoke.read.elf.source import ElfSource
 from stoke.read.function import Function
 from stoke.read.target import Source, Target
 from stoke.result import Caution, Terms
+from stoke.write.moving import obstacle_to_moving
 from stoke.write.patch import Slot, whole_slot
 
 OWN_EXTENSIONS = Caution(
@@ -111,7 +112,7 @@ class _Planner:
 
     def whole(self, target: Target) -> Whole | None:
         """None if a patch cannot replace all of the function."""
-        home = self._home(target.program)
+        home = self._home(target)
         target = self._as_called(
             target, bool(home and home.source.has_known_callers(home.function))
         )
@@ -207,14 +208,24 @@ class _Planner:
             cautions=terms.cautions + cautions,
         )
 
-    def _home(self, program: Program) -> Cfg | None:
-        names = {symbol.name for symbol in program.symbols if symbol.data is None}
-        if self.is_patch or not (names and program.is_function):
+    def _home(self, target: Target) -> Cfg | None:
+        symbols = target.program.symbols
+        if self.is_patch or not (symbols and target.program.is_function):
+            return None
+        names = {symbol.name for symbol in symbols if symbol.data is None}
+        contract = self.contract or contract_of(target, self.options)
+        is_bound = bool(obstacle_to_moving(self.function, symbols, contract))
+        if not (names or is_bound):
             return None
         with suppress(InputError):
             cfg = self._in_text(Cfg(self.source, self.function))
             text = cfg.text
-            if text and text.is_plain and names & text.local_names and not cfg.entries:
+            if (
+                text
+                and text.is_plain
+                and (is_bound or names & text.local_names)
+                and not cfg.entries
+            ):
                 return cfg
         return None
 

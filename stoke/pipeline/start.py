@@ -9,6 +9,7 @@ from stoke.isa.errors import InputError, UnsupportedError
 from stoke.options import Options
 from stoke.pipeline.job import Part
 from stoke.pipeline.plan import Plan, Regions, Whole, plan_for
+from stoke.read.comparison import with_tables_of
 from stoke.read.elf.names import plain_name
 from stoke.read.source import Source, read_source
 
@@ -63,6 +64,7 @@ def _by_regions(plan: Regions, edited: Plan, file: str) -> Regions:
 
 def _from(part: Part, attempt: Program, file: str) -> Part:
     """Code that was copied and not edited is no attempt."""
+    attempt = with_tables_of(part.job.target, attempt)
     if attempt == part.job.target:
         return part
     try:

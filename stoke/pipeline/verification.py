@@ -15,6 +15,7 @@ from stoke.isa.measure.measurement import Measurement, NotMeasured
 from stoke.pipeline.job import Part
 from stoke.pipeline.listings import listing_of, proof_of
 from stoke.pipeline.plan import OWN_EXTENSIONS, Whole
+from stoke.read.comparison import with_tables_of
 from stoke.result import Answer, Counterexample, Verification
 from stoke.validate.validator import Validator
 from stoke.validate.verdict import Budget, Proved, Refuted, Undecided, Verdict
@@ -36,6 +37,9 @@ def judge(target: Whole, rewrite: Whole, on_query: QuerySink | None = None) -> V
     jobs = target.part.job, rewrite.part.job
     features = jobs[0].features | jobs[0].target.features | jobs[1].target.features
     ours, theirs = (_for_cpus_with(each.part, features) for each in (target, rewrite))
+    theirs = theirs.with_job(
+        replace(theirs.job, target=with_tables_of(ours.job.target, theirs.job.target))
+    )
     job, after = ours.job, theirs.job.target
 
     verdict = _check(job, after, on_query)

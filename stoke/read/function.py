@@ -1,8 +1,9 @@
 """A function as it stands in its file, whether or not we can model it."""
 
 import bisect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 from functools import cached_property
 
 import capstone
@@ -10,13 +11,28 @@ from capstone import x86
 
 from stoke.isa.code.decode import decode, disassemble, relative_to_origin, translate
 from stoke.isa.code.instruction import Instruction
+from stoke.isa.code.linker import linker_objection
 from stoke.isa.code.program import Program
+from stoke.isa.code.syntax import text_of
 from stoke.isa.errors import InputError, UnsupportedError
 from stoke.read import limits
 from stoke.read.elf.file import Elf, ElfSymbol, Relocation, Section
-from stoke.read.elf.references import Reference, References
+from stoke.read.elf.pins import pins_within
+from stoke.read.elf.pointers import AddressUse, address_uses
+from stoke.read.elf.references import Pointer, Reference, References
 
 _LONGEST_INSTRUCTION = 15
+_NOP = b"\x90"
+_MOST_NOPS_BEFORE = 64
+
+
+class Platform(Enum):
+    """What the input shows of the system that its assembly is for."""
+
+    ELF = auto()
+    WINDOWS_CONVENTION = auto()  # which Linux has too, as `ms_abi`
+    WINDOWS_TARGET = auto()  # it was compiled for Windows
+    WINDOWS_DIRECTIVES = auto()
 
 
 @dataclass(frozen=True)
@@ -32,6 +48,10 @@ class Function:
     symbol: ElfSymbol | None = None
     # Gives "file:line" by the address at which that line's code starts. It may be slow.
     read_lines: Callable[[], Mapping[int, str]] = dict
+    # Gives the words of the assembler text, if there is one, for an address in an instruction.
+    read_words: Callable[[int], Collection[str]] = lambda _: ()
+    platform: Platform = Platform.ELF
+    has_source: bool = False  # it was read from C or assembly, and not from a binary
 
     @property
     def end(self) -> int:
@@ -48,6 +68,48 @@ class Function:
         if self.elf is None or self.section is None:
             return []
         return self.elf.relocations(self.section, self.address, self.end)
+
+    @cached_property
+    def pins(self) -> Mapping[int, str]:
+        """The instructions whose address a table in the file holds, with that table's name.
+
+        Raises `UnsupportedError` if we do not know the table, which may speak of a whole range.
+        """
+        if self.elf is None or self.section is None:
+            return {}
+        first = max(self.address - _MOST_NOPS_BEFORE, self.section.address)
+        found, pins = pins_within(self.elf, self.section, first, self.end), {}
+        before = self.elf.read(self.section, first, self.address - first) if found else b""
+        for pin in found:
+            if pin.address < first + len(before.rstrip(_NOP)):
+                continue
+            if pin.is_understood:  # a tracer's nops may start before the function does
+                pins[max(pin.address, self.address)] = pin.table
+            elif pin.address == self.address and self._may_be_patched(pin.address):
+                pins[pin.address] = pin.table
+            elif pin.address > self.address and pin.address in self._instruction_starts:
+                cause = f"the section {pin.table} names an address inside it, to an unknown end"
+                raise UnsupportedError(cause)
+        return pins
+
+    @cached_property
+    def pointers(self) -> Mapping[int, Pointer]:
+        """The addresses that it takes with `lea`, by the place of the displacement."""
+        if self._references is None:
+            return {}
+        for address, _, mnemonic, operands in _sweep(self.code, self.address):
+            if mnemonic == "lea" and "rip" in operands:
+                raw = self.disassemble(address)
+                reached = address + raw.size + raw.operands[1].mem.disp
+                try:
+                    self.symbolize(address + raw.modrm_offset + 1, reached)
+                except UnsupportedError:
+                    continue  # `translate` says why, and the instruction stays as it is
+        return self._references.pointers
+
+    def use_of(self, field: int) -> AddressUse:
+        """Of the address that the `lea` with its displacement at `field` takes."""
+        return self._address_uses.get(field) or AddressUse()
 
     def place(self, address: int | None = None) -> str:
         """The file and the line, or else the address, for a message."""
@@ -73,6 +135,7 @@ class Function:
 
     def translate(self, raw: capstone.CsInsn) -> Instruction:
         """As `isa.decode.translate`, with symbols named. It refuses any other relocation."""
+        self._check_pin(raw.address)
         self._check_relocations(raw)
         memory = translate(raw).memory
         size = memory.width // 8 if memory else 0
@@ -80,6 +143,8 @@ class Function:
         symbol = instruction.memory.symbol if instruction.memory else None
         if symbol and symbol.data and instruction.effect.store and instruction.mnemonic != "push":
             raise UnsupportedError(f"`{_text(raw)}` writes to read-only data", raw.address)
+        if cause := linker_objection(instruction):
+            raise UnsupportedError(f"`{text_of(instruction)}`: {cause}", raw.address)
         return instruction
 
     def program(self) -> Program:
@@ -94,7 +159,28 @@ class Function:
     def _references(self) -> References | None:
         if self.elf is None or self.section is None:
             return None
-        return References(self.elf, self.section, self.address, self.relocations)
+        place = self.elf, self.section, self.address
+        return References(*place, self.relocations, self.use_of, self.read_words)
+
+    @cached_property
+    def _address_uses(self) -> Mapping[int, AddressUse]:
+        return address_uses(self.code, self.address, {each.address for each in self.relocations})
+
+    @cached_property
+    def _instruction_starts(self) -> set[int]:
+        return {address for address, *_ in _sweep(self.code, self.address)}
+
+    def _may_be_patched(self, address: int) -> bool:
+        """Whether a pointer to the first instruction may mean that, rather than the function."""
+        _, _, mnemonic, operands = next(_sweep(self.code, address), (0, 0, "", ""))
+        return mnemonic == "nop" or (mnemonic != "lea" and "[" in operands)
+
+    def _check_pin(self, address: int) -> None:
+        if table := self.pins.get(address):
+            text = _text(self.disassemble(address))
+            raise UnsupportedError(
+                f"`{text}` has to stay, since {table} holds its address", address
+            )
 
     def relocations_in(self, raw: capstone.CsInsn) -> list[Relocation]:
         first, last = (
@@ -116,13 +202,14 @@ class Function:
     def _check_size(self) -> None:
         if len(self.code) <= limits.INSTRUCTIONS:
             return
-        sweep = capstone.Cs(capstone.CS_ARCH_X86, capstone.CS_MODE_64)
-        found = sweep.disasm_lite(self.code, self.address, limits.INSTRUCTIONS + 1)
+        found = _sweep(self.code[: _LONGEST_INSTRUCTION * (limits.INSTRUCTIONS + 1)], self.address)
         if sum(1 for _ in found) > limits.INSTRUCTIONS:
             most = f"the limit of {limits.INSTRUCTIONS:,} instructions"
             raise UnsupportedError(f"{self.file}: {self.name} is longer than {most}")
 
     def _decode(self) -> Program:
+        for address in self.pins:
+            self._check_pin(address)
         try:
             program = decode(self.code, self.address)
         except UnsupportedError as error:
@@ -195,6 +282,11 @@ class Function:
             if symbol.address == self.end and (symbol.is_function or not symbol.is_local):
                 cause = f"`{raw.mnemonic} {symbol.name}` leaves the function"
                 raise UnsupportedError(cause, raw.address)
+
+
+def _sweep(code: bytes, address: int) -> Iterator[tuple[int, int, str, str]]:
+    """The address, size, mnemonic and operands of each instruction in turn."""
+    yield from capstone.Cs(capstone.CS_ARCH_X86, capstone.CS_MODE_64).disasm_lite(code, address)
 
 
 def _text(raw: capstone.CsInsn) -> str:

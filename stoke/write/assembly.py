@@ -12,35 +12,71 @@ from stoke.isa.code.syntax import Syntax, listing
 from stoke.isa.forms.operands import Symbol
 from stoke.read.asm.commuting import in_written_order
 from stoke.read.asm.statements import is_plain_in_intel, quoted
-from stoke.read.elf.references import with_memory
-from stoke.write.unwinding import notes_for, with_notes
+from stoke.read.elf.references import USUAL_ALIGNMENT, split_suffix, with_memory
+from stoke.read.function import Function, Platform
+from stoke.write.linkage import declaration_lines, definition_lines, label_for, property_lines
+from stoke.write.unwinding import notes_for, with_directives, with_notes
+from stoke.write.windows import is_leaf, seh_directives
 
-NON_EXECUTABLE_STACK = '\t.section .note.GNU-stack,"",@progbits'
+NON_EXECUTABLE_STACK = '.section .note.GNU-stack,"",@progbits'
 SWITCHES = {Syntax.INTEL: ".intel_syntax noprefix", Syntax.ATT: ".att_syntax"}
 
 _ORDERED = ("vaddp", "vmulp")  # clang may assemble the file, and would swap their sources
+_PORTABLE_STACK_NOTE = '.section ".note.GNU-stack",""'  # assemblers for ELF and for COFF take this
 _ORIGIN_LABEL = ".Lorigin"
-_WIDEST_ALIGNMENT = 64
 _BYTES_A_LINE = 16
 
 
-def assembly_text(name: str, program: Program, syntax: Syntax, abi: Abi = SYSV) -> str:
-    """The function, global under `name`, with the constants that it reads."""
+def assembly_text(
+    name: str,
+    program: Program,
+    syntax: Syntax,
+    abi: Abi = SYSV,
+    origin: Function | None = None,
+    platform: Platform = Platform.ELF,
+) -> str:
+    """The function under `name`, with the constants that it reads, declared as `origin` is."""
     syntax = syntax_for(program.symbols, syntax)
     lines = code_lines(program, syntax)
-    if program.is_function and (notes := notes_for(program, abi)) is not None:
+    if platform is Platform.WINDOWS_TARGET and not is_leaf(program):
+        platform = Platform.WINDOWS_DIRECTIVES
+    if program.is_function and platform is Platform.WINDOWS_DIRECTIVES:
+        if framed := seh_lines(lines, program, syntax):
+            lines = [f".seh_proc {quoted(name)}", *framed, ".seh_endproc"]
+    elif program.is_function and (notes := notes_for(program, abi)) is not None:
         lines = [".cfi_startproc", *with_notes(lines, notes), ".cfi_endproc"]
-    return file_text(name, lines, syntax, program.symbols)
+    return file_text(name, lines, syntax, program.symbols, origin, platform)
+
+
+def seh_lines(lines: list[str], program: Program, syntax: Syntax) -> list[str] | None:
+    """With the description of its prologue, if Windows has one for it."""
+    if (directives := seh_directives(program)) is None:
+        return None
+    sigil = "%" if syntax is Syntax.ATT else ""
+    return list(with_directives(lines, ((i, text.replace("%", sigil)) for i, text in directives)))
 
 
 def file_text(
-    name: str, code: list[str], syntax: Syntax, symbols: Sequence[Symbol], data: Iterable[str] = ()
+    name: str,
+    code: list[str],
+    syntax: Syntax,
+    symbols: Sequence[Symbol],
+    origin: Function | None,
+    platform: Platform,
+    data: Iterable[str] = (),
 ) -> str:
-    label = quoted(name)
-    lines = [".text", f".globl {label}", f".type {label}, @function", ".p2align 4", f"{label}:"]
-    lines += [f"{_ORIGIN_LABEL}:"] if CODE_ORIGIN in symbols else []
-    lines += [*switched(code, syntax, Syntax.ATT), f".size {label}, .-{label}", *data]
-    return "\n".join([*map(indented, lines), *constant_lines(symbols), NON_EXECUTABLE_STACK, ""])
+    code = switched(code, syntax, Syntax.ATT)
+    code = [f"{_ORIGIN_LABEL}:", *code] if CODE_ORIGIN in symbols else code
+    if platform is Platform.ELF:
+        before, after = definition_lines(name, origin)
+        lines = [*declaration_lines(symbols, origin), *before, *code, *after, *data]
+        lines += [*constant_lines(symbols), *property_lines(origin), NON_EXECUTABLE_STACK]
+    else:
+        label, is_coff = quoted(name), platform is Platform.WINDOWS_DIRECTIVES
+        lines = [".text", *([f".def {label}", ".scl 2", ".type 32", ".endef"] if is_coff else [])]
+        lines += [f".globl {label}", ".p2align 4", f"{label}:", *code, *data]
+        lines += constant_lines(symbols, platform) + ([] if is_coff else [_PORTABLE_STACK_NOTE])
+    return "".join(f"{indented(line)}\n" for line in lines)
 
 
 def indented(line: str) -> str:
@@ -49,7 +85,7 @@ def indented(line: str) -> str:
 
 def syntax_for(symbols: Iterable[Symbol], wanted: Syntax) -> Syntax:
     """Intel syntax cannot name every symbol."""
-    are_plain = all(is_plain_in_intel(symbol.name.partition("@")[0]) for symbol in symbols)
+    are_plain = all(is_plain_in_intel(label_for(split_suffix(symbol)[0])) for symbol in symbols)
     return wanted if are_plain else Syntax.ATT
 
 
@@ -63,25 +99,29 @@ def code_lines(program: Program, syntax: Syntax, label_prefix: str = ".L") -> li
     return [in_written_order(each) if each.startswith(_ORDERED) else each for each in lines]
 
 
-def constant_lines(symbols: Iterable[Symbol]) -> list[str]:
+def constant_lines(symbols: Iterable[Symbol], platform: Platform = Platform.ELF) -> list[str]:
     """Definitions of those that have data, each in a section of its own."""
     lines = []
     for symbol in {each.name: each for each in symbols}.values():  # aligned or not, it is one
         if not symbol.data:
             continue
-        label, data = quoted(symbol.name), symbol.data
-        section = quoted(f".rodata.{symbol.name.lstrip('.')}")
-        if symbol.name.startswith((PRIVATE_CONSTANT, ".L")):
-            lines.append(f'\t.section {section},"a",@progbits')
+        label, data = label_for(symbol.name), symbol.data
+        section = quoted(f".rodata.{symbol.name.replace('@', '.').lstrip('.')}")
+        if platform is Platform.WINDOWS_DIRECTIVES:
+            lines.append(f'.section {section.replace(".rodata.", ".rdata$", 1)},"dr"')
+        elif platform is not Platform.ELF:
+            lines.append(f".section {section}")
+        elif symbol.name.startswith((PRIVATE_CONSTANT, ".L")):
+            lines.append(f'.section {section},"a",@progbits')
         else:  # a global, whose address must stay the program's own if that defines it too
-            lines += [f'\t.section {section},"aG",@progbits,{label},comdat', f"\t.weak {label}"]
-            lines += [f"\t.type {label}, @object", f"\t.size {label}, {len(data)}"]
-        lines += map(indented, data_lines(label, data))
+            lines += [f'.section {section},"aG",@progbits,{label},comdat', f".weak {label}"]
+            lines += [f".type {label}, @object", f".size {label}, {len(data)}"]
+        lines += data_lines(label, data, symbol.alignment)
     return lines
 
 
-def data_lines(label: str, data: bytes) -> list[str]:
-    alignment = min(_WIDEST_ALIGNMENT, 1 << (len(data) - 1).bit_length())
+def data_lines(label: str, data: bytes, least_alignment: int = 1) -> list[str]:
+    alignment = max(min(USUAL_ALIGNMENT, 1 << (len(data) - 1).bit_length()), least_alignment)
     rows = (data[start : start + _BYTES_A_LINE] for start in range(0, len(data), _BYTES_A_LINE))
     return [f".balign {alignment}", f"{label}:", *map(byte_line, rows)]
 
@@ -93,8 +133,8 @@ def byte_line(data: bytes) -> str:
 def spelled(symbol: Symbol) -> str:
     if symbol == CODE_ORIGIN:
         return _ORIGIN_LABEL
-    name, at, relocation = symbol.name.partition("@")
-    return quoted(name) + at + relocation if relocation.isupper() else quoted(symbol.name)
+    name, suffix = split_suffix(symbol)
+    return label_for(name) + suffix
 
 
 def _with_spelled_symbol(instruction: Instruction) -> Instruction:

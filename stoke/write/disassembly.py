@@ -3,7 +3,6 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import suppress
 from itertools import pairwise
 
 import capstone
@@ -17,11 +16,17 @@ from stoke.isa.code.program import Program
 from stoke.isa.code.syntax import Syntax
 from stoke.isa.errors import UnsupportedError
 from stoke.isa.forms.operands import Symbol
+from stoke.read.elf.file import Relocation
 from stoke.read.elf.references import Reference
+from stoke.read.function import Platform
 from stoke.write.assembly import byte_line, code_lines, file_text, spelled, syntax_for
 from stoke.write.unwinding import directive
 
 _RIP = re.compile(r"\[rip[^\]]*\]|(?:-?\w+)?\(%rip\)")
+_TLS_PADDING = re.compile(rb"\x66(?=\x48\x8d\x3d)|\x66+\x48(?=\xe8|\xff\x15)")
+_PORTABLE = {
+    f"R_X86_64_{each}" for each in ["32", "32S", "64", "TPOFF32", "DTPOFF32", "TLSDESC_CALL"]
+}
 
 
 class Disassembly:
@@ -31,6 +36,9 @@ class Disassembly:
         programs = (item for _, item in self._items if isinstance(item, Program))
         symbols = [symbol for symbol, _ in self._references.values()]
         symbols += (symbol for program in programs for symbol in program.symbols)
+        kept = (item for _, item in self._items if isinstance(item, Step))
+        filled_in = (each.symbol for step in kept for each in other_relocations(step))
+        symbols += (Symbol(each.reference) for each in filled_in if each.name)
         self.symbols = list(dict.fromkeys(symbols))
         self.syntax = syntax_for(self.symbols, syntax)
         self._capstone = capstone.Cs(capstone.CS_ARCH_X86, capstone.CS_MODE_64)
@@ -50,7 +58,7 @@ class Disassembly:
             lines += [self._text(item)] if isinstance(item, Step) else code_lines(item, self.syntax)
         return lines
 
-    def file(self) -> str:
+    def file(self, platform: Platform) -> str:
         """For an assembler. Raises `UnsupportedError` if the function cannot leave its file."""
         cfg = self._cfg
         self._check_movable()
@@ -64,7 +72,10 @@ class Disassembly:
         lines += self._label(len(cfg.steps))
         if cfg.frames:
             lines = [".cfi_startproc", *lines, ".cfi_endproc"]
-        return file_text(cfg.function.name, lines, self.syntax, self.symbols, self._tables())
+        function, tables = cfg.function, self._tables()
+        return file_text(
+            function.name, lines, self.syntax, self.symbols, function, platform, tables
+        )
 
     def _named_references(self) -> Iterator[tuple[Step, Reference]]:
         cfg = self._cfg
@@ -75,9 +86,8 @@ class Disassembly:
                 yield step, (Symbol(self._table_label(step)), 0)
             elif step.is_direct and cfg.destination(step) is None:
                 yield step, destination_of(cfg.function, step)
-            elif step.uses_rip:
-                with suppress(UnsupportedError):
-                    yield step, data_of(cfg.function, step)
+            elif step.uses_rip and (reference := data_of(cfg.function, step)):
+                yield step, reference
 
     def _label(self, index: int) -> list[str]:
         return [f".L{index}:"] if index in self._labelled else []
@@ -105,9 +115,18 @@ class Disassembly:
         """No assembler takes every text that a disassembler prints, but each takes bytes."""
         if step.is_padding:
             return [".p2align 4"] if step.end % 16 == 0 else []
-        if step.instruction or step.is_direct or step.uses_rip:
+        if step.instruction:
             return [self._text(step)]
-        return [f"{byte_line(step.raw.bytes)} # {self._text(step)}"]
+        if step.is_direct or step.uses_rip:
+            # The linker knows the sequences for thread-local variables by their idle prefixes.
+            padding = _TLS_PADDING.match(step.raw.bytes)
+            return [*([byte_line(padding[0])] if padding else []), self._text(step)]
+        filled_in = (
+            f".reloc .-{step.end - each.address}, {each.kind}, "
+            + _sum((Symbol(each.symbol.reference), each.addend))
+            for each in step.relocations
+        )
+        return [f"{byte_line(step.raw.bytes)} # {self._text(step)}", *filled_in]
 
     def _tables(self) -> Iterator[str]:
         cfg = self._cfg
@@ -127,7 +146,8 @@ class Disassembly:
             raise UnsupportedError("its unwind information is not its own alone")
         for step in cfg.steps:
             is_unnamed = step.uses_rip and step not in self._references and not step.instruction
-            if is_unnamed or other_relocations(step):
+            is_unnamed |= any(not _is_portable(step, each) for each in other_relocations(step))
+            if is_unnamed:
                 raise UnsupportedError(f"`{step.text}` holds an address that has no name")
             if cfg.cases(step) and not self._is_whole_table(step):
                 raise UnsupportedError(f"the extent of the table at `{step.text}` is unknown")
@@ -145,6 +165,11 @@ class Disassembly:
         return table.entry_size == OFFSET_SIZE and (
             count == len(table.targets) or count - 1 in bounds
         )
+
+
+def _is_portable(step: Step, relocation: Relocation) -> bool:
+    """Whether `.reloc` can ask for it again, after the bytes of the instruction."""
+    return bool(relocation.symbol.name) and relocation.kind in _PORTABLE and not step.uses_rip
 
 
 def _sum(reference: Reference) -> str:

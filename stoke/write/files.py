@@ -10,12 +10,13 @@ from stoke.isa.code.program import Program
 from stoke.isa.code.syntax import Syntax
 from stoke.isa.errors import InputError, UnsupportedError
 from stoke.read.asm.assembler import AssemblyError, assemble
+from stoke.read.function import Function, Platform
 from stoke.read.source import ReadOptions, Source, read_bytes, read_text
 from stoke.write.assembly import assembly_text
 from stoke.write.atomic import write_atomically
 from stoke.write.disassembly import Disassembly
 from stoke.write.header import Header, assembly_in
-from stoke.write.moving import check_addresses, check_names, immovable
+from stoke.write.moving import check_movable, immovable
 from stoke.write.patch import Slot, patched, whole_slot
 from stoke.write.read_back import check_cfg, check_program
 from stoke.write.splice import spliced_text
@@ -36,11 +37,20 @@ class Draft:
 
 
 def program_file(
-    suffix: str, name: str, program: Program, syntax: Syntax, contract: Contract
+    suffix: str,
+    name: str,
+    program: Program,
+    syntax: Syntax,
+    contract: Contract,
+    origin: Function | None = None,
 ) -> Draft:
-    if suffix.lower() in HEADERS:
+    """Raises `UnsupportedError` if the function `origin` cannot be taken out of its file."""
+    is_header = suffix.lower() in HEADERS
+    if origin:
+        check_movable(origin, program.symbols, contract, joins_file=is_header and origin.has_source)
+    if is_header:
         return _header(Header(name, program, contract), contract)
-    text = assembly_text(name, program, syntax, contract.abi)
+    text = assembly_text(name, program, syntax, contract.abi, origin, _platform(suffix, origin))
 
     def check(source: Source) -> None:
         check_program(source, name if len(source.names) > 1 else None, program)
@@ -54,15 +64,14 @@ def cfg_file(
     """Raises `UnsupportedError` if the function cannot be taken out of its binary."""
     function = cfg.function
     if cfg.text:
-        text = spliced_text(cfg, rewrites, contract.abi)
+        text = spliced_text(cfg, rewrites, contract.abi, _platform(suffix, function))
     else:
-        check_addresses(function)
         try:
             disassembly = Disassembly(cfg, rewrites, syntax)
-            text = disassembly.file()
+            text = disassembly.file(_platform(suffix, function))
         except UnsupportedError as error:
             raise immovable(function, error) from None
-        check_names(function, disassembly.symbols)
+        check_movable(function, disassembly.symbols, contract)
 
     def check(source: Source) -> None:
         check_cfg(source, function.name if len(source.names) > 1 else None, cfg, rewrites)
@@ -90,11 +99,15 @@ def patched_file(
     def check(data: bytes) -> None:
         source = _read(data, contract)
         if whole is None:
-            check_cfg(source, name, cfg, rewrites)
+            check_cfg(source, name, cfg, rewrites, is_patch=True)
         else:
-            check_program(source, name, whole)
+            check_program(source, name, whole, cfg.function)
 
     return Draft(patched(elf.image, edits), check)
+
+
+def _platform(suffix: str, origin: Function | None) -> Platform:
+    return origin.platform if origin and suffix.lower() != OBJECT else Platform.ELF
 
 
 def _assembly(suffix: str, text: str, contract: Contract, check: Callable[[Source], None]) -> Draft:

@@ -1,17 +1,24 @@
 """Whether a function still means the same when it is linked into another program."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
+import numpy as np
 from elftools.elf.constants import SH_FLAGS
+from elftools.elf.enums import ENUM_D_TAG, ENUM_DT_FLAGS_1
 
 from stoke.cfg.steps import steps_of
+from stoke.isa.code.contract import Contract
 from stoke.isa.errors import UnsupportedError
 from stoke.isa.forms.operands import Symbol
 from stoke.read.elf.file import Elf
+from stoke.read.elf.pointers import AddressUse
+from stoke.read.elf.references import Pointer, is_made_up, split_suffix
 from stoke.read.function import Function
 
 _THREAD_LOCAL = re.compile(r"fs:\[(?!0x28\])")  # the stack protector's canary is in every program
+_STRING = re.compile(rb"[\t\n\r\x1b\x20-\x7e\x80-\xf4]{2,}\0")
+_LONGEST_STRING = 1 << 12
 
 
 def immovable(function: Function, cause: object) -> UnsupportedError:
@@ -19,24 +26,92 @@ def immovable(function: Function, cause: object) -> UnsupportedError:
     return UnsupportedError(f"{function.file}: {message}")
 
 
-def check_addresses(function: Function) -> None:
-    """Raises `UnsupportedError` if it holds a number that only this program's layout explains."""
+def check_movable(
+    function: Function, symbols: Iterable[Symbol], contract: Contract, *, joins_file: bool = False
+) -> None:
+    """Raises `UnsupportedError`, with the cause, if it cannot leave its file.
+
+    `symbols` are those of the code to be written. If that `joins_file`, as a header does the C
+    file that includes it, it can name what is `static` there.
+    """
+    if cause := obstacle_to_moving(function, symbols, contract, joins_file=joins_file):
+        raise immovable(function, cause)
+
+
+def obstacle_to_moving(
+    function: Function, symbols: Iterable[Symbol], contract: Contract, *, joins_file: bool = False
+) -> str | None:
+    return next(_obstacles(function, set(symbols), contract, joins_file), None)
+
+
+def _obstacles(
+    function: Function, symbols: set[Symbol], contract: Contract, joins_file: bool
+) -> Iterator[str]:
     elf = function.elf
-    if not (elf and (elf.has_fixed_addresses or _has_settled_thread_locals(elf))):
+    if elf is None:
         return
-    for step in steps_of(function):
-        is_offset = _THREAD_LOCAL.search(step.text) and _has_settled_thread_locals(elf)
-        if is_offset or function.absolute_addresses(step.raw):
-            raise immovable(function, f"`{step.text}` holds an address that has no name")
+    yield from _numbers_for_addresses(function, elf)
+    if not contract.is_function:  # a snippet is for reading
+        return
+    yield from (f"{table} names an address in it" for table in function.pins.values())
+    for name in sorted({split_suffix(each)[0] for each in symbols if each.data is None}):
+        namesakes = elf.symbols_named(name) if name != function.name else []
+        if namesakes and all(each.is_local for each in namesakes) and not joins_file:
+            yield f"`{name}` is private to its file"
+        if is_made_up(name) and not namesakes and name != function.name:
+            is_table = name.startswith("constants.")
+            yield (
+                "its table cannot be copied" if is_table else "it holds an address that has no name"
+            )
+    for field, pointer in function.pointers.items():
+        if pointer.symbol in symbols:
+            yield from _doubts(elf, pointer, function.use_of(field), contract)
 
 
-def check_names(function: Function, symbols: Iterable[Symbol]) -> None:
-    """Raises `UnsupportedError` if a linker would miss one, or take another file's for it."""
-    names = {each.name for each in symbols if each.data is None} - {function.name}
-    if names and function.elf and (static := names & function.elf.local_names):
-        raise immovable(function, f"`{min(static)}` is private to its file")
+def _numbers_for_addresses(function: Function, elf: Elf) -> Iterator[str]:
+    has_offsets = _is_program(elf) and any(each.flags & SH_FLAGS.SHF_TLS for each in elf.sections)
+    for step in steps_of(function) if elf.has_fixed_addresses or has_offsets else ():
+        if (has_offsets and _THREAD_LOCAL.search(step.text)) or function.absolute_addresses(
+            step.raw
+        ):
+            yield f"`{step.text}` holds an address that has no name"
 
 
-def _has_settled_thread_locals(elf: Elf) -> bool:
-    is_program = elf.has_fixed_addresses or elf.section_named(".interp") is not None
-    return is_program and any(each.flags & SH_FLAGS.SHF_TLS for each in elf.sections)
+def _doubts(elf: Elf, pointer: Pointer, use: AddressUse, contract: Contract) -> Iterator[str]:
+    symbol, owner = pointer.symbol, pointer.owner
+    if symbol.data is None:
+        is_slot = split_suffix(symbol)[1]
+        if owner is None and elf.is_linked and not (pointer.section.is_code or is_slot):
+            yield f"its pointer to `{symbol.name}` may belong to a variable beside that"
+        return
+    keeps_name = owner is not None and owner.reference == symbol.name
+    if not keeps_name and _is_seen(use, contract) and (name := _table_at(elf, pointer)):
+        yield f"a copy of {name} would not have the address that other code knows it by"
+
+
+def _is_seen(use: AddressUse, contract: Contract) -> bool:
+    """Whether other code may get the pointer. One that was loaded through may just linger."""
+    is_result = contract.signature is not None or use.offsets is None
+    return use.escapes or (is_result and not use.returned_in.isdisjoint(contract.live_out))
+
+
+def _table_at(elf: Elf, pointer: Pointer) -> str | None:
+    """None for a literal, whose address no program counts on."""
+    section, address = pointer.section, pointer.address
+    if section.flags & SH_FLAGS.SHF_MERGE and not elf.is_linked:
+        return None
+    before = elf.symbols_before(section, address) or elf.symbols_before(section, section.end)
+    holder = pointer.owner or next((e for e in before if e.address <= address < e.end), None)
+    if holder:
+        return f"`{holder.name}`"
+    is_inside = section.address <= address < section.end
+    size = min(_LONGEST_STRING, section.end - address)
+    is_string = is_inside and _STRING.match(elf.read(section, address, size))
+    return "its table" if not is_string and (before or elf.is_linked) else None
+
+
+def _is_program(elf: Elf) -> bool:
+    table = elf.contents(elf.section_named(".dynamic"))
+    tags = dict(np.frombuffer(table, "<u8", len(table) // 16 * 2).reshape(-1, 2).tolist())
+    is_pie = tags.get(ENUM_D_TAG["DT_FLAGS_1"], 0) & ENUM_DT_FLAGS_1["DF_1_PIE"]
+    return elf.has_fixed_addresses or bool(is_pie) or elf.section_named(".interp") is not None

@@ -23,6 +23,7 @@ _IDLE_PREFIX = b"\x2e"  # the segment cs, with which assemblers pad for the same
 _MOST_IDLE_PREFIXES = 2
 _LONGEST_INSTRUCTION = 15
 _TRAP = b"\xcc"
+_OTHER_UNWIND_TABLES = (".sframe", ".orc_unwind", ".gopclntab")  # which we do not rewrite
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,13 @@ class Slot:
 
     def _unwinding(self, rewrite: Program, pieces: list[bytes]) -> Iterator[Edit]:
         notes, elf = notes_for(rewrite, self.abi), self.cfg.function.elf
-        if not self.cfg.frames or (notes == [] and not self.cfg.notes):
+        if notes == [] and not self.cfg.notes and not _moves_stack(self.cfg):
+            return
+        if other := next(
+            (name for name in _OTHER_UNWIND_TABLES if elf and elf.section_named(name)), None
+        ):
+            raise UnsupportedError(f"{other} would not describe its use of the stack")
+        if not self.cfg.frames:
             return
         offsets, frame = list(accumulate(map(len, pieces), initial=0)), _own_frame(self.cfg)
         encoded = frame_instructions((offsets[index], note) for index, note in notes or [])
@@ -98,7 +105,7 @@ def whole_slot(cfg: Cfg, abi: Abi) -> Slot | None:
     """None if something pins a part of it, as a tracer does the nop at its start."""
     first = next((step for step in cfg.steps if step.mnemonic != "endbr64"), cfg.steps[0])
     is_described = not cfg.notes or _own_frame(cfg) is not None
-    is_pinned = cfg.entries or cfg.function.relocations or first.is_padding
+    is_pinned = cfg.entries or cfg.function.pins or cfg.function.relocations or first.is_padding
     if is_pinned or cfg.is_snippet or not (is_described and cfg.extent):
         return None
     return Slot(cfg, cfg.extent, abi)
@@ -120,6 +127,11 @@ def _prefixes(rewrite: Program, pieces: list[bytes], spare: int) -> list[int]:
             has_room = len(pieces[index]) + counts[index] < _LONGEST_INSTRUCTION
             counts[index] += has_room and not has_segment and sum(counts) < spare
     return counts
+
+
+def _moves_stack(cfg: Cfg) -> bool:
+    code = (step.instruction for step in cfg.steps if step.mnemonic != "ret")
+    return any(each and "rsp" in each.writes for each in code)
 
 
 def _own_frame(cfg: Cfg) -> Frame | None:

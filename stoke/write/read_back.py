@@ -1,9 +1,8 @@
 """Whether a file holds what was proved. Each check raises `InputError` if it does not."""
 
 import re
-from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 from stoke.cfg.graph import Cfg, Rewrites
 from stoke.cfg.naming import data_of, destination_of, other_relocations
@@ -12,13 +11,18 @@ from stoke.isa.code.instruction import Instruction
 from stoke.isa.code.program import Program
 from stoke.isa.code.syntax import text_of
 from stoke.isa.errors import UnsupportedError
+from stoke.isa.forms.operands import Symbol
 from stoke.read.comparison import is_same
-from stoke.read.elf.references import narrow_constant
+from stoke.read.elf.references import narrow_constant, with_memory
+from stoke.read.function import Function
 from stoke.read.target import Source
 from stoke.write.atomic import ReadBackError
 
 
-def check_program(source: Source, name: str | None, proved: Program) -> None:
+def check_program(
+    source: Source, name: str | None, proved: Program, patched: Function | None = None
+) -> None:
+    """`patched` is the function that it took the place of, if the file is a copy of that one's."""
     function = source.function(name)
     try:
         found = function.program()
@@ -26,22 +30,41 @@ def check_program(source: Source, name: str | None, proved: Program) -> None:
         if (looping := Cfg(source, function).looping_program()) is None:
             raise
         found = looping
+    new, old = (_placer(function), _placer(patched)) if patched else (_placer(None),) * 2
     for one, other in zip(found, proved, strict=False):
-        if not _is_same(one, other):
+        if not _is_same(new(one), old(other)):
             raise ReadBackError(f"`{text_of(other)}` reads back as `{text_of(one)}`")
     _check_count(proved.instructions, found.instructions)
 
 
-def check_cfg(source: Source, name: str | None, cfg: Cfg, rewrites: Rewrites) -> None:
+def check_cfg(
+    source: Source, name: str | None, cfg: Cfg, rewrites: Rewrites, *, is_patch: bool = False
+) -> None:
     """The rewrites stand where their regions did, and all else is and leads where it did."""
-    wanted = _outline(cfg, rewrites)
-    found = _outline(Cfg(source, source.function(name)), {})
+    wanted = _outline(cfg, rewrites, is_patch)
+    found = _outline(Cfg(source, source.function(name)), {}, is_patch)
     for one, other in zip(found, wanted, strict=False):
         # What is read past the end of a table differs from file to file, and a text's is by label.
         cases = () if cfg.text else zip(one.cases, other.cases, strict=False)
         if not (one.matches(other) and all(new == old for new, old in cases)):
             raise ReadBackError(f"`{other.text}` reads back as `{one.text}`")
     _check_count(wanted, found)
+
+
+def _placer(function: Function | None) -> Callable[[Instruction], Instruction]:
+    """Spells its pointers as addresses. New code may show their objects better, or worse."""
+    pointers = {each.symbol: each for each in function.pointers.values()} if function else {}
+
+    def placed(instruction: Instruction) -> Instruction:
+        memory = instruction.memory
+        if not (memory and memory.symbol in pointers and memory.symbol) or memory.width:
+            return instruction
+        pointer = pointers[memory.symbol]
+        offset = pointer.start + memory.displacement - pointer.section.address
+        section = Symbol(pointer.section.name)
+        return with_memory(instruction, replace(memory, symbol=section, displacement=offset))
+
+    return placed
 
 
 def _check_count(wanted: Sequence[object], found: Sequence[object]) -> None:
@@ -68,7 +91,7 @@ class _Line:
         return self.meaning == proved.meaning
 
 
-def _outline(cfg: Cfg, rewrites: Rewrites) -> list[_Line]:
+def _outline(cfg: Cfg, rewrites: Rewrites, is_patch: bool) -> list[_Line]:
     """Without padding, which an assembler lays out anew."""
     kept: list[Step | Instruction] = []
     positions = {}
@@ -77,9 +100,16 @@ def _outline(cfg: Cfg, rewrites: Rewrites) -> list[_Line]:
         parts: Sequence[Step | Instruction] = list(item) if isinstance(item, Program) else [item]
         kept += (each for each in parts if each.mnemonic != "nop")
     positions[len(cfg.steps)] = len(kept)
-    return [
+    placed = _placer(cfg.function if is_patch else None)
+    lines = (
         _line(cfg, each, positions) if isinstance(each, Step) else _Line(text_of(each), each)
         for each in kept
+    )
+    return [
+        replace(each, meaning=placed(each.meaning))
+        if isinstance(each.meaning, Instruction)
+        else each
+        for each in lines
     ]
 
 
@@ -93,8 +123,8 @@ def _line(cfg: Cfg, step: Step, positions: dict[int, int]) -> _Line:
         return _Line(step.text, (shape,), [positions.get(case, -1) for case in cases])
     if step.instruction:
         return _Line(step.text, step.instruction)
-    data = None
-    with suppress(UnsupportedError):
-        data = data_of(cfg.function, step) if step.uses_rip else None
-    relocations = [(each.kind, each.symbol.name) for each in other_relocations(step)]
+    data = data_of(cfg.function, step) if step.uses_rip else None
+    relocations = [
+        (each.kind, each.symbol.reference, each.addend) for each in other_relocations(step)
+    ]
     return _Line(step.text, (shape, data, relocations))

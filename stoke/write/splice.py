@@ -1,72 +1,151 @@
 """An assembler text with one function, or its regions, replaced, and all else as it was."""
 
 import re
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from itertools import groupby
 
 from stoke.cfg.graph import Cfg, Rewrites
 from stoke.cfg.steps import Step
 from stoke.isa.code.abi import Abi
+from stoke.isa.code.instruction import Instruction
+from stoke.isa.code.program import Program
 from stoke.isa.code.syntax import Syntax
-from stoke.read.asm.statements import quoted
+from stoke.isa.errors import UnsupportedError
+from stoke.isa.forms.operands import Symbol
+from stoke.read.asm.statements import Statement, quoted
+from stoke.read.elf.references import split_suffix, with_memory
 from stoke.read.elf.source import AssemblySource
+from stoke.read.function import Function, Platform
 from stoke.write.assembly import (
     NON_EXECUTABLE_STACK,
     SWITCHES,
     code_lines,
     constant_lines,
     indented,
+    seh_lines,
     switched,
     syntax_for,
 )
+from stoke.write.linkage import label_for
 from stoke.write.unwinding import notes_for, with_notes
 
 _SYNTAXES = {switch.split()[0]: syntax for syntax, switch in SWITCHES.items()}
-_UNWINDING = {".cfi_startproc": True, ".cfi_endproc": False}
+_UNWINDING = {".cfi_startproc": "cfi", ".cfi_endproc": "", ".seh_proc": "seh", ".seh_endproc": ""}
 _NO_CALLER = ".cfi_undefined 16"  # an unwinder stops here, rather than go astray
 _EXECUTABLE_STACK = re.compile(r'\.section "?\.note\.GNU-stack"?, ?"x"')
 
+_Edits = Mapping[int, list[str]]  # what stands in the place of a statement, by its index
 
-def spliced_text(cfg: Cfg, rewrites: Rewrites, abi: Abi) -> str:
-    text, function = cfg.text, cfg.function
-    assert text
-    places = {
-        steps: [text.statement_of[each.address] for each in _without_padding(cfg, steps)]
-        for steps in rewrites
-    }
-    dropped = {place for each in places.values() for place in each}
-    for steps in (each for each in rewrites if rewrites[each].is_function):
-        within = range(places[steps][0], places[steps][-1])
-        dropped.update(at for at in within if text.statements[at].operation.startswith(".cfi_"))
-    inserted = {places[steps][0]: program for steps, program in rewrites.items()}
 
-    label = quoted(function.symbol.name if function.symbol else function.name)
-    lines = [f".globl {label}"] if not function.symbol or function.symbol.is_local else []
-    lines += [] if function.symbol else [f"{label}:"]
-    current, is_unwound = Syntax.ATT, False
-    for place, statement in enumerate(text.statements):
-        current = _SYNTAXES.get(statement.operation, current)
-        is_unwound = _UNWINDING.get(statement.operation, is_unwound)
-        if (program := inserted.get(place)) is not None:
-            syntax = syntax_for(program.symbols, current)
-            code = code_lines(program, syntax)
-            if program.is_function and is_unwound:
-                notes = notes_for(program, abi)
-                code = [_NO_CALLER, *code] if notes is None else with_notes(code, notes)
-            lines += switched(code, syntax, current)
-        if place not in dropped:
-            lines.append(statement.text)
+def spliced_text(cfg: Cfg, rewrites: Rewrites, abi: Abi, platform: Platform) -> str:
+    text, function, source = cfg.text, cfg.function, cfg.source
+    assert text and isinstance(source, AssemblySource)
+    is_coff = platform is Platform.WINDOWS_DIRECTIVES
+    rewrites = {steps: _with_own_labels(each, function) for steps, each in rewrites.items()}
+    edits = dict(_edits(cfg, rewrites, abi, is_coff))
+    if is_coff:
+        lines = list(_original_lines(source.assembly.text, text.statements, edits))
+    else:
+        kept = ([] if _is_seh(each) else [each.text] for each in text.statements)
+        lines = [
+            line for at, each in enumerate(kept) for line in map(indented, edits.get(at, each))
+        ]
 
     defined = {statement.label for statement in text.statements}
     symbols = dict.fromkeys(symbol for program in rewrites.values() for symbol in program.symbols)
-    constants = constant_lines(each for each in symbols if each.name not in defined)
-    lines += [SWITCHES[Syntax.ATT]] if current is Syntax.INTEL else []
-    return "\n".join([*map(indented, lines), *constants, _stack_note(cfg), ""])
+    new = (each for each in symbols if each.name not in defined)
+    end = [SWITCHES[Syntax.ATT]] if source.syntax is Syntax.INTEL else []
+    end += constant_lines(new, platform if is_coff else Platform.ELF)
+    versioned = {split_suffix(each)[0] for each in symbols if "@" in split_suffix(each)[0]}
+    end += [f".symver {label_for(name)}, {name}" for name in sorted(versioned)]
+    end += [] if is_coff else [_stack_note(source)]
+    return "\n".join([*map(indented, _heading(function)), *lines, *map(indented, end), ""])
 
 
-def _stack_note(cfg: Cfg) -> str:
+def _heading(function: Function) -> list[str]:
+    """Pasted code gets a name that can be linked to. A declared function keeps its binding."""
+    symbol = function.symbol
+    if symbol is None:
+        return [f".globl {quoted(function.name)}", f"{quoted(function.name)}:"]
+    is_declared = symbol.is_function or function.platform is Platform.WINDOWS_DIRECTIVES
+    return [f".globl {quoted(symbol.name)}"] if symbol.is_local and not is_declared else []
+
+
+def _edits(
+    cfg: Cfg, rewrites: Rewrites, abi: Abi, is_coff: bool
+) -> Iterator[tuple[int, list[str]]]:
+    assert cfg.text
+    statements, statement_of = cfg.text.statements, cfg.text.statement_of
+    inserted = {}
+    for steps, program in rewrites.items():
+        places = [statement_of[each.address] for each in _without_padding(cfg, steps)]
+        inserted[places[0]] = program
+        yield from ((place, []) for place in places)
+        if program.is_function:
+            yield from ((at, []) for at in _frame_directives(statements, places[0], places[-1]))
+
+    current, unwinding = Syntax.ATT, ""
+    for place, statement in enumerate(statements):
+        current = _SYNTAXES.get(statement.operation, current)
+        unwinding = _UNWINDING.get(statement.operation, unwinding)
+        if place in inserted:
+            program = inserted[place]
+            syntax = syntax_for(program.symbols, current)
+            code = code_lines(program, syntax)
+            if program.is_function and unwinding == "cfi":
+                notes = notes_for(program, abi)
+                code = [_NO_CALLER, *code] if notes is None else with_notes(code, notes)
+            elif program.is_function and unwinding == "seh" and is_coff:
+                code = seh_lines(code, program, syntax) or [".seh_endprologue", *code]
+            yield place, switched(code, syntax, current)
+
+
+def _frame_directives(statements: list[Statement], first: int, last: int) -> Iterator[int]:
+    """Those that describe the old code. An empty prologue ends before its first instruction."""
+    first -= first > 0 and statements[first - 1].operation == ".seh_endprologue"
+    operations = ((at, statements[at].operation) for at in range(first, last))
+    return (at for at, operation in operations if operation.startswith((".cfi_", ".seh_")))
+
+
+def _original_lines(text: str, statements: list[Statement], edits: _Edits) -> Iterator[str]:
+    """We read a text for Windows by leaving much of it out, so its own lines are written."""
+    changed = {}
+    for line, group in groupby(enumerate(statements), key=lambda each: each[1].line):
+        on_line = list(group)
+        if any(place in edits for place, _ in on_line):
+            if not line:
+                raise UnsupportedError("its code stands on no line of the text")
+            changed[line] = [x for place, each in on_line for x in edits.get(place, [each.text])]
+    for number, original in enumerate(text.rstrip("\n").split("\n"), 1):
+        yield from map(indented, changed[number]) if number in changed else [original]
+
+
+def _with_own_labels(rewrite: Program, function: Function) -> Program:
+    """A table that the text names stays the one that other code knows, and is not copied."""
+    pointers = function.pointers.values() if rewrite.is_function else ()
+    named = {each.symbol: each for each in pointers if each.owner}
+
+    def relabelled(instruction: Instruction) -> Instruction:
+        memory = instruction.memory
+        pointer = named.get(memory.symbol) if memory and memory.symbol else None
+        if not (memory and pointer and pointer.owner):
+            return instruction
+        offset = memory.displacement + pointer.start - pointer.owner.address
+        label = Symbol(pointer.owner.reference)
+        return with_memory(instruction, replace(memory, symbol=label, displacement=offset))
+
+    return Program(tuple(map(relabelled, rewrite))) if named else rewrite
+
+
+def _is_seh(statement: Statement) -> bool:
+    return statement.operation.startswith(".seh_")
+
+
+def _stack_note(source: AssemblySource) -> str:
     """gcc's trampolines, for pointers to nested functions, run on the stack."""
-    assert isinstance(cfg.source, AssemblySource)
-    texts = (each.text for each in cfg.source.assembly.statements)
-    return next(map(indented, filter(_EXECUTABLE_STACK.match, texts)), NON_EXECUTABLE_STACK)
+    texts = (each.text for each in source.assembly.statements)
+    return next(filter(_EXECUTABLE_STACK.match, texts), NON_EXECUTABLE_STACK)
 
 
 def _without_padding(cfg: Cfg, steps: range) -> list[Step]:

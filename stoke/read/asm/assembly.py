@@ -16,19 +16,21 @@ from stoke.read.asm.listing_rows import is_listing
 from stoke.read.asm.listings import from_listing
 from stoke.read.asm.processors import refuse_misleading, refuse_other_processors
 from stoke.read.asm.statements import Statement
-from stoke.read.elf.file import Elf
-from stoke.read.elf.references import LINE_MARK, UNPLACED_SECTION
+from stoke.read.elf.file import LINE_MARK, Elf
+from stoke.read.elf.references import UNPLACED_SECTION
 from stoke.read.options import ReadOptions
 
 # Directives and sections for a debugger, or that only one assembler or kind of object file knows.
 _FOREIGN = re.compile(
-    r"\.(file|loc|loc_mark_labels|ident|addrsig|addrsig_sym|seh_\w+|cv_\w+|def|scl|endef"
+    r"\.(file|loc|loc_mark_labels|ident|addrsig|addrsig_sym|cv_\w+|def|scl|endef"
     r"|build_version|\w+_version_min|subsections_via_symbols|arch|code64|extern|stab[sdn]|zerofill)"
 )
-_FOREIGN_SECTION = re.compile(r'"?\.(z?debug|comment|llvm|note\.GNU-stack)')
+_FOREIGN_SECTION = re.compile(
+    r'"?\.(z?debug|comment|llvm(?!_stackmaps|_faultmaps)|note\.GNU-stack)'
+)
 # What else has no bearing on the code. A variable is the same symbol whether it is defined or not.
-_IGNORED = re.compile(rf"{_FOREIGN.pattern}|\.(cfi_\w+|symver|comm|local)")
-_UNREAD_SECTION = re.compile(rf'{_FOREIGN_SECTION.pattern}|"?\.(note|eh_frame|gcc_except_table)')
+_IGNORED = re.compile(rf"{_FOREIGN.pattern}|\.(cfi_\w+|seh_\w+|comm|local)")
+_UNREAD_SECTION = re.compile(rf'{_FOREIGN_SECTION.pattern}|"?\.(eh_frame|gcc_except_table)')
 _SECTIONS = {".section", ".text", ".data", ".bss", ".pushsection", ".popsection", ".previous"}
 _SIGNS_OF_A_WHOLE_FILE = {*_SECTIONS, ".globl", ".global", ".intel_syntax", ".att_syntax"}
 _NESTING = (".pushsection", ".popsection", ".previous")
@@ -46,10 +48,15 @@ class Assembly:
     syntax: Syntax
     statements: list[Statement]  # all of the user's text, in the dialect of GNU as
     is_listing: bool
+    text: str
+
+    @cached_property
+    def is_for_windows(self) -> bool:
+        return any(each.operation in (".seh_proc", ".def") for each in self.statements)
 
     @cached_property
     def for_output(self) -> list[Statement]:
-        """All that a program needs of the text, in a form that any ELF assembler takes."""
+        """All that a program needs of the text, as for an ELF assembler, but with `.seh_`."""
         return list(_placed(list(_without(_FOREIGN, _FOREIGN_SECTION, self.statements))))
 
     def without_bytes(self) -> "Assembly | None":
@@ -71,7 +78,7 @@ def assemble_text(text: str, name: str, options: ReadOptions) -> Assembly:
     try:
         statements = from_listing(text, name) if listed else parse(text, name, options.syntax)
         statements, syntax = in_one_dialect(statements, name, options.syntax)
-        return Assembly(_assemble(statements, text, name), syntax, statements, listed)
+        return Assembly(_assemble(statements, text, name), syntax, statements, listed, text)
     except InputError:
         refuse_other_processors(text, name)
         raise

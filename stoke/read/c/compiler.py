@@ -23,7 +23,8 @@ LANGUAGES |= dict.fromkeys((".C", ".cc", ".cpp", ".cxx", ".c++", ".hpp", ".ii"),
 
 _COMPILERS = {"c": ("CC", "cc", "gcc", "clang"), "c++": ("CXX", "c++", "g++", "clang++")}
 # Debug information in the object itself, and machine code rather than the compiler's own IR.
-_READABLE = ("-g", "-gno-split-dwarf", "-fno-lto")
+# With a section for each variable, a pointer past one cannot be taken for the next.
+_READABLE = ("-g", "-gno-split-dwarf", "-fno-lto", "-fdata-sections")
 # clang has no -mabi=ms, but it can put code for Windows in an ELF file.
 _CLANG_FOR_WINDOWS = ["--target=x86_64-pc-windows-elf", "-ffreestanding"]
 _DIRECTIVE = re.compile(r'^[ \t]*#[ \t]*(include *[<"]|endif\b)|^[ \t]*#define ', re.MULTILINE)
@@ -43,7 +44,8 @@ class Compilation:
         return self.run("-c", *_READABLE)
 
     def assembly(self) -> str:
-        return self.run("-S", "-g0", "-fno-lto", "-fno-verbose-asm").decode(errors="replace")
+        coff = ["--target=x86_64-pc-windows-gnu"] if self.is_for_windows else []
+        return self.run("-S", "-g0", "-fno-lto", "-fno-verbose-asm", *coff).decode(errors="replace")
 
     @property
     def preprocessed(self) -> str:
@@ -83,6 +85,11 @@ class Compilation:
         if self.options.abi == "win64":
             abi = _CLANG_FOR_WINDOWS if self._is_clang else ["-mabi=ms"]
         return [*self._compiler(), *march, *abi, *flags]
+
+    @property
+    def is_for_windows(self) -> bool:
+        """gcc takes only the calling convention from `--abi win64`."""
+        return self.options.abi == "win64" and self._is_clang
 
     @cached_property
     def _is_clang(self) -> bool:

@@ -13,7 +13,7 @@ from stoke.read.elf.catalogue import Extent
 from stoke.read.elf.file import MAGIC, Elf
 from stoke.read.elf.names import is_clone
 from stoke.read.elf.source import AssemblySource, ElfSource
-from stoke.read.function import Function
+from stoke.read.function import Function, Platform
 from stoke.read.target import Source, Target
 
 _RESERVES_REGISTERS = re.compile(r"-mno-sse2?|-mgeneral-regs-only|-f(fixed|call-saved)-.+")
@@ -49,6 +49,11 @@ class CompiledSource(ElfSource):
         unusual = self._traits.conventions - {"ms_abi" if is_windows else "sysv_abi"}
         is_mismatched = "-mabi=ms" in self.compilation.command and not is_windows
         return is_clone(function.name) or bool(unusual) or is_mismatched
+
+    def function(self, name: str | None = None) -> Function:
+        platform = Platform.WINDOWS_CONVENTION if self.options.abi == "win64" else Platform.ELF
+        platform = Platform.WINDOWS_TARGET if self.compilation.is_for_windows else platform
+        return replace(super().function(name), platform=platform, has_source=True)
 
     def target(self, name: str | None = None) -> Target:
         target = super().target(name)

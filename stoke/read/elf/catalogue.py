@@ -11,8 +11,7 @@ from itertools import pairwise
 import capstone
 
 from stoke.isa.errors import InputError
-from stoke.read.elf.file import Elf, ElfSymbol, Section
-from stoke.read.elf.references import LINE_MARK
+from stoke.read.elf.file import LINE_MARK, Elf, ElfSymbol, Section
 
 _RANGE = re.compile(r"(0x[0-9a-f]+)(?:(-|\.\.|:|,|\+)(0x[0-9a-f]+|\d+))?", re.IGNORECASE)
 _COLD_PART = re.compile(r"\.cold(\.\d+)?$")

@@ -7,38 +7,26 @@ large binary.
 
 import io
 import struct
+from collections import defaultdict
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
 from elftools.common.exceptions import ELFError
 from elftools.elf.constants import SH_FLAGS
 from elftools.elf.elffile import ELFFile
-from elftools.elf.enums import (
-    ENUM_SH_TYPE_BASE,
-    ENUM_ST_INFO_BIND,
-    ENUM_ST_INFO_TYPE,
-    ENUM_RELOC_TYPE_x64,
-)
+from elftools.elf.enums import ENUM_ST_INFO_TYPE
 from numpy.typing import NDArray
 
 from stoke.isa.errors import InputError
+from stoke.read.elf import encodings
 
 MAGIC = b"\x7fELF"
+LINE_MARK = "stoke.line."  # with a number, the label of a line of assembler text
 
 _SECTION_HEADER = struct.Struct("<IIQQQQIIQQ")
-_SYMBOL = np.dtype(
-    {
-        "names": ["name", "info", "other", "section", "value", "size"],
-        "formats": ["<u4", "u1", "u1", "<u2", "<u8", "<u8"],
-    }
-)
-_RELA = np.dtype([("address", "<u8"), ("kind", "<u4"), ("symbol", "<u4"), ("addend", "<i8")])
 _FIRST_RESERVED_INDEX = 0xFF00
-_SECTION_KINDS = {number: name for name, number in ENUM_SH_TYPE_BASE.items()}
-_RELOCATION_KINDS = {number: name for name, number in ENUM_RELOC_TYPE_x64.items()}
-_RELOCATION_KINDS |= {41: "R_X86_64_GOTPCRELX", 42: "R_X86_64_REX_GOTPCRELX"}
 
 
 @dataclass(frozen=True)
@@ -79,9 +67,37 @@ class ElfSymbol:
     section: Section | None  # None if it is defined elsewhere
     address: int
     size: int
-    is_function: bool
-    is_local: bool
-    is_weak: bool
+    kind: str = "notype"  # the words of `encodings.SYMBOL_KINDS`
+    binding: str = "local"
+    visibility: str = "default"
+    version: str = ""  # "@V1", or "@@V2" for the default; in an object the name ends in it too
+
+    @property
+    def end(self) -> int:
+        return self.address + self.size
+
+    @property
+    def is_function(self) -> bool:
+        return self.kind == "function"
+
+    @property
+    def is_ifunc(self) -> bool:
+        """Its code is a resolver, and its name stands for the function that the resolver picks."""
+        return self.kind == "gnu_indirect_function"
+
+    @property
+    def is_local(self) -> bool:
+        return self.binding == "local"
+
+    @property
+    def is_weak(self) -> bool:
+        return self.binding == "weak"
+
+    @property
+    def reference(self) -> str:
+        """The name by which other code gets this very version."""
+        plain = self.name.removesuffix(self.version)
+        return plain if self.version.startswith("@@") else plain + self.version
 
 
 @dataclass(frozen=True)
@@ -110,6 +126,8 @@ class Elf:
         self.is_linked: bool = parsed["e_type"] != "ET_REL"
         self.has_fixed_addresses: bool = parsed["e_type"] == "ET_EXEC"
         self.sections = self._read_sections(parsed["e_shoff"], count, names)
+        self._sorted_relocations = cache(self._sort_relocations)
+        self._relocation_tables = self._find_relocation_tables()
 
     def damaged(self, cause: str) -> InputError:
         return InputError(f"{self.name}: this ELF file is truncated or damaged: {cause}")
@@ -131,20 +149,29 @@ class Elf:
     def symbol(self, index: int, table: Section | None = None) -> ElfSymbol:
         """An entry of `table`, or else of the file's fullest one."""
         table = table or self._symbol_table
-        entries = self._entries(table, _SYMBOL)
+        entries = self._entries(table, encodings.SYMBOL)
         if table is None or index >= len(entries):
             raise self.damaged(f"there is no symbol {index}")
-        name, info, _, section, address, size = entries[index].item()
+        name, info, other, section, address, size = entries[index].item()
         name = self._string(self._section(table.link), name)
+        plain, version = encodings.split_version(name)
+        if table.kind == "SHT_DYNSYM" and index < len(self._versions):
+            version = self._versions[index]
         return ElfSymbol(
-            name.partition("@")[0] if self.is_linked else name,  # without its version
+            plain if self.is_linked else name,
             self._section(section) if 0 < section < _FIRST_RESERVED_INDEX else None,
             address,
             size,
-            is_function=info & 15 == ENUM_ST_INFO_TYPE["STT_FUNC"],
-            is_local=info >> 4 == ENUM_ST_INFO_BIND["STB_LOCAL"],
-            is_weak=info >> 4 == ENUM_ST_INFO_BIND["STB_WEAK"],
+            encodings.SYMBOL_KINDS.get(info & 15, "notype"),
+            encodings.BINDINGS.get(info >> 4, "globl"),
+            encodings.VISIBILITIES[other & 3],
+            version,
         )
+
+    def symbols_named(self, name: str) -> list[ElfSymbol]:
+        """In every version. Those that the loader knows come first."""
+        plain = encodings.split_version(name)[0]
+        return [self.symbol(index, table) for table, index in self._by_name.get(plain, ())]
 
     def code_symbols(self) -> tuple[list[int], list[str]]:
         """The indices and names of the functions and plain labels in code, in address order."""
@@ -160,24 +187,7 @@ class Elf:
         return indices.tolist(), [self._string(strings, offset) for offset in offsets]
 
     def has_symbol(self, name: str) -> bool:
-        if self._symbol_table is None:
-            return False
-        strings = self._section(self._symbol_table.link)
-        offsets = self._symbols["name"].tolist()
-        return any(self._string(strings, offset) == name for offset in offsets)
-
-    @cached_property
-    def local_names(self) -> frozenset[str]:
-        """What other files cannot name: the symbols that are `static`, and not global too."""
-        if self._symbol_table is None:
-            return frozenset()
-        strings, symbols = self._section(self._symbol_table.link), self._symbols
-        is_local = symbols["info"] >> 4 == ENUM_ST_INFO_BIND["STB_LOCAL"]
-        local, public = (
-            {self._string(strings, offset) for offset in symbols["name"][chosen].tolist()}
-            for chosen in (is_local, ~is_local)
-        )
-        return frozenset(local - public)
+        return name in self._by_name
 
     def unsized(self, indices: list[int]) -> list[int]:
         """Those of the symbols that state no size."""
@@ -186,39 +196,92 @@ class Elf:
 
     def symbols_before(self, section: Section, address: int) -> list[ElfSymbol]:
         """The named symbols that start at `address`, or else closest before it."""
-        values, named = self._symbols["value"], self._named_in(section)
-        before = named & (values <= address)
-        closest = before & (values == values[before].max(initial=0))
-        return [self.symbol(index) for index in np.flatnonzero(closest).tolist()]
+        _, values = self._in_order(section)
+        count = int(np.searchsorted(values, _unsigned(address), "right")) if address >= 0 else 0
+        closest = int(values[count - 1]) if count else 0
+        return self.symbols_within(section, closest, closest + 1) if count else []
 
     def symbols_within(self, section: Section, start: int, end: int) -> list[ElfSymbol]:
-        values = self._symbols["value"]
-        within = self._named_in(section) & (values >= start) & (values < end)
-        return [self.symbol(index) for index in np.flatnonzero(within).tolist()]
+        indices, values = self._in_order(section)
+        first, last = np.searchsorted(values, [_unsigned(start), _unsigned(end)])
+        return [self.symbol(index) for index in indices[first:last].tolist()]
 
     def next_function(self, section: Section, address: int) -> int:
         """Where the first function that is declared as one starts after `address`, or the end."""
-        table = self._symbols
-        is_function = table["info"] & 15 == ENUM_ST_INFO_TYPE["STT_FUNC"]
-        after = self._named_in(section) & is_function & (table["value"] > address)
-        return min([section.end, *np.sort(table["value"][after])[:1].tolist()])
+        indices, values = self._in_order(section)
+        is_function = self._symbols["info"][indices] & 15 == ENUM_ST_INFO_TYPE["STT_FUNC"]
+        return min([section.end, *values[is_function & (values > address)][:1].tolist()])
 
     def relocations(self, section: Section, start: int, end: int) -> list[Relocation]:
         """What the linker, or for a linked file the loader, will write from `start` to `end`."""
         found = []
-        for table in self.sections:
-            applies = table.is_loaded if self.is_linked else table.info == section.index
-            if table.kind == "SHT_REL" and applies:
-                raise self.damaged(f"x86-64 has no relocations of the kind in {table.name}")
-            if table.kind != "SHT_RELA" or not applies:
-                continue
-            entries = self._entries(table, _RELA)
-            within = (entries["address"] >= start) & (entries["address"] < min(end, 2**64 - 1))
-            for address, kind, index, addend in entries[within & (entries["kind"] > 0)].tolist():
+        for table in self._relocation_tables.get(0 if self.is_linked else section.index, ()):
+            entries, addresses = self._sorted_relocations(table)
+            first, last = np.searchsorted(addresses, [_unsigned(start), _unsigned(end)])
+            for address, kind, index, addend in entries[first:last].tolist():
                 symbol = self.symbol(index, self._section(table.link)) if index else _NO_SYMBOL
-                name = _RELOCATION_KINDS.get(kind, f"of type {kind}")
+                if table.kind == "SHT_RELR" and section.address <= address <= section.end - 8:
+                    addend = int.from_bytes(self.read(section, address, 8), "little")
+                name = encodings.RELOCATION_KINDS.get(kind, f"of type {kind}")
                 found.append(Relocation(address, name, symbol, addend))
         return sorted(found, key=lambda relocation: relocation.address)
+
+    def contents(self, section: Section | None) -> bytes:
+        has_bytes = section is not None and section.kind != "SHT_NOBITS"
+        return self.read(section, section.address, section.size) if section and has_bytes else b""
+
+    def _find_relocation_tables(self) -> dict[int, list[Section]]:
+        """By the section that they apply to; those of a linked file are all under 0."""
+        tables = defaultdict(list)
+        for table in self.sections:
+            if not (table.is_loaded if self.is_linked else table.info):
+                continue
+            if table.kind in ("SHT_RELA", "SHT_RELR"):
+                tables[0 if self.is_linked else table.info].append(table)
+            elif not encodings.is_without_relocations(table.kind):
+                raise InputError(
+                    f"{self.name}: the section {table.name} may hold relocations, in a form "
+                    f"({table.kind}) that stoke does not read: build it with ordinary ones (RELA)"
+                )
+        return tables
+
+    def _sort_relocations(self, table: Section) -> tuple[NDArray[Any], NDArray[np.uint64]]:
+        if table.kind == "SHT_RELR":
+            entries = encodings.unpack_relr(self._entries(table, np.dtype("<u8")))
+        else:
+            entries = self._entries(table, encodings.RELA)
+        entries = entries[entries["kind"] > 0]
+        entries = entries[np.argsort(entries["address"], kind="stable")]
+        return entries, np.ascontiguousarray(entries["address"])
+
+    @cached_property
+    def _versions(self) -> list[str]:
+        """Of each symbol that the loader knows."""
+        tables = {section.kind: section for section in self.sections}
+        names: dict[int, str] = {}
+        for kind, read in encodings.VERSION_TABLES.items():
+            if table := tables.get(kind):
+                try:
+                    found = list(read(self.contents(table)))
+                except struct.error:
+                    raise self.damaged(f"{table.name} cannot be read") from None
+                strings = self._section(table.link)
+                names |= {number: at + self._string(strings, name) for number, at, name in found}
+        return [
+            names.get(number, "")
+            for number in self._entries(tables.get("SHT_GNU_versym"), np.dtype("<u2")).tolist()
+        ]
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[tuple[Section, int]]]:
+        found = defaultdict(list)
+        tables = (each for each in self.sections if each.kind in ("SHT_DYNSYM", "SHT_SYMTAB"))
+        for table in sorted(tables, key=lambda each: each.kind):
+            strings = self._section(table.link)
+            for index, name in enumerate(self._entries(table, encodings.SYMBOL)["name"].tolist()):
+                plain = encodings.split_version(self._string(strings, name))[0]
+                found[plain].append((table, index))
+        return found
 
     @cached_property
     def _symbol_table(self) -> Section | None:
@@ -227,12 +290,21 @@ class Elf:
 
     @cached_property
     def _symbols(self) -> NDArray[Any]:
-        return self._entries(self._symbol_table, _SYMBOL)
+        return self._entries(self._symbol_table, encodings.SYMBOL)
 
-    def _named_in(self, section: Section) -> NDArray[np.bool_]:
+    def _in_order(self, section: Section) -> tuple[NDArray[np.intp], NDArray[np.uint64]]:
+        """The indices and addresses of its named symbols."""
+        indices, sections, values = self._named_symbols
+        first, last = np.searchsorted(sections, [section.index, section.index + 1])
+        return indices[first:last], values[first:last]
+
+    @cached_property
+    def _named_symbols(self) -> tuple[NDArray[np.intp], NDArray[np.intp], NDArray[np.uint64]]:
         table = self._symbols
         is_named = (table["name"] > 0) & (table["info"] & 15 != ENUM_ST_INFO_TYPE["STT_SECTION"])
-        return np.asarray(is_named & (table["section"] == section.index))
+        indices = np.flatnonzero(is_named)
+        indices = indices[np.lexsort((table["value"][indices], table["section"][indices]))]
+        return indices, table["section"][indices].astype(np.intp), table["value"][indices]
 
     def _entries(self, table: Section | None, layout: np.dtype[Any]) -> NDArray[Any]:
         if table is None or table.kind == "SHT_NOBITS":
@@ -264,11 +336,16 @@ class Elf:
         sections = []
         for index, (name, kind, *rest) in enumerate(headers):
             name = self._string_at(names_start + name, names_start + names_size)
-            section = Section(index, name, _SECTION_KINDS.get(kind, hex(kind)), *rest)
+            section = Section(index, name, encodings.SECTION_KINDS.get(kind, hex(kind)), *rest)
             if section.kind != "SHT_NOBITS" and section.offset + section.size > len(self.image):
                 raise self.damaged(f"the section {name} lies past its end")
             sections.append(section)
         return sections
 
 
-_NO_SYMBOL = ElfSymbol("", None, 0, 0, is_function=False, is_local=True, is_weak=False)
+def _unsigned(address: int) -> np.uint64:
+    """Or NumPy would compare addresses as floats."""
+    return np.uint64(min(max(address, 0), 2**64 - 1))
+
+
+_NO_SYMBOL = ElfSymbol("", None, 0, 0)

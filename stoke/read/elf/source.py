@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property, partial
@@ -12,12 +13,13 @@ from stoke.isa.code.signature import Signature
 from stoke.isa.code.syntax import text_of
 from stoke.isa.errors import InputError, UnsupportedError
 from stoke.read.asm.assembly import Assembly
+from stoke.read.asm.statements import Statement
 from stoke.read.comparison import is_same
 from stoke.read.elf.catalogue import Catalogue, Extent
 from stoke.read.elf.debug_info import DebugInfo
 from stoke.read.elf.file import Elf
 from stoke.read.elf.names import choose, plain_name, symbol_for_file
-from stoke.read.function import Function
+from stoke.read.function import Function, Platform
 from stoke.read.options import ReadOptions
 from stoke.read.target import Source, Target
 
@@ -78,6 +80,8 @@ class AssemblySource(ElfSource):
     def function(self, name: str | None = None) -> Function:
         """A label like `f(int)` is called `f`, unless it has overloads."""
         function = super().function(name)
+        words = partial(self._words_at, function)
+        function = replace(function, read_words=words, platform=self._platform, has_source=True)
         plain = plain_name(function.name)
         if function.name.startswith("_Z") or not re.fullmatch(r"\w+", plain):
             return function
@@ -121,6 +125,28 @@ class AssemblySource(ElfSource):
     def _lines(self, extent: Extent) -> dict[int, str]:
         lines = self._catalogue.lines[extent.section.index]
         return {address: f"{self.file}:{line}" for address, line in lines.items()}
+
+    @property
+    def _platform(self) -> Platform:
+        if self.assembly.is_for_windows:
+            return Platform.WINDOWS_DIRECTIVES
+        return Platform.WINDOWS_CONVENTION if self.options.abi == "win64" else Platform.ELF
+
+    def _words_at(self, function: Function, address: int) -> set[str]:
+        """Of the statement there, if it is the only one of its line that reaches through rip."""
+        assert function.elf and function.section
+        lines = self._catalogue.lines[function.section.index]
+        marks = function.elf.symbols_before(function.section, address)
+        found = self._through_rip.get(lines.get(marks[0].address, 0), []) if marks else []
+        return found[0].names if len(found) == 1 else set()
+
+    @cached_property
+    def _through_rip(self) -> dict[int, list[Statement]]:
+        by_line = defaultdict(list)
+        for each in self.assembly.statements:
+            if each.line and each.is_instruction and "rip" in each.operands.lower():
+                by_line[each.line].append(each)
+        return by_line
 
     def _spells_tzcnt(self, function: Function) -> bool:
         lines = self._lines_with_tzcnt

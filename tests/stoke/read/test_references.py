@@ -73,7 +73,10 @@ OBJECT_DUMP = "f.o:     file format elf64-x86-64\n0000000000000000 <f>:\n   0:\t
         ("f: movl t(,%rdi,4), %eax; ret", "uses t"),
         ("f: movl %fs:x@tpoff, %eax; ret", "R_X86_64_TPOFF32"),
         ("f: movl $y, x(%rip); ret", "uses y"),
-        ("f: leaq x@tlsgd(%rip), %rdi; ret", "R_X86_64_TLSGD"),
+        ("f: leaq x@tlsgd(%rip), %rdi; ret", "rewrites it together with the call"),
+        ("f: subq x@gottpoff(%rip), %rax; ret", "only in `mov` and `add`"),
+        ("f: movl x@gottpoff(%rip), %eax; ret", "only in `mov` and `add` of 64 bits"),
+        ("f: movl x@GOTPCREL+4(%rip), %eax; ret", "only its start"),
         ("f: mov eax, ebz", "uses ebz"),
         ("f: movl %eax, k(%rip); ret\n.section .rodata\nk: .long 5", "writes to read-only data"),
         (
@@ -103,14 +106,20 @@ b: .long {}
 """
 
 
-def test_an_address_within_a_table_takes_its_neighbours_along():
-    (biased,) = symbols(TWO_TABLES.format("3, 4") + "f: leaq b-4(%rip), %rax; ret")
-    (exact,) = symbols(TWO_TABLES.format("3, 4") + "f: leaq b(%rip), %rax; ret")
-    assert (biased.data[::4], exact.data[::4]) == (b"\1\2\3\4", b"\3\4")
+@pytest.mark.parametrize(
+    ("operand", "values", "offset"),
+    [("b", b"\3\4", 0), ("b-4", b"\3\4", -4), ("a+8", b"\1\2", 8), (".Lb", b"\1\2\3\4", 8)],
+)
+def test_a_pointer_belongs_to_the_table_that_the_text_names(operand, values, offset):
+    text = (
+        TWO_TABLES.format("3, 4").replace("b:", "b: .Lb:") + f"f: leaq {operand}(%rip), %rax; ret"
+    )
+    ((symbol, found),) = reached(text_target(text))
+    assert (symbol.data[::4], found) == (values, offset)
 
 
 def test_tables_with_the_same_contents_keep_two_addresses():
-    one, other = symbols(TWO_TABLES.format("1, 2") + "f: leaq a(%rip), %rax; leaq b(%rip), %rdx")
+    one, other = symbols(TWO_TABLES.format("1, 2") + "f: leaq a(%rip), %rax\nleaq b(%rip), %rdx")
     assert one.data == other.data
     assert one.name != other.name
 

@@ -80,7 +80,7 @@ def test_a_rewrite_with_a_frame_gets_its_own_unwind_information(program, tmp_pat
     rewrite = text_target("push rbp\nmov ebp, edi\nlea eax, [rbp+40]\npop rbp\nret").program
     patched_file(plan.part.slot.cfg, "framed", rewrite, {}, plan.contract).save(tmp_path / "new")
     assert frame_sizes(tmp_path / "new", "framed") == {0: 8, 1: 16, 7: 8}
-    assert "unwind" in misfit(plan.part, text_target("enter: mov rbx, rbp\nret").program)
+    assert "unwind" in misfit(plan.part, text_target("enter: mov rsp, rdi\nret").program)
 
 
 @pytest.mark.parametrize("name", ["looping", "entered"])

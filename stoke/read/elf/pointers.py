@@ -1,0 +1,213 @@
+"""What a function does with each address that it takes through `rip`.
+
+An address alone does not tell its object: the end of one table is the start of the next. The
+offsets at which the code loads and stores through it may. They are found by abstract
+interpretation, over intervals.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import capstone
+from capstone import x86
+
+from stoke.isa.bitvector.expr import Expr
+from stoke.isa.bitvector.operators import Op, mask, signed
+from stoke.isa.code.decode import disassemble, translate
+from stoke.isa.code.instruction import Instruction
+from stoke.isa.errors import UnsupportedError
+from stoke.isa.forms.operands import Symbol
+from stoke.isa.forms.registers import FLAGS, REGISTERS, Register
+
+_ARGUMENTS = ("rdi", "rsi", "rdx", "rcx", "r8", "r9")
+_LONGEST_INSTRUCTION = 15
+
+
+@dataclass
+class AddressUse:
+    """`offsets` spans all that is accessed through the address, counted from it."""
+
+    offsets: range | None = None
+    escapes: bool = False  # it is stored, passed on, or compared with another pointer
+    returned_in: set[str] = field(default_factory=set)
+
+
+class _Value(NamedTuple):
+    """From `low` to `high`, modulo its width. With `origins`, that is an offset from them."""
+
+    low: int
+    high: int
+    origins: frozenset[int] = frozenset()
+
+
+_State = Mapping[str, _Value]
+_ANY = _Value(0, mask(64))
+
+
+def address_uses(code: bytes, start: int, relocated: Collection[int]) -> Mapping[int, AddressUse]:
+    """By the place of the displacement in the `lea`. `relocated` are those of its relocations."""
+    return _Interpreter(code, start, relocated).run()
+
+
+class _Interpreter:
+    def __init__(self, code: bytes, start: int, relocated: Collection[int]) -> None:
+        self._relocated, self._code = relocated, dict[int, capstone.CsInsn]()
+        self._uses: dict[int, AddressUse] = defaultdict(AddressUse)
+        offset = 0
+        while offset < len(code):
+            try:
+                raw = disassemble(code[offset : offset + _LONGEST_INSTRUCTION], start + offset)
+            except UnsupportedError:
+                break  # data after the code; a jump to it counts as one that leaves
+            self._code[raw.address] = raw
+            offset += raw.size
+
+    def run(self) -> Mapping[int, AddressUse]:
+        before: dict[int, _State] = {}
+        for entry in self._code:  # what nothing here leads to is entered from elsewhere
+            pending = [] if entry in before else [entry]
+            before.setdefault(entry, {})
+            while pending:
+                raw = self._code[pending.pop()]
+                after = self._execute(raw, before[raw.address])
+                for address in self._successors(raw, after):
+                    joined = _join(before[address], after) if address in before else after
+                    if joined != before.get(address):
+                        before[address] = joined
+                        pending.append(address)
+        return self._uses
+
+    def _successors(self, raw: capstone.CsInsn, state: _State) -> list[int]:
+        mnemonic, end = raw.mnemonic.rpartition(" ")[2], raw.address + raw.size
+        if mnemonic == "ret":
+            for location, value in state.items():
+                for origin in value.origins:
+                    self._uses[origin].returned_in.add(location)
+        onward = [end] if mnemonic not in ("ret", "jmp") and end in self._code else []
+        if not mnemonic.startswith(("j", "loop")):
+            return onward
+        is_direct = raw.operands[0].type == x86.X86_OP_IMM
+        if is_direct and raw.operands[0].imm in self._code and end - 4 not in self._relocated:
+            return [*onward, raw.operands[0].imm]
+        self._escape(*(state.get(name, _ANY) for name in _ARGUMENTS))
+        return onward if is_direct or "rip" in raw.op_str else list(self._code)
+
+    def _execute(self, raw: capstone.CsInsn, state: _State) -> _State:
+        if raw.group(capstone.CS_GRP_JUMP) or raw.group(capstone.CS_GRP_RET):
+            return state
+        try:
+            instruction = translate(raw, lambda place, _: (Symbol(str(place)), 0))
+        except UnsupportedError:
+            return self._execute_unknown(raw, state)
+        effect = instruction.effect
+        for access in filter(None, (effect.load, effect.store)):
+            self._access(_evaluate(access.address, state), access.value.width // 8)
+        if effect.store:
+            self._escape(_evaluate(effect.store.value, state))
+        self._compare(instruction, state)
+        written = (each for each in effect.writes if each.target not in FLAGS)
+        return {**state, **{str(each.target): _evaluate(each.value, state) for each in written}}
+
+    def _execute_unknown(self, raw: capstone.CsInsn, state: _State) -> _State:
+        """It may do anything with the pointers that it reads, and change any number."""
+        is_call = raw.group(capstone.CS_GRP_CALL)
+        names = {raw.reg_name(each) for each in raw.regs_access()[0]}
+        read = {REGISTERS[name].location for name in names if name in REGISTERS}
+        read |= {*_ARGUMENTS} if is_call or raw.group(capstone.CS_GRP_INT) else set()
+        self._escape(*(state.get(location, _ANY) for location in read))
+        lost = {"rax"} if is_call else set()
+        return {name: value for name, value in state.items() if value.origins and name not in lost}
+
+    def _compare(self, instruction: Instruction, state: _State) -> None:
+        if instruction.mnemonic == "cmp":
+            one, other = (
+                state.get(each.location, _ANY) if isinstance(each, Register) else _ANY
+                for each in instruction.operands
+            )
+            if not (one.origins and other.origins):
+                self._escape(one, other)
+
+    def _access(self, address: _Value, size: int) -> None:
+        for origin in address.origins:
+            use, low, high = self._uses[origin], address.low, address.high + size
+            if use.offsets is not None:
+                low, high = min(low, use.offsets.start), max(high, use.offsets.stop)
+            use.offsets = range(low, high)
+
+    def _escape(self, *values: _Value) -> None:
+        for origin in {origin for value in values for origin in value.origins}:
+            self._uses[origin].escapes = True
+
+
+def _join(one: _State, other: _State) -> _State:
+    """Values that differ lose their bounds at once, so that loops end."""
+    joined = {}
+    for name in one.keys() | other.keys():
+        a, b = one.get(name, _ANY), other.get(name, _ANY)
+        if (value := a if a == b else _ANY._replace(origins=a.origins | b.origins)) != _ANY:
+            joined[name] = value
+    return joined
+
+
+def _evaluate(node: Expr, state: _State, known: dict[Expr, _Value] | None = None) -> _Value:
+    known = {} if known is None else known
+    if node.op is Op.CONST:
+        return _Value(signed(node.value, node.width), signed(node.value, node.width))
+    if node.op is Op.VAR and node.name.startswith("&"):
+        return _Value(0, 0, frozenset({int(node.name[1:])}))
+    if node.op is Op.VAR:
+        return state.get(node.name, _Value(0, mask(node.width)))
+    if node not in known:
+        known[node] = _combine(node, [_evaluate(each, state, known) for each in node.args])
+    return known[node]
+
+
+def _combine(node: Expr, values: list[_Value]) -> _Value:
+    origins = frozenset[int]().union(*(each.origins for each in values))
+    pointers = sum(bool(each.origins) for each in values)
+    if node.op is Op.ADD and pointers < 2:
+        return _Value(values[0].low + values[1].low, values[0].high + values[1].high, origins)
+    if node.op is Op.SUB and not values[1].origins:
+        return _Value(values[0].low - values[1].high, values[0].high - values[1].low, origins)
+    if origins:
+        return _ANY._replace(origins=origins)
+    unsigned = [_unsigned(value, each.width) for value, each in zip(values, node.args, strict=True)]
+    return _Value(0, _upper_bound(node, unsigned))
+
+
+def _unsigned(value: _Value, width: int) -> _Value:
+    if value.low == value.high:
+        return _Value(value.low & mask(width), value.low & mask(width))
+    return value if 0 <= value.low <= value.high <= mask(width) else _Value(0, mask(width))
+
+
+def _upper_bound(node: Expr, values: list[_Value]) -> int:
+    first, last, most = values[0], values[-1], mask(node.width)
+    match node.op:
+        case Op.AND:
+            bound = min(first.high, last.high)
+        case Op.OR | Op.XOR:
+            bound = mask(max(first.high, last.high).bit_length())
+        case Op.MUL:
+            bound = first.high * last.high
+        case Op.SHL:
+            bound = first.high << min(last.high, node.width)
+        case Op.LSHR:
+            bound = first.high >> last.low
+        case Op.EXTRACT:
+            bound = first.high >> node.value
+        case Op.CONCAT:
+            bound = first.high << node.args[1].width | last.high
+        case Op.ZEXT:
+            bound = first.high
+        case Op.SEXT if first.high <= mask(node.args[0].width - 1):
+            bound = first.high
+        case Op.ITE:
+            bound = max(values[1].high, last.high)
+        case Op.POPCOUNT | Op.CLZ | Op.CTZ:
+            bound = node.width
+        case _:
+            bound = most
+    return min(bound, most)
