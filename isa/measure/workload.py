@@ -22,8 +22,8 @@ _RING = 0x6000_0000  # so aligned that one `and` takes the cursor from the end t
 RECORDS_IN_REACH = 16  # of one position of the cursor
 _SHUFFLED_RECORDS = 1024  # few enough to stay in the nearest caches
 _MOST_WATCHED = 6
-_OWN_SYMBOLS = CODE.stop + (1 << 24)  # below those of test cases
-_SYMBOL_SIZE = 1 << 17
+_OWN_SYMBOLS = CODE.stop + (1 << 24) + 0xA00  # below those of test cases, and late in a page
+_SYMBOL_SIZE = (1 << 17) + 64
 _SINK = FREE_VARIABLES.stop - 8  # stands in where one call has fewer addresses than another
 
 # The fields of a record are "zero", "flags", the interface's registers and slots, and these:
@@ -84,10 +84,12 @@ def image_for(
     else:
         del registers[FS_BASE]
     symbols = dict.fromkeys(symbol for program in programs for symbol in program.symbols)
-    for number, symbol in enumerate(symbols):
-        if symbol.variable not in registers:
-            start = registers[symbol.variable] = _OWN_SYMBOLS + number * _SYMBOL_SIZE
-            image.zeroed.append(range(start, start + _SYMBOL_SIZE))
+    end = _OWN_SYMBOLS
+    for symbol in symbols:
+        if symbol.variable not in registers:  # side by side, or all would share one set of a cache
+            start = registers[symbol.variable] = end + -end % max(symbol.alignment, 32)
+            end = start + (len(symbol.data) if symbol.data else _SYMBOL_SIZE)
+            image.zeroed.append(range(start - PAGE_SIZE, end + PAGE_SIZE))
         if symbol.data:
             image.contents.append((registers[symbol.variable], symbol.data))
     return image
