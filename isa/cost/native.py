@@ -16,7 +16,7 @@ from stoke.isa.cost.table import GROUPS, FormSummary, Table, format_table, parse
 from stoke.isa.forms.features import host_features
 from stoke.isa.forms.operands import Category, Memory
 from stoke.isa.forms.registers import FLAGS, GENERAL, REGISTERS
-from stoke.isa.measure.fragments import LOOP_UOPS, Loop, fragment
+from stoke.isa.measure.fragments import LOOP_UOPS, TimedLoop, fragment
 from stoke.isa.measure.runner import FREE_VARIABLES, Effort, ProcessImage, require_host, run
 
 _EFFORT = Effort(samples=12, least_seconds=0.2, most_seconds=5.0)
@@ -99,9 +99,9 @@ def _can_time(instruction: Instruction) -> bool:
     return instruction.form.feature in host_features() and not has_obstacle
 
 
-def _loop(sequence: Sequence[Instruction]) -> Loop:
+def _loop(sequence: Sequence[Instruction]) -> TimedLoop:
     copies = _INSTRUCTIONS_AN_ITERATION // len(sequence)
-    return Loop([fragment(sequence)] * copies, copies * len(sequence))
+    return TimedLoop([fragment(sequence)] * copies, copies * len(sequence))
 
 
 def _chain(row: str) -> list[Instruction]:

@@ -21,7 +21,7 @@ from collections.abc import Callable
 from itertools import cycle, islice
 
 _MAP_FIXED_NOREPLACE = 0x100000
-_CLOCK_TICKS = 5000
+_SAMPLE_TICKS = 5000  # about two microseconds
 _PROBE_TICKS = 2500
 _SAMPLES_A_BATCH = 200
 _UNDISTURBED = 0.96  # of the core's width
@@ -65,12 +65,12 @@ def _function_at(entry: int) -> Callable[[int], int]:
 
 
 class _Sampler:
-    def __init__(self, entries: list[tuple[int, int]], enough: int, ticks: int) -> None:
+    def __init__(self, entries: list[tuple[int, int]], enough: int) -> None:
         (empty, _), clock, probe, *loops = entries
         overhead = min(map(_function_at(empty), [1] * 50))
-        self._clock = _Loop(*clock, overhead, _CLOCK_TICKS)
+        self._clock = _Loop(*clock, overhead, _SAMPLE_TICKS)
         self._probe = _Loop(*probe, overhead, _PROBE_TICKS)
-        self._loops = [_Loop(*each, overhead, ticks) for each in loops]
+        self._loops = [_Loop(*each, overhead, _SAMPLE_TICKS) for each in loops]
         self._enough = enough
         self._slots: list[float] = []  # sorted
         self._samples: list[list[tuple[float, float]]] = [[] for _ in loops]  # slots and cycles
@@ -131,7 +131,7 @@ def _sample(sampler: _Sampler, count: int, least_seconds: float, most_seconds: f
 
 
 def main() -> None:
-    regions, contents, code, entries, enough, ticks, seconds, limit = marshal.load(sys.stdin.buffer)
+    regions, contents, code, entries, enough, seconds, limit = marshal.load(sys.stdin.buffer)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     # No handler may run on the timed code's stack, and an orphan must not hang for ever.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
@@ -140,8 +140,9 @@ def main() -> None:
         _map(start, size)
     for address, data in contents:
         ctypes.memmove(address, data, len(data))
-    _make_executable(*code)
-    sampler = _Sampler(entries, enough, ticks)
+    for start, size in code:
+        _make_executable(start, size)
+    sampler = _Sampler(entries, enough)
     _sample(sampler, len(entries) - 3, *seconds)
     sys.stdout.buffer.write(marshal.dumps((sampler.width, sampler.best())))
 

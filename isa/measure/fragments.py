@@ -17,7 +17,7 @@ Fragment = Callable[[int], bytes]  # code, for the address at which it will stan
 
 
 @dataclass(frozen=True)
-class Loop:
+class TimedLoop:
     """One iteration of `body` makes `calls` calls. `before` and `after` run once a sample."""
 
     body: Sequence[Fragment]

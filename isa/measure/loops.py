@@ -13,7 +13,7 @@ from stoke.isa.forms.operands import Memory
 from stoke.isa.forms.registers import FS_BASE, GENERAL, REGISTERS, VECTOR, WIDTHS, part_of
 from stoke.isa.machine.trace import trace_of
 from stoke.isa.measure.calls import values_matter
-from stoke.isa.measure.fragments import LOOP_UOPS, Loop, calls_an_iteration, fragment, inlined
+from stoke.isa.measure.fragments import LOOP_UOPS, TimedLoop, calls_an_iteration, fragment, inlined
 from stoke.isa.measure.records import RecordLoops
 from stoke.isa.measure.workload import Workload
 
@@ -49,7 +49,7 @@ class Loops:
             and not any(values_matter(each) or _has_pointers(each) for each in programs)
         )
 
-    def independent(self, program: Program, *, padded: bool = False) -> tuple[Loop, float]:
+    def independent(self, program: Program, *, padded: bool = False) -> tuple[TimedLoop, float]:
         """The loop for throughput, and how many instructions a call it adds to the program.
 
         `padded` adds as many again, to show what they cost.
@@ -59,28 +59,30 @@ class Loops:
         loop = self._copying(program, times=1 + padded)
         return loop, len(self._inputs) + LOOP_UOPS / loop.calls
 
-    def dependent(self, program: Program) -> Loop:
+    def dependent(self, program: Program) -> TimedLoop:
         """The loop for latency. `lea` feeds the result back, as a copy's time is erratic."""
         if not self._feeds_back:
             return self._records.dependent(program)
         (result,) = self._results
         link = fragment(_link(name, result) for name in sorted(self._inputs, key=result.__eq__))
         calls = calls_an_iteration(program, len(self._inputs))
-        return Loop([link, inlined(program, self._symbols)] * calls, calls, counter=self._counter)
+        return TimedLoop(
+            [link, inlined(program, self._symbols)] * calls, calls, counter=self._counter
+        )
 
-    def baseline(self) -> Loop:
+    def baseline(self) -> TimedLoop:
         """The chain of the loop for latency, without the program."""
         if not self._feeds_back:
             return self._records.baseline()
         calls = calls_an_iteration(Program(()), added=1)
-        return Loop([fragment([_link("rax", "rax")])] * calls, calls)
+        return TimedLoop([fragment([_link("rax", "rax")])] * calls, calls)
 
-    def _copying(self, program: Program, times: int) -> Loop:
+    def _copying(self, program: Program, times: int) -> TimedLoop:
         sources = self._sources
         set_up = fragment(self._copy(name, source) for name, source in sources.items())
         before = fragment(self._copy(source, name) for name, source in sources.items())
         calls = calls_an_iteration(program, len(sources))
-        return Loop(
+        return TimedLoop(
             [*[set_up] * times, inlined(program, self._symbols)] * calls,
             calls,
             [before],

@@ -7,7 +7,7 @@ from stoke.isa.bitvector.expr import FALSE
 from stoke.isa.code.contract import Contract
 from stoke.isa.code.program import Program
 from stoke.isa.errors import InputError
-from stoke.isa.measure.fragments import Loop
+from stoke.isa.measure.fragments import TimedLoop
 from stoke.isa.measure.kernels import KernelTimer
 from stoke.isa.measure.loops import Loops
 from stoke.isa.measure.measurement import Figure, Measurement, NotMeasured
@@ -57,7 +57,7 @@ def _measure(
     loops = Loops(workload, programs)
     distinct = dict.fromkeys(programs)
     independent = {program: loops.independent(program) for program in distinct}
-    timed: dict[tuple[str, Program | None], Loop] = {("baseline", None): loops.baseline()}
+    timed: dict[tuple[str, Program | None], TimedLoop] = {("baseline", None): loops.baseline()}
     for program in distinct:
         timed["chained", program] = loops.dependent(program)
         timed["free", program] = independent[program][0]

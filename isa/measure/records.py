@@ -15,7 +15,7 @@ from stoke.isa.forms.registers import FLAGS, GENERAL, REGISTERS, VECTOR, Registe
 from stoke.isa.measure.fragments import (
     LOOP_UOPS,
     Fragment,
-    Loop,
+    TimedLoop,
     calls_an_iteration,
     fragment,
     inlined,
@@ -46,7 +46,7 @@ class RecordLoops:
         self._cursor, self._cursor_is_lost = REGISTERS[cursor], cursor in used
         self._others = [name for name in usable if name != cursor]
 
-    def independent(self, program: Program, *, padded: bool) -> tuple[Loop, float]:
+    def independent(self, program: Program, *, padded: bool) -> tuple[TimedLoop, float]:
         no_waits: list[list[Instruction]] = [[]] * RECORDS_IN_REACH
         loop, added = self._loop(program, no_waits, link=[])
         if padded:
@@ -54,16 +54,16 @@ class RecordLoops:
             loop, _ = self._loop(program, no_waits, link=[filler] * round(added))
         return loop, added
 
-    def dependent(self, program: Program) -> Loop:
+    def dependent(self, program: Program) -> TimedLoop:
         return self._loop(program, self._waits, self._link)[0]
 
-    def baseline(self) -> Loop:
+    def baseline(self) -> TimedLoop:
         waits = [list(self._wait(record, fetches=False)) for record in range(RECORDS_IN_REACH)]
         return self._loop(Program(()), waits, self._link)[0]
 
     def _loop(
         self, program: Program, waits: list[list[Instruction]], link: list[Instruction]
-    ) -> tuple[Loop, float]:
+    ) -> tuple[TimedLoop, float]:
         """Also returns how many instructions a call it adds to the program."""
         load_cursor = build("mov", self._cursor, _CURSOR)
         save_cursor = build("mov", _CURSOR, self._cursor)
@@ -83,7 +83,7 @@ class RecordLoops:
             after += [*(advance if record == stride - 1 else ()), *link]
             body += [fragment(set_ups[record], symbols), code, fragment(after)]
         before = fragment([load_cursor, *self._next_leap()])
-        loop = Loop(
+        loop = TimedLoop(
             body * (calls // stride), calls, [before], [fragment([save_cursor])], self._counter
         )
         return loop, added + len(advance) / stride + LOOP_UOPS / calls

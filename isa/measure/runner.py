@@ -21,20 +21,20 @@ from stoke.isa.forms.features import Feature, Features, host_features
 from stoke.isa.forms.operands import Immediate, Memory
 from stoke.isa.forms.registers import FS_BASE, GENERAL, REGISTERS
 from stoke.isa.machine.layout import CODE, PAGE_SIZE
-from stoke.isa.measure.fragments import Fragment, Loop, fragment
+from stoke.isa.measure.fragments import Fragment, TimedLoop, fragment
 
 # Our variables lie low, where an instruction reaches them without a register.
 _VARIABLES = 0x7000_0000
 _NAMES = (*GENERAL, FS_BASE, "iterations", "started", "host rsp", "host fs_base", "mxcsr")
 FREE_VARIABLES = range(_VARIABLES + 0x100, _VARIABLES + PAGE_SIZE)
-ITERATIONS = Memory(64, displacement=_VARIABLES + 8 * _NAMES.index("iterations"))  # left to run
 
+_FAR_FROM_CODE = 0x2000_0000_0000
 _SECONDS_TO_HANG = 5
 _LFENCE, _RDTSC, _SYSCALL, _RET = b"\x0f\xae\xe8", b"\x0f\x31", b"\x0f\x05", b"\xc3"
 _LDMXCSR = b"\x0f\xae\x14\x25"  # from an absolute address
 # Random bits make denormals all the time, and each costs some cores a hundred cycles.
 _DENORMALS_ARE_ZERO = 0x9FC0
-_CALL, _JNZ, _NOP = b"\xe8", b"\x0f\x85", b"\x90"
+_CALL, JNZ, NOP = b"\xe8", b"\x0f\x85", b"\x90"
 _ARCH_PRCTL, _SET_FS, _GET_FS = 158, 0x1002, 0x1003
 _HOST_SAVED = ("rbx", "rbp", "r12", "r13", "r14", "r15")
 
@@ -55,7 +55,6 @@ class Effort:
     samples: int
     least_seconds: float
     most_seconds: float
-    sample_ticks: int = 5000  # about two microseconds
 
 
 @dataclass(frozen=True)
@@ -75,32 +74,35 @@ def require_host(features: Features) -> None:
 
 
 def run(
-    loops: Sequence[Loop], image: ProcessImage, effort: Effort, callees: bytes = b""
+    loops: Sequence[TimedLoop], image: ProcessImage, effort: Effort, callees: bytes = b""
 ) -> tuple[list[Reading], int]:
     """Also returns the core's issue width. Raises `UnsupportedError` if the child fails.
 
-    `callees` is code that the loops may call, and stands at the start of `CODE`.
+    `callees` is code that the loops may call, and stands at the start of `CODE`. It is then as far
+    from them as a shared library is from a program, which costs some cores a few cycles a call.
     """
-    code, entries = bytearray(callees), []
+    origin = _FAR_FROM_CODE if callees else CODE.start
+    code, entries = bytearray(), []
     for loop in (*_instruments(), *loops):
-        entries.append((CODE.start + len(code), loop.calls))
+        entries.append((origin + len(code), loop.calls))
         code.extend(_warm_up())
-        _append_function(code, loop, sets_fs=FS_BASE in image.registers)
+        _append_function(code, origin, loop, sets_fs=FS_BASE in image.registers)
     values = image.registers | {"mxcsr": _DENORMALS_ARE_ZERO}
     variables = b"".join(struct.pack("<Q", values.get(name, 0)) for name in _NAMES)
-    contents = [(CODE.start, bytes(code)), (_VARIABLES, variables), *image.contents]
+    executable = {CODE.start: callees, origin: bytes(code)}
+    contents = [*executable.items(), (_VARIABLES, variables), *image.contents]
     spans = [*image.zeroed, *(range(start, start + len(data)) for start, data in contents)]
-    memory = (_whole_pages(spans), contents, (CODE.start, len(code)))
+    memory = (_whole_pages(spans), contents, [(at, len(each)) for at, each in executable.items()])
     seconds = (effort.least_seconds, effort.most_seconds)
     limit = math.ceil(4 * effort.most_seconds) + _SECONDS_TO_HANG
-    job = (*memory, entries, effort.samples, effort.sample_ticks, seconds, limit)
+    job = (*memory, entries, effort.samples, seconds, limit)
     answer = _ask_child(marshal.dumps(job))
     width, samples = marshal.loads(answer)
     return list(map(_reading, samples)), width
 
 
 @cache
-def _instruments() -> tuple[Loop, Loop, Loop]:
+def _instruments() -> tuple[TimedLoop, TimedLoop, TimedLoop]:
     """Nothing, a clock of dependent one-cycle additions, and a probe that only fills slots.
 
     The probe has copies and zeroing idioms by turns: not every core eliminates all of either.
@@ -109,7 +111,7 @@ def _instruments() -> tuple[Loop, Loop, Loop]:
     clock = [fragment([build("add", rax, rcx)])] * 128
     probe = [fragment([build("mov", rax, rcx), build("xor", edx, edx)])] * 119
     slots = 2 * len(probe) + 1  # the count and the jump back fuse
-    return Loop([], 1), Loop(clock, len(clock)), Loop(probe, slots, counter="rbx")
+    return TimedLoop([], 1), TimedLoop(clock, len(clock)), TimedLoop(probe, slots, counter="rbx")
 
 
 def _reading(samples: list[tuple[float, float]]) -> Reading:
@@ -160,22 +162,22 @@ def _warm_up() -> bytes:
     return machine_code("push", "rdi") + call + restore
 
 
-def _append_function(code: bytearray, loop: Loop, *, sets_fs: bool) -> None:
+def _append_function(code: bytearray, origin: int, loop: TimedLoop, *, sets_fs: bool) -> None:
     """A C function from a number of iterations to the ticks that they took."""
 
     def append(fragments: Sequence[Fragment]) -> None:
         for each in fragments:
-            code.extend(each(CODE.start + len(code)))
+            code.extend(each(origin + len(code)))
 
     code.extend(_entry(sets_fs))
     append(loop.before)
-    counter = loop.counter or ITERATIONS
+    counter = loop.counter or _variable("iterations")
     if loop.counter:
-        code.extend(machine_code("mov", counter, ITERATIONS))
-    code.extend(_NOP * (-len(code) % 64))
+        code.extend(machine_code("mov", counter, _variable("iterations")))
+    code.extend(NOP * (-len(code) % 64))
     top = len(code)
     append(loop.body)
-    code.extend(machine_code("dec", counter) + _JNZ)
+    code.extend(machine_code("dec", counter) + JNZ)
     code.extend(struct.pack("<i", top - len(code) - 4))
     append(loop.after)
     code.extend(_exit(sets_fs))
@@ -217,7 +219,7 @@ def _arch_prctl(request: int, argument: Memory | int) -> bytes:
 def _entry(sets_fs: bool) -> bytes:
     steps = [machine_code("push", name) for name in _HOST_SAVED]
     steps += [machine_code("mov", _variable("host rsp"), "rsp")]
-    steps += [machine_code("mov", ITERATIONS, "rdi")]
+    steps += [machine_code("mov", _variable("iterations"), "rdi")]
     steps += [_LDMXCSR, struct.pack("<i", _variable("mxcsr").displacement)]
     if sets_fs:
         steps += [_arch_prctl(_GET_FS, _variable("host fs_base").displacement)]

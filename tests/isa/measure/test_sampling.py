@@ -29,7 +29,7 @@ def sampled(monkeypatch, interrupted, shared):
         return run
 
     monkeypatch.setattr(child, "_function_at", function_at)
-    sampler = child._Sampler([(entry, 100) for entry in range(4)], enough=32, ticks=5000)
+    sampler = child._Sampler([(entry, 100) for entry in range(4)], enough=32)
     for _ in range(10):
         sampler.take_batch([0])
     return sampler.width, _reading(*sampler.best())

@@ -1,0 +1,61 @@
+"""Random valid schedules of a straight-line program."""
+
+from dataclasses import replace
+
+from stoke.isa.code.program import Program
+from stoke.isa.forms.registers import FLAGS
+from stoke.isa.ir.allocate import allocate
+from stoke.isa.ir.lift import lift
+from stoke.isa.ir.memory import memory_order
+from stoke.isa.measure.references import memory_references
+
+_FLAGS = frozenset(FLAGS)
+
+
+def reallocated(program, contract, rng):
+    """Endless random orders of the dataflow graph, each with its registers allocated afresh."""
+    graph, _ = lift(program, contract).pruned()
+    before = memory_order(graph)
+    reads, writes = [], []
+    for node in graph.nodes:
+        reads.append({*node.inputs.values(), *before.get(node, ()), *_FLAGS & node.inputs.keys()})
+        writes.append({node, *node.outputs.values(), *_FLAGS & node.outputs.keys()})
+    for order in _orders(reads, writes, rng):
+        shuffled = replace(graph, nodes=[graph.nodes[each] for each in order])
+        yield program.with_body(allocate(shuffled, contract, None))
+
+
+def reordered(program, rng):
+    """Endless random orders of the very same instructions. Pointers are taken to be apart."""
+    code = program.body
+    reads, writes = [set(each.reads) for each in code], [set(each.writes) for each in code]
+    for position, base, offset, size, is_store in memory_references(code):
+        places = (writes if is_store else reads)[position]
+        places.update((base, offset + byte) for byte in range(size))
+    for order in _orders(reads, writes, rng):
+        yield Program((*(code[each] for each in order), *program.instructions[-1:]))
+
+
+def _orders(reads, writes, rng):
+    """Each comes from a quarter of a move to eight moves an instruction, of any length."""
+    count, live = len(reads), set()
+    sets_live_flags = [False] * count
+    for position in reversed(range(count)):
+        sets_live_flags[position] = bool(writes[position] & live)
+        live = live - writes[position] | reads[position] & _FLAGS
+
+    def commute(a, b):
+        both = writes[a] & writes[b]
+        conflicts = both if sets_live_flags[a] or sets_live_flags[b] else both - _FLAGS
+        return not conflicts and writes[a].isdisjoint(reads[b]) and writes[b].isdisjoint(reads[a])
+
+    while True:
+        order = list(range(count))
+        for _ in range(round(count * 2 ** rng.uniform(-2, 3))):
+            first = last = position = rng.randrange(count)
+            while first > 0 and commute(order[position], order[first - 1]):
+                first -= 1
+            while last + 1 < count and commute(order[position], order[last + 1]):
+                last += 1
+            order.insert(rng.randint(first, last), order.pop(position))
+        yield order
