@@ -26,6 +26,13 @@ class Status(StrEnum):
     ERROR = "error"
 
 
+class Gain(StrEnum):
+    FASTER = "faster"  # measured as it will run, beyond the noise
+    MODELLED = "modelled"
+    SHORTER = "shorter"
+    LOWERED = "lowered"  # none of those, but unlike the target it keeps to --march
+
+
 class Answer(StrEnum):
     PROVED = "proved"
     DIFFERS = "differs"
@@ -69,6 +76,7 @@ class Terms:
     assumptions: tuple[str, ...] = ()
     features: tuple[str, ...] = ()
     cautions: tuple[Caution, ...] = ()
+    evidence: tuple[str, ...] = ()  # what in the input made the contract stricter
 
 
 @dataclass(frozen=True)
@@ -132,6 +140,7 @@ class Result:
     format: int = FORMAT
     name: str
     status: Status
+    gain: Gain | None = None
     origin: str | None = None
     target: Listing | None = None
     rewrite: Listing | None = None
@@ -155,6 +164,7 @@ class Result:
     refused: str | None = None  # why a proved gain could not take the target's place
     not_written: str | None = None  # why a batch has no `output` for it
     patch: str | None = None
+    aliases: tuple[str, ...] = ()  # other names of the same code, which a batch searches once
 
     @staticmethod
     def failure(name: str, file: str, error: BaseException) -> "Result":

@@ -1,5 +1,6 @@
 """What "better" means."""
 
+import math
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -43,3 +44,12 @@ class Goal(StrEnum):
 def positive_score(goal: Goal, costs: Costs) -> float:
     """The goal's score, fit to divide by: code that does nothing scores a twentieth."""
     return max(goal.score(costs), 0.05)
+
+
+def speedup(goal: Goal, before: Costs, after: Costs) -> float:
+    """How many times better `after` is."""
+    if not goal.is_timed:
+        return max(goal.score(before), 1) / max(goal.score(after), 1)
+    ratio = positive_score(goal, before) / positive_score(goal, after)
+    # Speed is a product of two times: halving both is twice as fast, not four times.
+    return math.sqrt(ratio) if goal is Goal.SPEED else ratio

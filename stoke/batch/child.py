@@ -8,7 +8,7 @@ from multiprocessing.connection import Connection
 from queue import SimpleQueue
 from typing import TYPE_CHECKING
 
-from stoke.batch.workers import Reply, WorkerError
+from stoke.batch.workers import WorkerError, WorkerReply
 from stoke.isa.errors import InputError
 from stoke.result import cause_of
 
@@ -32,7 +32,7 @@ def _listen(connection: Connection, requests: "SimpleQueue[bytes]") -> None:
         os._exit(0)
 
 
-def _answer(request: bytes, connection: Connection) -> Reply:
+def _answer(request: bytes, connection: Connection) -> WorkerReply:
     stage = "started"
 
     def announce(progress: "Progress") -> None:
@@ -41,14 +41,17 @@ def _answer(request: bytes, connection: Connection) -> Reply:
             stage = progress.stage
             connection.send(stage)
 
+    def keep(outcomes: object) -> None:
+        connection.send(pickle.dumps(outcomes))
+
     try:
         task = pickle.loads(request)
         connection.send(stage)
-        return pickle.dumps(task(announce))
+        return WorkerReply(pickle.dumps(task(announce, keep=keep)))
     except InputError as error:
-        return error
+        return WorkerReply(None, error)
     except Exception as error:
-        return WorkerError(cause_of(error))
+        return WorkerReply(None, WorkerError(cause_of(error)))
 
 
 if __name__ == "__main__":

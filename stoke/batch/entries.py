@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from stoke import __version__
@@ -13,10 +13,12 @@ from stoke.batch.folder import REWRITES
 from stoke.cfg.graph import Cfg
 from stoke.isa.code.program import Program
 from stoke.isa.code.syntax import Syntax, listing
+from stoke.isa.errors import InputError
 from stoke.options import Options
 from stoke.pipeline.plan import Plan, Whole, plan_for
 from stoke.pipeline.start import names_target, read_attempts, with_start
 from stoke.read.elf.names import plain_name
+from stoke.read.elf.source import ElfSource
 from stoke.read.source import Source
 from stoke.result import Result
 from stoke.write.disassembly import Disassembly
@@ -31,6 +33,7 @@ class Entry:
     output: str  # within the batch's folder
     builds: Mapping[str, Program | str]
     searched_build: str | None  # the label of the one that is the target
+    aliases: tuple[str, ...] = ()
 
     @property
     def key(self) -> str:
@@ -71,21 +74,22 @@ class Entries:
         for file in self._files:
             try:
                 source = file.read(self._options.reading)
-                names = self._names(source, file)
+                names = _by_code(source, self._names(source, file))
             except Exception as error:
                 yield Result.failure(Path(file.name).stem, file.name, error)
                 continue
             self.expected += len(names) - 1
             builds = Builds(file, self._options.reading, self._builds, source)
-            for name in names:
+            for name, *aliases in names:
                 try:
                     plan = plan_for(source, name, self._options)
                     if self._attempts and names_target(self._attempts, plan.name):
                         plan = with_start(plan, self._attempts)
                     output = self._output_for(plan.name)
-                    yield Entry(plan, file.name, output, builds.of(name), builds.searched)
+                    others = builds.of(name), builds.searched, tuple(aliases)
+                    yield Entry(plan, file.name, output, *others)
                 except Exception as error:
-                    yield Result.failure(name, file.name, error)
+                    yield replace(Result.failure(name, file.name, error), aliases=tuple(aliases))
 
     def _names(self, source: Source, file: InputFile) -> list[str]:
         if (wanted := self._function) and wanted.startswith("0x"):
@@ -101,6 +105,22 @@ class Entries:
         stem = re.sub(r"\W", "_", name, flags=re.ASCII)[:_LONGEST_STEM]
         count = self._stems[stem.lower()] = self._stems.get(stem.lower(), 0) + 1
         return f"{REWRITES}/{stem}{f'-{count}' if count > 1 else ''}.s"
+
+
+def _by_code(source: Source, names: list[str]) -> list[list[str]]:
+    """The names of each function, with the plainest first: `malloc` before `__libc_malloc`."""
+    groups: dict[object, list[str]] = {}
+    for name in names:
+        groups.setdefault(_extent(source, name) or name, []).append(name)
+    return [sorted(each, key=lambda name: name.startswith("_")) for each in groups.values()]
+
+
+def _extent(source: Source, name: str) -> object:
+    try:
+        function = source.function(name) if isinstance(source, ElfSource) else None
+    except InputError:  # its plan reports that
+        return None
+    return function and (function.section, function.address, function.end)
 
 
 def _surroundings(cfg: Cfg) -> object:

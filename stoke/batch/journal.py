@@ -11,8 +11,10 @@ from typing import BinaryIO
 import msgspec
 
 from stoke.batch.folder import JOURNAL, REWRITES, ResultsFolder
-from stoke.result import Result, json_of
+from stoke.result import Result, Status, json_of
 from stoke.write.atomic import write_atomically
+
+UNFINISHED = ""  # the key of a result whose search was cut short
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,13 @@ class Journal:
         entry = self._entries.get(output)
         is_current = entry and (entry.key, entry.digest) == (key, self._folder.digest(output))
         return entry.result if entry and is_current else None
+
+    def to_build_on(self, output: str) -> Result | None:
+        """A gain that is unfinished, or from a release whose keys and contracts were others."""
+        entry = self._entries.get(output)
+        if not entry or entry.result.status is not Status.IMPROVED:
+            return None
+        return entry.result if entry.key == UNFINISHED or entry.result.gain is None else None
 
     def record(self, output: str, key: str, result: Result) -> None:
         self._log.write(_line(_Entry(output, key, self._folder.digest(output), result)))

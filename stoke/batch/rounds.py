@@ -6,13 +6,14 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from stoke.batch.pool import Pool, Ticket
+from stoke.batch.pool import Pool, Ticket, with_error
 from stoke.batch.workers import WorkerError
 from stoke.isa.code.goal import Goal
 from stoke.isa.code.job import Job, SearchBudget
 from stoke.isa.errors import InputError
 from stoke.llm.settings import ModelSettings
-from stoke.pipeline.cegis import Finalist, Findings, Progress, superoptimize
+from stoke.pipeline.budget import search_in_turn
+from stoke.pipeline.cegis import Finalist, Findings, Progress
 from stoke.search.statistics import SearchStatistics, StopReason, total
 
 _MOST_ROUNDS = 4
@@ -46,9 +47,10 @@ def search_in_rounds(
             for index in range(max(pool.capacity() - len(running), 1)):
                 own = replace(job, budget=budget, seed=next(seeds))
                 if found is _NOTHING and not index:  # one worker hears the attempts from outside
-                    task = partial(superoptimize, own, model=model)
+                    task = partial(search_in_turn, [(own, 1)], model)
                 else:
-                    task = partial(superoptimize, replace(own, starts=(), inherited=inherited))
+                    own = replace(own, starts=(), inherited=inherited)
+                    task = partial(search_in_turn, [(own, 1)], None)
                 fresh.append(pool.submit(task, patience))
             pool.wait_for_round(fresh, budget.seconds)
             if model:
@@ -58,10 +60,10 @@ def search_in_rounds(
             found = _merged(found, _answers(pool, done), job.goal)
     except KeyboardInterrupt:
         return _interrupted(found)
-    except InputError:
+    except InputError as error:
         if found is _NOTHING:
             raise
-        return _interrupted(found)  # the cluster is gone, but not what it proved
+        return _interrupted(with_error(found, f"{error}; the rounds before it are kept"))
     return found
 
 
@@ -83,11 +85,17 @@ def _answers(pool: Pool, tickets: list[Ticket]) -> list[Findings]:
     answers, failures = [], []
     for ticket in tickets:
         try:
-            answers.append(pool.answer(ticket))
+            (outcome,), _ = pool.answer(ticket)
         except WorkerError as failure:
             failures.append(failure)
+            continue
+        if isinstance(outcome, InputError):
+            raise outcome
+        answers += [outcome] if outcome else []
     if not answers:
         raise failures[0]
+    for lost in failures:
+        answers[0] = with_error(answers[0], f"one search was lost, as {lost}")
     return answers
 
 

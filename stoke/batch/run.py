@@ -15,12 +15,13 @@ from pathlib import Path
 from stoke.batch.builds import with_target_as
 from stoke.batch.entries import Entries, Entry
 from stoke.batch.folder import ResultsFolder, open_folder
-from stoke.batch.journal import Journal, open_journal
+from stoke.batch.journal import UNFINISHED, Journal, open_journal
 from stoke.batch.pool import Pool, Ticket, open_pool
 from stoke.isa.errors import UnsupportedError
 from stoke.options import Options
 from stoke.pipeline.budget import search_in_turn, weighted_jobs
 from stoke.pipeline.outputs import Ending, output_for
+from stoke.pipeline.start import with_earlier
 from stoke.pipeline.summarize import summarize
 from stoke.report.files import reports_of
 from stoke.report.run import Run
@@ -129,22 +130,31 @@ class _Batch:
                 continue
             entry = replace(entry, output=self._ledger.folder.free_name(entry.output))
             if result := self._journal.recall(entry.output, entry.key):
-                self._ledger.enter(position, replace(result, file=entry.file), is_recalled=True)
-            else:
-                self._waiting.append((position, entry))
+                result = replace(result, file=entry.file, aliases=entry.aliases)
+                self._ledger.enter(position, result, is_recalled=True)
+                continue
+            if earlier := self._journal.to_build_on(entry.output):
+                file = self._ledger.folder.path / entry.output
+                entry = replace(entry, plan=with_earlier(entry.plan, earlier, file))
+            self._waiting.append((position, entry))
 
     def _finish(self, entry: Entry, ticket: Ticket) -> Result:
-        """A failure is not journalled: the next run tries again."""
+        """After a failure the next run tries again."""
         try:
-            ending = summarize(entry.plan, self._pool.answer(ticket), entry.builds)
+            outcomes, failure = self._pool.answer(ticket)
+            ending = summarize(entry.plan, outcomes, entry.builds)
+            if failure and not ending.winners:
+                raise failure
             if ending.result.interrupted:
                 raise KeyboardInterrupt
-            result = replace(self._saved(entry, ending), file=entry.file)
+            result = replace(self._saved(entry, ending), file=entry.file, aliases=entry.aliases)
             result = with_target_as(entry.searched_build, result)
         except Exception as error:
             self._pool.capacity()  # raises if it is the cluster that failed, not this function
-            return Result.failure(entry.plan.name, entry.file, error)
-        self._journal.record(entry.output, entry.key, result)
+            return replace(
+                Result.failure(entry.plan.name, entry.file, error), aliases=entry.aliases
+            )
+        self._journal.record(entry.output, UNFINISHED if failure else entry.key, result)
         return result
 
     def _saved(self, entry: Entry, ending: Ending) -> Result:

@@ -7,6 +7,8 @@ import signal
 import subprocess
 import sys
 import threading
+import time
+from dataclasses import dataclass
 from multiprocessing import Pipe
 
 from stoke.isa.errors import InputError
@@ -20,8 +22,12 @@ class WorkerError(InputError):
     """A search gave no answer."""
 
 
-# Pickled findings, or why there are none. Before it a child sends the name of each stage.
-Reply = bytes | InputError
+@dataclass(frozen=True)
+class WorkerReply:
+    """Beside a `failure`, `outcomes` are what had been proved before it."""
+
+    outcomes: bytes | None  # pickled, so that a cluster's worker passes them on unread
+    failure: InputError | None = None
 
 
 class _Child:
@@ -37,19 +43,25 @@ class _Child:
                 start_new_session=True,  # Ctrl-C is for the parent to handle
             )
 
-    def ask(self, request: bytes, seconds: float) -> Reply:
+    def ask(self, request: bytes, seconds: float) -> WorkerReply:
+        """Before its reply a child sends the name of each stage, and its outcomes so far."""
         self.tasks += 1
-        patience = max(seconds, _STARTING_SECONDS)
+        kept, patience, since = None, max(seconds, _STARTING_SECONDS), time.monotonic()
         try:
             self._connection.send_bytes(request)
-            while self._connection.poll(patience):
-                message: Reply | str = self._connection.recv()
-                if not isinstance(message, str):
-                    return message
-                patience = _COMPILING_SECONDS if message == "compiling" else seconds
+            while self._connection.poll(max(0, since + patience - time.monotonic())):
+                match self._connection.recv():
+                    case WorkerReply(outcomes, failure):
+                        return WorkerReply(outcomes or kept, failure)
+                    case bytes(outcomes):
+                        kept = outcomes
+                    case stage:
+                        patience = _COMPILING_SECONDS if stage == "compiling" else seconds
+                        since = time.monotonic()
+            cause = f"its worker hung: no answer in {patience:g} s (see --timeout)"
         except (EOFError, OSError):
-            return WorkerError(f"its worker died: {_ending(self.process.wait())}")
-        return WorkerError(f"its worker hung: no answer in {patience:g} s (see --timeout)")
+            cause = f"its worker died: {_ending(self.process.wait())}"
+        return WorkerReply(kept, WorkerError(cause))
 
     def stop(self) -> None:
         self.process.kill()
@@ -65,13 +77,14 @@ class Workers:
         self._busy: set[_Child] = set()
         self._is_closed = False
 
-    def run(self, request: bytes, seconds: float) -> Reply:
-        """`request` is a pickled function, which is called with a progress callback."""
+    def run(self, request: bytes, seconds: float) -> WorkerReply:
+        """`request` is a pickled function that takes the callbacks of `search_in_turn`."""
         child = self._take()
         reply = child.ask(request, seconds)
         with self._lock:
             self._busy.remove(child)
-            if isinstance(reply, WorkerError) or child.tasks >= _TASKS_A_PROCESS or self._is_closed:
+            has_failed = isinstance(reply.failure, WorkerError)
+            if has_failed or child.tasks >= _TASKS_A_PROCESS or self._is_closed:
                 child.stop()
             else:
                 self._idle.append(child)
@@ -100,6 +113,6 @@ def _ending(status: int) -> str:
 _ON_THIS_MACHINE = Workers()
 
 
-def run_here(request: bytes, seconds: float) -> Reply:
+def run_here(request: bytes, seconds: float) -> WorkerReply:
     """What a cluster's worker is asked to call."""
     return _ON_THIS_MACHINE.run(request, seconds)

@@ -9,6 +9,7 @@ from stoke.isa.errors import InputError
 from stoke.llm.settings import ModelSettings
 from stoke.pipeline.cegis import Findings, Progress, superoptimize
 from stoke.pipeline.plan import Plan
+from stoke.search.statistics import SearchStatistics
 
 OnProgress = Callable[[Progress], None]
 Searcher = Callable[[Job, OnProgress | None, ModelSettings | None], Findings]
@@ -38,15 +39,29 @@ def search_in_turn(
     model: ModelSettings | None,
     on_progress: OnProgress | None = None,
     search: Searcher = superoptimize,
+    *,
+    keep: Callable[[list[JobOutcome]], None] | None = None,
 ) -> list[JobOutcome]:
-    """What one search leaves unspent goes to the rest."""
+    """What one search leaves unspent goes to the rest.
+
+    `keep` gets the outcomes so far whenever more is proved, in case this process does not last.
+    """
     budget = jobs[0][0].budget
     is_timed, left = budget.seconds is not None, budget.amount
     least = _LEAST_SECONDS if is_timed else _LEAST_ITERATIONS
     weight_left, outcomes = sum(weight for _, weight in jobs), list[JobOutcome]()
     done: list[Findings] = []
+    kept: object = None
+
+    def padded(some: list[JobOutcome]) -> list[JobOutcome]:
+        return some + [None] * (len(jobs) - len(some))
 
     def report(progress: Progress) -> None:
+        nonlocal kept
+        if keep and kept != (len(outcomes), progress.finalists):
+            kept = len(outcomes), progress.finalists
+            spent = SearchStatistics(int(progress.proposals), elapsed=progress.seconds)
+            keep(padded([*outcomes, Findings(progress.finalists, spent)]))
         seconds = progress.seconds + sum(each.statistics.elapsed for each in done)
         proposals = progress.proposals + sum(each.statistics.proposals for each in done)
         if on_progress:
@@ -71,7 +86,7 @@ def search_in_turn(
                 break
             left -= found.statistics.elapsed if is_timed else amount
         weight_left -= weight
-    return outcomes + [None] * (len(jobs) - len(outcomes))
+    return padded(outcomes)
 
 
 def _part_of(model: ModelSettings | None, spent: int, fraction: float) -> ModelSettings | None:

@@ -1,6 +1,7 @@
 """A target and the user's options as a `Job`, and the place in the function that it is for."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from stoke.cfg.cutting import Region
 from stoke.isa.code.contract import Contract
@@ -10,6 +11,7 @@ from stoke.isa.code.program import Program
 from stoke.isa.cost.cpu import load_cpu
 from stoke.options import Options
 from stoke.pipeline.contract import contract_of
+from stoke.pipeline.extensions import on_every_path
 from stoke.read.source import Target
 from stoke.write.patch import Slot
 
@@ -25,15 +27,22 @@ class Part:
     original: Program  # the job's target, before any loop was unrolled
     region: Region | None = None
     slot: Slot | None = None  # where a patch puts the rewrite
+    march: str | None = None
 
     @property
     def is_unrolled(self) -> bool:
         return self.original is not self.job.target
 
-    def costs(self, program: Program) -> Costs:
+    @property
+    def exceeds_march(self) -> bool:
+        """Then the target may not stay, whatever a rewrite costs."""
+        return bool(self.march) and not self.original.features <= self.job.features
+
+    @cached_property
+    def target_costs(self) -> Costs:
         """A loop has the size that it has, and takes as long as its unrolled form."""
-        costs, loop = self.job.costs(program), self.original
-        if self.is_unrolled and program is self.job.target:
+        costs, loop = self.job.costs(self.job.target), self.original
+        if self.is_unrolled:
             return replace(costs, instructions=loop.instruction_count, bytes=len(loop.code or b""))
         return costs
 
@@ -52,12 +61,17 @@ class Part:
         return self.with_job(replace(self.job, target=target, most_bytes=None))
 
 
+def part_for(target: Target, options: Options, contract: Contract | None = None) -> Part:
+    march = options.march or target.march
+    return Part(job_for(target, options, contract), target.program, march=march)
+
+
 def job_for(target: Target, options: Options, contract: Contract | None = None) -> Job:
     return Job(
         target.program,
         contract or contract_of(target, options),
         Goal(options.goal),
-        target.features,
+        target.features if options.march or target.march else on_every_path(target.program),
         load_cpu(options.cpu),
         SearchBudget(options.seconds, options.iterations, options.cores),
         options.seed,

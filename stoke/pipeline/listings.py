@@ -14,7 +14,7 @@ def listing_of(
     part: Part, program: Program, syntax: Syntax, measured: Measurement | None = None
 ) -> Listing:
     """Of the part's target, which is shown with its loops, or of a rewrite of it."""
-    costs = part.costs(program)
+    costs = part.target_costs if program is part.job.target else part.job.costs(program)
     shown = part.original if program is part.job.target else program
     return Listing(
         "".join(f"{line}\n" for line in listing(shown, syntax)),

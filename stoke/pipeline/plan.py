@@ -14,7 +14,8 @@ from stoke.isa.errors import InputError, UnsupportedError
 from stoke.isa.forms.features import Feature
 from stoke.options import Options
 from stoke.pipeline.contract import contract_of, terms_of
-from stoke.pipeline.job import Part, job_for
+from stoke.pipeline.extensions import first_beyond, lowering_error
+from stoke.pipeline.job import Part, part_for
 from stoke.read.elf.source import ElfSource
 from stoke.read.function import Function
 from stoke.read.target import Source, Target
@@ -68,6 +69,11 @@ class Regions(_Subject):
     def parts(self) -> tuple[Part, ...]:
         return (*(self.unrolled.parts if self.unrolled else ()), *self.regions)
 
+    def offset_of(self, part: Part) -> int:
+        """In bytes from the function's start."""
+        assert part.region
+        return self.cfg.steps[part.region.steps.start].address - self.cfg.function.address
+
 
 Plan = Whole | Regions
 
@@ -116,12 +122,13 @@ class _Planner:
         target = self._as_called(
             target, bool(home and home.source.has_known_callers(home.function))
         )
-        job, slot = job_for(target, self.options, self.contract), None
+        part = part_for(target, self.options, self.contract)
+        job, slot = part.job, None
         if self.is_patch:
             slot = whole_slot(Cfg(self.source, self.function), job.contract.abi)
             if slot is None:
                 return None
-        part = Part(job, job.target, slot=slot)
+        part = replace(part, slot=slot)
         terms = self._terms(target, job.contract, [part])
         return Whole(self.function, self.options, target.syntax, job.contract, terms, part, home)
 
@@ -168,6 +175,11 @@ class _Planner:
                     _log.info("a loop of %s is not unrolled: %s", self.function.name, error)
         if not parts:
             return None
+        if march := self.options.march:
+            inside = {index for each in parts if each.region for index in each.region.steps}
+            kept = (cfg.steps[index] for index in sorted(cfg.reachable - inside))
+            if cause := first_beyond(kept, target.features, target.syntax):
+                raise lowering_error(self.function, cause, march)
         subject = self.function, self.options, target.syntax, contract
         return Regions(*subject, self._terms(target, contract, parts), cfg, tuple(parts), unrolled)
 
@@ -189,14 +201,15 @@ class _Planner:
         """Its features are its own: the function may have asked the CPU before it uses others."""
         target = self.source.target_for(self.function, region.program)
         slot = Slot(cfg, region.steps, region.contract.abi) if self.is_patch else None
+        part = part_for(target, self.options, region.contract)
         job = replace(
-            job_for(target, self.options, region.contract),
+            part.job,
             writable=region.writable,
             has_atomic_slots=region.has_atomic_slots,
             # A whole function's search is not told its room, so that a misfit can be reported.
             most_bytes=len(target.program.code or b"") if slot else None,
         )
-        return Part(job, job.target, region, slot)
+        return replace(part, job=job, region=region, slot=slot)
 
     def _terms(self, target: Target, contract: Contract, parts: list[Part]) -> Terms:
         terms = terms_of(target, contract, self.options)

@@ -1,12 +1,13 @@
 """Choosing what to report among the proved finalists: by measurement where the CPU can."""
 
 import itertools
+import logging
 import math
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from statistics import median
 
-from stoke.isa.code.goal import Costs, Goal, positive_score
+from stoke.isa.code.goal import Costs, Goal, speedup
 from stoke.isa.code.instruction import build
 from stoke.isa.code.program import Program
 from stoke.isa.errors import UnsupportedError
@@ -14,17 +15,20 @@ from stoke.isa.measure.measure import measure
 from stoke.isa.measure.measurement import Comparison, Measurement, NotMeasured, compare
 from stoke.pipeline.cegis import Finalist
 from stoke.pipeline.job import Part
+from stoke.ratios import LEAST_SPEEDUP, compare_costs
 
+Timings = dict[Program, Measurement]
 # Times programs side by side. The first is the target.
-Stopwatch = Callable[[Sequence[Program]], list[Measurement] | NotMeasured]
+Timer = Callable[[Sequence[Program]], list[Measurement] | NotMeasured]
 
-_MOST_TIMED = 6
+_MOST_TIMED = 6  # of the model's picks
 _MOST_CONFIRMED = 3
 _CONFIRMATIONS = 2
-_CLEAR_WIN = 0.8  # a ratio of scores below which a win needs no second look
-_STEADY_LOSS = 1.02  # a median ratio above which a run of ties is a loss
 # Seconds for one timing. It comes on top of the budget, so a very short search gets a short one.
 _SAMPLING_SHARE, _LEAST_SAMPLING, _MOST_SAMPLING = 0.04, 0.004, 0.04
+_CLEAR_WIN = 1.12  # a speed-up that needs no second look
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -32,35 +36,41 @@ class Choice:
     """No `winner` means that the target stays. `slower` counts the model's picks that lost."""
 
     winner: Finalist | None
-    measured: dict[Program, Measurement] = field(default_factory=dict)
+    measured: Timings = field(default_factory=dict)
     not_measured: str | None = None
     slower: int = 0
     refused: str | None = None  # why a gain could not take the target's place
     interrupted: bool = False
 
 
-def select(part: Part, finalists: Sequence[Finalist], bystanders: Sequence[Program] = ()) -> Choice:
-    """`bystanders` are timed too, but cannot win."""
-    job, costs = part.job, part.costs(part.job.target)
-    gains = [each for each in finalists if _is_gain(part, each.costs, costs)]
-    # A region is timed apart from its neighbours, so there the clock may only veto the model.
-    misfits = {each: misfit(part, each.program) for each in (gains if part.region else finalists)}
-    contest = Contest(job.goal, job.target, costs, [each for each in misfits if not misfits[each]])
-    seeds = itertools.count(job.seed)
-    seconds = (job.budget.seconds or math.inf) * _SAMPLING_SHARE
-    seconds = min(max(seconds, _LEAST_SAMPLING), _MOST_SAMPLING)
+def select(
+    part: Part, finalists: Sequence[Finalist], deadline: float, bystanders: Sequence[Program] = ()
+) -> Choice:
+    """`bystanders` are timed too, but cannot win. Past the deadline, nothing is timed twice."""
+    job, costs = part.job, part.target_costs
+    gains = [each for each in finalists if _is_gain(job.goal, costs, each.costs)]
+    # A region is timed apart from its neighbours, so there the clock mostly vetoes the model.
+    is_open = part.region is None or part.exceeds_march
+    hopefuls = [each for each in finalists if is_open or each in gains or each.measured]
+    misfits = {each.program: misfit(part, each.program) for each in hopefuls}
+    fitting = [each for each in hopefuls if not misfits[each.program]]
+    contest = Contest(job.goal, job.target, costs, fitting, deadline)
+    seeds, share = itertools.count(job.seed), (job.budget.seconds or math.inf) * _SAMPLING_SHARE
+    seconds = min(max(share, _LEAST_SAMPLING), _MOST_SAMPLING)
     try:
         if not job.measure:
             choice = contest.by_model("--no-measure was given")
-        elif part.region and not contest.finalists:
-            choice = Choice(None)
+        elif part.region and (not fitting or time.monotonic() > deadline):
+            choice = contest.by_model("no time was left")
         else:
             choice = contest.by_measurement(
                 lambda programs: measure(programs, job.contract, next(seeds), seconds), bystanders
             )
     except KeyboardInterrupt:
         choice = replace(contest.by_model("timing was interrupted"), interrupted=True)
-    refusals = (misfits[each] for each in gains if not choice.winner)
+    if part.exceeds_march and fitting and not choice.winner:
+        return replace(choice, winner=min(fitting, key=lambda each: job.goal.rank(each.costs)))
+    refusals = (misfits[each.program] for each in gains if not choice.winner)
     return replace(choice, refused=next(filter(None, refusals), None))
 
 
@@ -72,18 +82,18 @@ def misfit(part: Part, rewrite: Program) -> str | None:
         part.slot.edits(rewrite)
     except UnsupportedError as error:
         return str(error)
-    nops = [build("nop") for _ in part.slot.nops(rewrite)]
-    if nops and part.job.goal is not Goal.BYTES:
-        padded = Program((*rewrite, *nops))
-        if not _is_gain(part, part.costs(padded), part.costs(part.job.target)):
-            return "the nops that would fill its place cancel its gain"
-    return None
+    goal, nops = part.job.goal, [build("nop") for _ in part.slot.nops(rewrite)]
+    if not nops or goal is Goal.BYTES or part.exceeds_march:
+        return None
+    is_gain = _is_gain(goal, part.target_costs, part.job.costs(Program((*rewrite, *nops))))
+    return None if is_gain else "the nops that would fill its place cancel its gain"
 
 
-def _is_gain(part: Part, after: Costs, before: Costs) -> bool:
-    """A region must gain more than a few bytes, unless they are the goal."""
-    goal, figures = part.job.goal, 2 if part.region else None
-    return goal.rank(after)[:figures] < goal.rank(before)[:figures]
+def _is_gain(goal: Goal, before: Costs, after: Costs) -> bool:
+    """By the model. Under a timed goal, a tie is a gain only if it saves an instruction."""
+    outcome = compare_costs(goal, before, after)
+    is_shorter = goal.is_timed and after.instructions < before.instructions
+    return outcome is Comparison.BETTER or (outcome is Comparison.TIE and is_shorter)
 
 
 @dataclass(frozen=True)
@@ -92,41 +102,43 @@ class Contest:
     target: Program
     costs: Costs  # the target's, by the model
     finalists: Sequence[Finalist]
+    deadline: float = math.inf
 
     def by_model(self, reason: str) -> Choice:
-        gains = [each for each in self._entrants() if self._is_modelled_better(each)]
-        return Choice(gains[0] if gains else None, not_measured=reason)
+        return Choice(next(filter(self._is_gain, self._ranked()), None), not_measured=reason)
 
-    def by_measurement(self, stopwatch: Stopwatch, bystanders: Sequence[Program] = ()) -> Choice:
+    def by_measurement(self, timer: Timer, bystanders: Sequence[Program] = ()) -> Choice:
         """Each of the `bystanders` is timed too, in a run of its own beside the target.
 
         In one run with the finalists, its branches would change the loop around all of them.
         """
-        entrants = self._entrants()[:_MOST_TIMED]
+        entrants = self._entrants()
         programs = list(dict.fromkeys([self.target, *(each.program for each in entrants)]))
-        figures = stopwatch(programs)
+        figures = timer(programs)
         if isinstance(figures, NotMeasured):
+            _log.info("nothing was timed: %s", figures.reason)
             return self.by_model(figures.reason)
         measured = dict(zip(programs, figures, strict=True))
         for bystander in (each for each in bystanders if each not in measured):
-            if not isinstance(pair := stopwatch([self.target, bystander]), NotMeasured):
+            if not isinstance(pair := timer([self.target, bystander]), NotMeasured):
                 measured[bystander] = pair[1]
         if not self.goal.is_timed:
             return Choice(self._fastest(entrants, measured) if entrants else None, measured)
 
+        for each in entrants:
+            speed = self._speedup(each, measured)
+            _log.info("timed at %.3fx: a finalist from %s (%s)", speed, each.origin, each.costs)
         hopefuls = [each for each in entrants if self._passes(each, measured)]
         losers = [each for each in entrants if each not in hopefuls]
-        winner = None
         for _ in range(min(len(hopefuls), _MOST_CONFIRMED)):
             fastest = self._fastest(hopefuls, measured)
-            if self._holds_up(fastest, measured, stopwatch):
-                winner = fastest
-                break
+            if typical := self._confirmed(fastest, measured, timer):
+                return Choice(fastest, measured | typical, slower=self._slower(losers, measured))
             hopefuls.remove(fastest)
             losers.append(fastest)
-        return Choice(winner, measured, slower=sum(map(self._is_modelled_better, losers)))
+        return Choice(None, measured, slower=self._slower(losers, measured))
 
-    def _entrants(self) -> list[Finalist]:
+    def _ranked(self) -> list[Finalist]:
         """Best by the model first. A goal that counts admits only the least count, if a gain."""
         others = [each for each in self.finalists if each.program != self.target]
         others.sort(key=lambda each: self.goal.rank(each.costs))
@@ -136,45 +148,54 @@ class Contest:
         least = min(score(others[0].costs), score(self.costs) - 1)
         return [each for each in others if score(each.costs) <= least]
 
-    def _is_modelled_better(self, finalist: Finalist) -> bool:
-        return self.goal.rank(finalist.costs) < self.goal.rank(self.costs)
+    def _entrants(self) -> list[Finalist]:
+        """Those that the search has timed, whatever the model says; then the model's best."""
+        ranked = self._ranked()
+        timed = sorted((each for each in ranked if each.measured), key=lambda f: f.measured or 0)
+        return timed + [each for each in ranked if not each.measured][:_MOST_TIMED]
 
-    def _passes(self, finalist: Finalist, measured: dict[Program, Measurement]) -> bool:
-        """The clock decides. A tie goes to what the model prefers, unless that is longer."""
+    def _is_gain(self, finalist: Finalist) -> bool:
+        return _is_gain(self.goal, self.costs, finalist.costs)
+
+    def _slower(self, losers: list[Finalist], measured: Timings) -> int:
+        return sum(self._is_gain(each) and self._speedup(each, measured) < 1 for each in losers)
+
+    def _passes(self, finalist: Finalist, measured: Timings) -> bool:
+        """The clock decides. A tie needs fewer instructions, and the model's consent."""
         outcome = compare(self.goal, measured[finalist.program], measured[self.target])
-        if outcome is Comparison.TIE:
-            is_longer = finalist.costs.instructions > self.costs.instructions
-            return self._is_modelled_better(finalist) and not is_longer
-        return outcome is Comparison.BETTER
+        if outcome is Comparison.BETTER and self._speedup(finalist, measured) > LEAST_SPEEDUP:
+            return True
+        is_shorter = finalist.costs.instructions < self.costs.instructions
+        return outcome is not Comparison.WORSE and is_shorter and self._is_gain(finalist)
 
-    def _fastest(self, finalists: list[Finalist], measured: dict[Program, Measurement]) -> Finalist:
-        """The first, and so the model's best, of those that tie with the quickest."""
-        best = min((measured[each.program] for each in finalists), key=self._score)
+    def _fastest(self, finalists: list[Finalist], measured: Timings) -> Finalist:
+        """The first of those that tie with the quickest."""
+        best = measured[max(finalists, key=lambda each: self._speedup(each, measured)).program]
         return next(
             each
             for each in finalists
             if compare(self.goal, measured[each.program], best) is not Comparison.WORSE
         )
 
-    def _holds_up(
-        self, finalist: Finalist, measured: dict[Program, Measurement], stopwatch: Stopwatch
-    ) -> bool:
-        """The best of several may just have been lucky, so a narrow win is timed again."""
-        pair = [self.target, finalist.program]
-        ratios = [self._score(measured[finalist.program]) / self._score(measured[self.target])]
-        outcome = compare(self.goal, measured[finalist.program], measured[self.target])
-        is_undisputed = outcome is Comparison.BETTER and self._is_modelled_better(finalist)
-        if is_undisputed and ratios[0] < _CLEAR_WIN:
-            return True
-        for _ in range(_CONFIRMATIONS):
-            figures = stopwatch(pair)
-            if isinstance(figures, NotMeasured):
-                return False
-            if not self._passes(finalist, dict(zip(pair, figures, strict=True))):
-                return False
-            ratios.append(self._score(figures[1]) / self._score(figures[0]))
-        return median(ratios) <= _STEADY_LOSS
+    def _confirmed(self, finalist: Finalist, first: Timings, timer: Timer) -> Timings | None:
+        """The best of several may have been lucky, so a narrow win is timed again.
 
-    def _score(self, measurement: Measurement) -> float:
-        goal = self.goal if self.goal.is_timed else Goal.SPEED
-        return positive_score(goal, measurement.applied_to(self.costs))
+        The answer is the run with the median speed-up, or None if the finalist fails one.
+        """
+        pair, runs = [self.target, finalist.program], [first]
+        is_clear = self._is_gain(finalist) and self._speedup(finalist, first) > _CLEAR_WIN
+        while not is_clear and len(runs) <= _CONFIRMATIONS and time.monotonic() < self.deadline:
+            figures = timer(pair)
+            if isinstance(figures, NotMeasured):
+                return None
+            runs.append(dict(zip(pair, figures, strict=True)))
+            if not self._passes(finalist, runs[-1]):
+                return None
+        typical = sorted(runs, key=lambda run: self._speedup(finalist, run))[(len(runs) - 1) // 2]
+        return typical if self._speedup(finalist, typical) * LEAST_SPEEDUP > 1 else None
+
+    def _speedup(self, finalist: Finalist, measured: Timings) -> float:
+        before, after = (
+            measured[p].applied_to(self.costs) for p in (self.target, finalist.program)
+        )
+        return speedup(self.goal if self.goal.is_timed else Goal.SPEED, before, after)

@@ -1,17 +1,23 @@
-"""The file of `--start`: a person's own attempts, and the part of a plan that each is for."""
+"""Where a search starts besides the target: the file of `--start`, or an earlier result."""
 
+import logging
 import os
 from dataclasses import replace
+from pathlib import Path
 
 from stoke.isa.code.admission import admitted
 from stoke.isa.code.program import Program
 from stoke.isa.errors import InputError, UnsupportedError
+from stoke.llm.answer import program_in
 from stoke.options import Options
 from stoke.pipeline.job import Part
 from stoke.pipeline.plan import Plan, Regions, Whole, plan_for
 from stoke.read.comparison import with_tables_of
 from stoke.read.elf.names import plain_name
 from stoke.read.source import Source, read_source
+from stoke.result import Result
+
+_log = logging.getLogger(__name__)
 
 
 def read_attempts(options: Options) -> Source | None:
@@ -43,6 +49,38 @@ def with_start(plan: Plan, attempts: Source) -> Plan:
         return replace(plan, unrolled=replace(whole, part=_from(whole.part, program, file)))
     except InputError as error:  # unmodelled code here does not make the target "unsupported"
         raise InputError(f"--start: {error}") from None
+
+
+def with_earlier(plan: Plan, earlier: Result, file: Path) -> Plan:
+    """The earlier rewrite, which `file` holds, is proved again under this plan's contract."""
+    rewritten = {each.offset: each for each in earlier.regions}
+
+    def inheriting(part: Part) -> Part:
+        try:
+            if isinstance(plan, Regions) and part.region:
+                region = rewritten.get(plan.offset_of(part))
+                if not (region and region.rewrite and region.is_unrolled == part.is_unrolled):
+                    return part
+                program, origin = (
+                    program_in(f"{region.rewrite.asm}nop", part.original),
+                    region.origin,
+                )
+            else:
+                source = read_source(os.fspath(file), plan.options.reading)
+                name = None if len(source.names) == 1 else plan.name
+                program, origin = source.target(name).program, earlier.origin
+            inherited = (admitted(part.job, program), origin or "start")
+        except InputError as error:
+            _log.info("the earlier rewrite of %s is not used: %s", plan.name, error)
+            return part
+        return part.with_job(replace(part.job, inherited=(inherited,)))
+
+    if isinstance(plan, Whole):
+        return replace(plan, part=inheriting(plan.part))
+    if plan.unrolled and not earlier.regions:
+        return replace(plan, unrolled=replace(plan.unrolled, part=inheriting(plan.unrolled.part)))
+    regions = sorted(map(inheriting, plan.regions), key=lambda each: not each.job.inherited)
+    return replace(plan, regions=tuple(regions))
 
 
 def _by_regions(plan: Regions, edited: Plan, file: str) -> Regions:

@@ -1,21 +1,27 @@
 """From the searches of a plan to its result: the whole function's, or its regions' together."""
 
+import math
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import reduce
 from operator import add
 
 from stoke.cfg.graph import Rewrites
+from stoke.cfg.steps import Step
 from stoke.isa.code.goal import Goal
+from stoke.isa.code.instruction import Instruction
 from stoke.isa.code.program import Program
 from stoke.isa.errors import InputError
 from stoke.pipeline.budget import JobOutcome
 from stoke.pipeline.cegis import Findings
+from stoke.pipeline.extensions import first_beyond, lowering_error
 from stoke.pipeline.job import Part
 from stoke.pipeline.listings import DIGITS, listing_of, proof_of
 from stoke.pipeline.outputs import Ending
 from stoke.pipeline.plan import Plan, Regions, Whole
 from stoke.pipeline.select import Choice, select
+from stoke.ratios import gain_of
 from stoke.result import Baseline, Listing, Proof, RegionResult, Result, Status
 from stoke.search.statistics import total
 from stoke.validate.verdict import Witness
@@ -23,6 +29,7 @@ from stoke.write.disassembly import Disassembly
 
 Builds = Mapping[str, Program | str]  # each compiler's program, or why there is none
 
+_TIMING_SHARE, _LEAST_TIMING_SECONDS = 0.3, 3.0  # on top of the budget
 _NOT_REACHED = "the budget did not reach it"
 _NOT_COMPARED = "not compared: the regions of two builds do not match"
 
@@ -32,12 +39,15 @@ def summarize(plan: Plan, outcomes: Sequence[JobOutcome], builds: Builds | None 
     searches, builds = [each for each in outcomes if isinstance(each, Findings)], builds or {}
     if not searches:
         raise next(each for each in outcomes if isinstance(each, InputError))
+    seconds = (plan.options.seconds or math.inf) * _TIMING_SHARE
+    deadline = time.monotonic() + max(seconds, _LEAST_TIMING_SECONDS)
     whole, ending = plan if isinstance(plan, Whole) else plan.unrolled, None
     if whole and isinstance(outcomes[0], Findings):
-        ending = _of_whole(whole, outcomes[0], builds)
+        ending = _of_whole(whole, outcomes[0], builds, deadline)
     if isinstance(plan, Regions) and not (ending and ending.winners):
-        ending = _of_regions(plan, outcomes[-len(plan.regions) :], builds)
+        ending = _of_regions(plan, outcomes[-len(plan.regions) :], builds, deadline)
     assert ending
+    _check_march(ending)
     uses = [each.model for each in searches if each.model]
     result = replace(
         ending.result,
@@ -50,12 +60,24 @@ def summarize(plan: Plan, outcomes: Sequence[JobOutcome], builds: Builds | None 
         attempts=tuple(attempt for each in searches for attempt in each.attempts),
         model=reduce(add, uses) if uses else None,
     )
-    return replace(ending, result=result)
+    return replace(ending, result=replace(result, gain=gain_of(result)))
 
 
-def _of_whole(plan: Whole, findings: Findings, builds: Builds) -> Ending:
+def _check_march(ending: Ending) -> None:
+    """Raises `UnsupportedError` if code that needs more than `--march` was not replaced."""
+    plan, code = ending.plan, list[Instruction | Step]()
+    if isinstance(plan, Regions) and any(each.exceeds_march for each in plan.regions):
+        replaced = {index for steps in ending.winners if steps for index in steps}
+        code += (plan.cfg.steps[index] for index in sorted(plan.cfg.reachable - replaced))
+    elif isinstance(plan, Whole) and plan.part.exceeds_march and not ending.winners:
+        code += plan.part.original
+    if cause := first_beyond(code, plan.parts[0].job.features, plan.syntax):
+        raise lowering_error(plan.function, cause, plan.parts[0].march)
+
+
+def _of_whole(plan: Whole, findings: Findings, builds: Builds, deadline: float) -> Ending:
     part, programs = plan.part, [each for each in builds.values() if isinstance(each, Program)]
-    choice = select(part, findings.finalists, programs)
+    choice = select(part, findings.finalists, deadline, programs)
     winner = choice.winner
 
     def listed(program: Program) -> Listing:
@@ -84,7 +106,9 @@ def _of_whole(plan: Whole, findings: Findings, builds: Builds) -> Ending:
     return Ending(result, plan, {None: winner.program} if winner else {})
 
 
-def _of_regions(plan: Regions, outcomes: Sequence[JobOutcome], builds: Builds) -> Ending:
+def _of_regions(
+    plan: Regions, outcomes: Sequence[JobOutcome], builds: Builds, deadline: float
+) -> Ending:
     regions, rewrites, interrupted = [], dict[range, Program](), False
     replaced: set[int] = set()
     searched = zip(plan.regions, outcomes, strict=True)
@@ -95,7 +119,7 @@ def _of_regions(plan: Regions, outcomes: Sequence[JobOutcome], builds: Builds) -
         if not isinstance(outcome, Findings):
             regions.append(_region_result(plan, part, outcome))
             continue
-        choice = select(part, outcome.finalists)
+        choice = select(part, outcome.finalists, deadline)
         interrupted |= choice.interrupted
         if choice.winner:
             rewrites[steps] = choice.winner.program
@@ -123,7 +147,7 @@ def _region_result(plan: Regions, part: Part, outcome: Choice | InputError | Non
     assert part.region
     measured = outcome.measured if isinstance(outcome, Choice) else {}
     region = RegionResult(
-        offset=plan.cfg.steps[part.region.steps.start].address - plan.cfg.function.address,
+        offset=plan.offset_of(part),
         depth=part.region.depth,
         status=Status.UNCHANGED.value,
         target=listing_of(part, part.job.target, plan.syntax, measured.get(part.job.target)),

@@ -6,12 +6,12 @@ from dataclasses import replace
 
 from stoke.isa.code.job import Job
 from stoke.isa.code.program import Program
-from stoke.isa.code.syntax import text_of
 from stoke.isa.code.upper_halves import transition_penalty
 from stoke.isa.errors import InputError
 from stoke.isa.forms.features import Features
 from stoke.isa.measure.measure import measure
 from stoke.isa.measure.measurement import Measurement, NotMeasured
+from stoke.pipeline.extensions import first_beyond
 from stoke.pipeline.job import Part
 from stoke.pipeline.listings import listing_of, proof_of
 from stoke.pipeline.plan import OWN_EXTENSIONS, Whole
@@ -29,7 +29,8 @@ def judge(target: Whole, rewrite: Whole, on_query: QuerySink | None = None) -> V
     """`rewrite` has the contract of `target`."""
     options, terms = target.options, target.terms
     if options.march:
-        _check_march(rewrite, options.march)
+        if cause := first_beyond(rewrite.part.original, rewrite.part.job.features, rewrite.syntax):
+            raise InputError(f"the rewrite's {cause}, which {options.march} lacks")
     else:  # outside a search, nothing else limits the instructions
         cautions = tuple(each for each in terms.cautions if each != OWN_EXTENSIONS)
         terms = replace(terms, features=(), cautions=cautions)
@@ -76,14 +77,8 @@ def judge(target: Whole, rewrite: Whole, on_query: QuerySink | None = None) -> V
 
 def _for_cpus_with(part: Part, features: Features) -> Part:
     target = part.job.target.for_cpus_with(features)
-    return Part(replace(part.job, target=target), part.original if part.is_unrolled else target)
-
-
-def _check_march(rewrite: Whole, march: str) -> None:
-    for instruction in rewrite.part.job.target:
-        if (feature := instruction.form.feature) not in rewrite.part.job.features:
-            text = text_of(instruction, rewrite.syntax)
-            raise InputError(f"the rewrite's `{text}` needs {feature}, which {march} lacks")
+    original = part.original if part.is_unrolled else target
+    return replace(part, job=replace(part.job, target=target), original=original)
 
 
 def _check(job: Job, rewrite: Program, on_query: QuerySink | None) -> Verdict:

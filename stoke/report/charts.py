@@ -1,12 +1,12 @@
-"""The geometry of the charts. templates/charts.svg draws them."""
+"""The geometry of the charts. templates/speedup.svg draws them."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from stoke.isa.code.goal import Goal
 from stoke.isa.measure.measurement import Comparison
-from stoke.report.gains import Gain, Standings
+from stoke.ratios import Ratio
+from stoke.report.gains import Standings
 from stoke.result import Result
 
 WIDTH, NAMES_WIDTH, TOP, ROW_HEIGHT = 960, 170, 72, 26
@@ -25,7 +25,7 @@ class Bar:
     width: float
     height: float
     series: Goal
-    gain: Gain
+    ratio: Ratio
 
 
 @dataclass(frozen=True)
@@ -55,43 +55,44 @@ class HistoryChart:
     seconds: float
 
 
-def speedup_chart(standings: Standings, rivals: Sequence[str]) -> SpeedupChart:
+def speedup_chart(standings: Standings) -> SpeedupChart:
+    rivals = standings.contenders
     series = (Goal.LATENCY, Goal.THROUGHPUT) if standings.goal.is_timed else (standings.goal,)
     searched = [each for each in standings.results if each.rewrite]
 
     def differs(result: Result) -> bool:
-        gains = (standings.gain(result, rival, goal) for rival in rivals for goal in series)
-        return any(gain and gain.outcome is not Comparison.TIE for gain in gains)
+        ratios = (standings.ratio(result, rival, goal) for rival in rivals for goal in series)
+        return any(ratio and ratio.outcome is not Comparison.TIE for ratio in ratios)
 
-    def ratio(result: Result) -> float:
-        gain = standings.gain(result, standings.reference)
-        return gain.ratio if gain else 1.0
+    def value(result: Result) -> float:
+        ratio = standings.ratio(result, standings.reference)
+        return ratio.value if ratio else 1.0
 
-    different = sorted(filter(differs, searched), key=lambda each: -abs(math.log(ratio(each))))
-    shown = sorted(different[:_MOST_ROWS], key=ratio, reverse=True)
+    different = sorted(filter(differs, searched), key=lambda each: -abs(math.log(value(each))))
+    shown = sorted(different[:_MOST_ROWS], key=value, reverse=True)
     width = (WIDTH - NAMES_WIDTH) / len(rivals)
     panels = []
     for index, rival in enumerate(rivals):
-        rows = [{goal: standings.gain(each, rival, goal) for goal in series} for each in shown]
+        rows = [{goal: standings.ratio(each, rival, goal) for goal in series} for each in shown]
         panels.append(_panel(rival, rows, NAMES_WIDTH + index * width, width - _GUTTER))
     names = [each.name for each in shown]
     tied, cut = len(searched) - len(different), len(different) - len(shown)
     return SpeedupChart(names, series, panels, tied, cut)
 
 
-def _panel(rival: str, rows: list[dict[Goal, Gain | None]], left: float, width: float) -> Panel:
-    octaves = [math.log2(gain.ratio) for row in rows for gain in row.values() if gain]
+def _panel(rival: str, rows: list[dict[Goal, Ratio | None]], left: float, width: float) -> Panel:
+    octaves = [math.log2(ratio.value) for row in rows for ratio in row.values() if ratio]
     low, high = min([0.0, *octaves]), max([1.0, *octaves])
     scale = (width - _LABEL_ROOM) / (high - low)
     origin = left - low * scale
     bars = []
     for index, row in enumerate(rows):
         height = (ROW_HEIGHT - 6) / len(row)
-        for place, (goal, gain) in enumerate(row.items()):
-            if gain:
-                length = math.log2(gain.ratio) * scale
+        for place, (goal, ratio) in enumerate(row.items()):
+            if ratio:
+                length = math.log2(ratio.value) * scale
                 y = TOP + index * ROW_HEIGHT + 3 + place * height
-                bars.append(Bar(origin + min(length, 0), y, abs(length), height - 1, goal, gain))
+                bars.append(Bar(origin + min(length, 0), y, abs(length), height - 1, goal, ratio))
     step = math.ceil((high - low) / _MOST_TICKS)
     powers = [each for each in range(math.ceil(low), math.floor(high) + 1) if each % step == 0]
     return Panel(rival, origin, [(origin + each * scale, f"{2**each:g}") for each in powers], bars)

@@ -7,17 +7,24 @@ from statistics import geometric_mean
 
 from stoke.isa.code.goal import Goal
 from stoke.isa.measure.measurement import Comparison
-from stoke.report.wording import counted, speedup, standing
-from stoke.result import Listing, Result, Status
+from stoke.ratios import Ratio, gain_of, ratio_of, ratio_to_target
+from stoke.report.wording import counted
+from stoke.result import Gain, Listing, Result, Status
 
 TARGET = "target"
-OUTCOMES = {Comparison.BETTER: "win", Comparison.TIE: "tie", Comparison.WORSE: "loss"}
 
 
-@dataclass(frozen=True)
-class Gain:
-    ratio: float  # over 1 where the rewrite is better
-    outcome: Comparison
+def verdict_on(goal: Goal, ratio: Ratio) -> str:
+    """Only a measured gain in time is a win."""
+    if ratio.outcome is not Comparison.BETTER:
+        return "tie" if ratio.outcome is Comparison.TIE else "loss"
+    if not goal.is_timed:
+        return Gain.SHORTER.value
+    return Gain.MODELLED.value if ratio.is_modelled else "win"
+
+
+def ratio_text(ratio: Ratio) -> str:
+    return f"{'~' * ratio.is_modelled}{ratio.value:.2f}x"
 
 
 @dataclass(frozen=True)
@@ -25,17 +32,23 @@ class Total:
     """Over the functions that `rival` and we both have code for, ties and losses included."""
 
     rival: str
-    means: dict[Goal, float]  # geometric
-    outcomes: Counter[Comparison]
+    means: dict[Goal, Ratio]  # geometric; modelled if any of its terms is
+    verdicts: Counter[str]
 
     @property
     def tally(self) -> str:
-        wins, ties, losses = (self.outcomes[each] for each in OUTCOMES)
-        lost = f"{losses:,} {'loss' if losses == 1 else 'losses'}"
-        return f"{counted(wins, 'win')}, {counted(ties, 'tie')}, {lost}"
+        count = self.verdicts
+        gains = {
+            "win": counted(count["win"], "win"),
+            Gain.MODELLED.value: counted(count[Gain.MODELLED], "modelled gain"),
+            Gain.SHORTER.value: f"{count[Gain.SHORTER]:,} shorter",
+        }
+        lost = f"{count['loss']:,} {'loss' if count['loss'] == 1 else 'losses'}"
+        won = [text for verdict, text in gains.items() if count[verdict]] or ["0 wins"]
+        return ", ".join([*won, counted(count["tie"], "tie"), lost])
 
     def __str__(self) -> str:
-        means = ", ".join(f"{mean:.2f}x in {goal}" for goal, mean in self.means.items())
+        means = ", ".join(f"{ratio_text(mean)} in {goal}" for goal, mean in self.means.items())
         return f"against {self.rival}: {self.tally}; geometric means {means}"
 
 
@@ -52,9 +65,14 @@ class Standings:
         return Standings(results, goal, list(labels) or [TARGET])
 
     @property
+    def contenders(self) -> list[str]:
+        """The rivals but for gcc -O0, which comes first: to beat it is no news."""
+        return self.rivals[1:] or self.rivals
+
+    @property
     def reference(self) -> str:
-        """The rival that a verdict is about: gcc -O3, which follows gcc -O0."""
-        return self.rivals[min(1, len(self.rivals) - 1)]
+        """The rival that a verdict is about."""
+        return self.contenders[0]
 
     @property
     def is_measured(self) -> bool:
@@ -69,33 +87,35 @@ class Standings:
     @property
     def basis(self) -> str:
         """Where the ratios come from."""
-        modelled = sum(1 for each in self.results if each.rewrite and not each.rewrite.measured)
         if not self.is_measured:
-            return "timings are the model's: nothing was measured"
-        exception = f", but the model's for {counted(modelled, 'function')}" if modelled else ""
-        return f"timings are measured{exception}; a difference within the noise is a tie"
+            return "nothing was measured: ~ marks a ratio of the model's timings"
+        return (
+            "timings are measured, but ~ marks the model's; a difference within the noise is a tie"
+        )
 
-    def gain(self, result: Result, rival: str, goal: Goal | None = None) -> Gain | None:
+    def ratio(self, result: Result, rival: str, goal: Goal | None = None) -> Ratio | None:
         before, after, goal = code_of(result, rival), result.rewrite, goal or self.goal
-        if not before or not after:
-            return None
-        return Gain(speedup(goal, before, after), standing(goal, before, after))
+        if before == result.target:
+            return ratio_to_target(result, goal)
+        # An unrolled loop that stays was not timed as it will run.
+        is_trusted = result.status is Status.IMPROVED or not result.is_unrolled
+        return ratio_of(goal, before, after, trust_clock=is_trusted) if before and after else None
 
     def verdict(self, result: Result) -> str:
-        gain = self.gain(result, self.reference)
-        return OUTCOMES[gain.outcome] if gain and self.reference != TARGET else result.status.value
+        if self.reference != TARGET and (ratio := self.ratio(result, self.reference)):
+            return verdict_on(self.goal, ratio)
+        return (gain_of(result) or result.status).value
 
     def totals(self) -> list[Total]:
         totals = []
         for rival in self.rivals:
-            gains = {
-                goal: [gain for each in self.results if (gain := self.gain(each, rival, goal))]
+            ratios = {
+                goal: [ratio for each in self.results if (ratio := self.ratio(each, rival, goal))]
                 for goal in (self.goal, Goal.LATENCY, Goal.THROUGHPUT)
             }
-            if gains[self.goal]:
-                means = {g: geometric_mean(each.ratio for each in gains[g]) for g in gains}
-                outcomes = Counter(each.outcome for each in gains[self.goal])
-                totals.append(Total(rival, means, outcomes))
+            if ratios[self.goal]:
+                verdicts = Counter(verdict_on(self.goal, each) for each in ratios[self.goal])
+                totals.append(Total(rival, {g: _mean(ratios[g]) for g in ratios}, verdicts))
         return totals
 
 
@@ -103,3 +123,8 @@ def code_of(result: Result, rival: str) -> Listing | None:
     if rival == TARGET:
         return result.target
     return next((each.code for each in result.baselines if each.label == rival), None)
+
+
+def _mean(ratios: list[Ratio]) -> Ratio:
+    value = geometric_mean(each.value for each in ratios)
+    return Ratio(value, Comparison.TIE, any(each.is_modelled for each in ratios))

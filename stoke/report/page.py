@@ -1,6 +1,5 @@
 """A run as one HTML page that needs no network, and its chart as an image of its own."""
 
-from collections.abc import Sequence
 from functools import cache
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -14,20 +13,15 @@ from stoke.result import Listing, Result, Status
 
 def page_of(run: Run) -> str:
     standings = Standings.of(run.results)
-    chart = charts.speedup_chart(standings, _charted(standings))
+    chart = charts.speedup_chart(standings)
     page = _templates().get_template("report.html")
     return page.render(run=run, standings=standings, chart=chart, listings_of=_listings_of)
 
 
 def chart_of(run: Run) -> str:
     standings = Standings.of(run.results)
-    chart = charts.speedup_chart(standings, _charted(standings))
+    chart = charts.speedup_chart(standings)
     return _templates().get_template("speedup.svg").render(chart=chart)
-
-
-def _charted(standings: Standings) -> Sequence[str]:
-    """Beating gcc -O0 is no news."""
-    return standings.rivals[standings.rivals.index(standings.reference) :]
 
 
 def _listings_of(result: Result) -> list[tuple[str, Listing | None, str | None]]:

@@ -4,8 +4,9 @@ import csv
 import io
 import re
 
+from stoke.ratios import gain_of
 from stoke.report.figures import FIGURES, figure_of
-from stoke.report.gains import OUTCOMES, TARGET, Standings, code_of
+from stoke.report.gains import TARGET, Standings, code_of, verdict_on
 from stoke.report.run import Run
 from stoke.report.wording import printable
 from stoke.result import Result
@@ -27,15 +28,19 @@ def spreadsheet_of(run: Run) -> str:
 def _row(result: Result, standings: Standings) -> dict[str, str | float | None]:
     row: dict[str, str | float | None] = {"name": result.name, "file": result.file}
     row["status"] = result.status.value
-    for rival in standings.rivals:
-        gain = standings.gain(result, rival)
-        row[f"speedup vs {rival}"] = round(gain.ratio, 3) if gain else None
-        row[f"verdict vs {rival}"] = OUTCOMES[gain.outcome] if gain else None
+    ratios = {rival: standings.ratio(result, rival) for rival in standings.rivals}
+    for rival, ratio in ratios.items():
+        row[f"speedup vs {rival}"] = round(ratio.value, 3) if ratio else None
+        row[f"verdict vs {rival}"] = verdict_on(standings.goal, ratio) if ratio else None
     codes = {TARGET: result.target, "rewrite": result.rewrite}
     for label, code in (codes | {each: code_of(result, each) for each in standings.rivals}).items():
         row |= {f"{label} {figure}": figure_of(code, figure) for figure in FIGURES}
     row |= {"origin": result.origin, "proof": result.proof.step if result.proof else None}
-    return row | {"output": result.output, "error": result.error}
+    row |= {"output": result.output, "error": result.error, "gain": gain_of(result)}
+    exact = "measured" if standings.goal.is_timed else "counted"
+    for rival, ratio in ratios.items():
+        row[f"basis vs {rival}"] = ("modelled" if ratio.is_modelled else exact) if ratio else None
+    return row | {"aliases": " ".join(result.aliases)}
 
 
 def _as_text(cell: str) -> str:

@@ -8,14 +8,15 @@ from rich.table import Table
 from rich.text import Text
 
 from stoke.isa.measure.measurement import Comparison
+from stoke.ratios import Ratio
 from stoke.report.figures import COUNTED, FIGURES, MEASURED, MODELLED, figure_text
-from stoke.report.gains import TARGET, Gain, Standings, code_of
+from stoke.report.gains import TARGET, Standings, code_of, ratio_text
 from stoke.report.run import Run
 from stoke.report.terminal import STYLES, plain
 from stoke.report.wording import ratio_meaning
 
 _GAIN_STYLES = {Comparison.BETTER: "green", Comparison.TIE: "dim", Comparison.WORSE: "red"}
-_VERDICT_STYLES = STYLES | {"win": "bold green", "loss": "bold red"}
+_VERDICT_STYLES = STYLES | {"win": "bold green", "faster": "bold green", "loss": "bold red"}
 _LONGEST_NAME = 24  # in a table that is short of room
 
 
@@ -61,7 +62,7 @@ class RunView:
 
         columns = [self._column(figure, shown) for figure in figures]
         for result, *cells in zip(standings.results, *columns, strict=True):
-            gains = [_gain(standings.gain(result, rival)) for rival in rivals]
+            gains = [_ratio(standings.ratio(result, rival)) for rival in rivals]
             verdict = standings.verdict(result)
             styled = Text(verdict, _VERDICT_STYLES.get(verdict, ""))
             table.add_row(plain(result.name.replace("\n", " ")), *cells, *gains, styled)
@@ -82,9 +83,12 @@ class RunView:
         for result in self._standings.results:
             if result.error:
                 yield f"{result.name}: {result.status}: {result.error}"
+            yield from (
+                f"{result.name}: {each}" for each in (result.search.errors if result.search else ())
+            )
             for build in result.baselines:
                 yield from [f"{result.name}: {build.label}: {build.error}"] if build.error else []
 
 
-def _gain(gain: Gain | None) -> Text:
-    return Text(f"{gain.ratio:.2f}x", _GAIN_STYLES[gain.outcome]) if gain else Text()
+def _ratio(ratio: Ratio | None) -> Text:
+    return Text(ratio_text(ratio), _GAIN_STYLES[ratio.outcome]) if ratio else Text()

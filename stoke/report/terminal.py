@@ -100,7 +100,8 @@ def _costs(codes: dict[str, Listing], cpu: str | None) -> Table:
     table.add_row("bytes", *(str(each.bytes) for each in listings))
     table.add_row(f"latency ({model})", *(wording.cycles(each.latency) for each in listings))
     table.add_row(f"throughput ({model})", *(wording.cycles(each.throughput) for each in listings))
-    if measured := [each.measured for each in listings if each.measured]:
+    measured = [each.measured for each in listings if each.measured]
+    if len(measured) == len(codes):
         latencies = (wording.with_spread(each.latency) for each in measured)
         throughputs = (wording.with_spread(each.throughput) for each in measured)
         table.add_row("latency (cycles, measured)", *latencies)

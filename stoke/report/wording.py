@@ -1,14 +1,14 @@
 """The phrases and figures that every kind of report shares."""
 
-import math
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 
-from stoke.isa.code.goal import Costs, Goal, positive_score
+from stoke.isa.code.goal import Goal
 from stoke.isa.forms.registers import FLAGS, GENERAL, VECTOR
-from stoke.isa.measure.measurement import Comparison, Figure, compare
-from stoke.result import Listing, ModelUse, Proof, Result, Status, Terms
+from stoke.isa.measure.measurement import Comparison, Figure
+from stoke.ratios import gain_of, ratio_of, ratio_to_target
+from stoke.result import Gain, Listing, ModelUse, Proof, Result, Status, Terms
 from stoke.search.attempts import Attempt, ProofStatus
 from stoke.search.statistics import SearchStatistics
 
@@ -43,31 +43,6 @@ def with_spread(figure: Figure) -> str:
     return f"{cycles(figure.cycles)} ±{cycles(figure.spread)}"
 
 
-def speedup(goal: Goal, before: Listing, after: Listing) -> float:
-    """How many times better `after` is: as measured if both were, else by the model."""
-    old, new = _best_known(before, after)
-    if not goal.is_timed:
-        return max(goal.score(old), 1) / max(goal.score(new), 1)
-    ratio = positive_score(goal, old) / positive_score(goal, new)
-    # Speed is a product of two times: halving both is twice as fast, not four times.
-    return math.sqrt(ratio) if goal is Goal.SPEED else ratio
-
-
-def _best_known(before: Listing, after: Listing) -> tuple[Costs, Costs]:
-    old, new = before.modelled, after.modelled
-    if before.measured and after.measured:
-        return before.measured.applied_to(old), after.measured.applied_to(new)
-    return old, new
-
-
-def standing(goal: Goal, before: Listing, after: Listing) -> Comparison:
-    """Whether `after` is better by the goal's own figure. A difference within noise is a tie."""
-    if goal.is_timed and before.measured and after.measured:
-        return compare(goal, after.measured, before.measured)
-    old, new = goal.rank(before.modelled)[0], goal.rank(after.modelled)[0]
-    return Comparison.TIE if old == new else Comparison.BETTER if new < old else Comparison.WORSE
-
-
 def ratio_meaning(goal: Goal) -> str:
     if goal is Goal.SPEED:
         return "a speed-up is the geometric mean of those in latency and in throughput"
@@ -81,24 +56,40 @@ def headline(result: Result) -> str:
         return result.error or ""
     if result.status is not Status.IMPROVED:
         return "nothing better was found" + _in_regions(result)
+    size, gain = _sizes(goal, before, after), gain_of(result)
+    if gain is Gain.LOWERED:
+        return f"{size}; it now keeps to --march"
     if result.regions:
         improved = sum(each.rewrite is not None for each in result.regions)
-        unit = "bytes" if goal is Goal.BYTES else "instructions"
-        size = f"{getattr(before, unit)} -> {getattr(after, unit)} {unit}"
-        return f"{improved} of {counted(len(result.regions), 'region')}; {size}"
+        kind = "a modelled gain" if gain is Gain.MODELLED else "shorter"
+        return f"{improved} of {counted(len(result.regions), 'region')}; {size}; {kind}"
+    timed = goal if goal.is_timed else Goal.SPEED
+    ratio = ratio_to_target(result, timed)
+    assert ratio
+    how = "by the model" if ratio.is_modelled else "as measured"
+    if gain is Gain.SHORTER:
+        return f"{size}; shorter" + (f", and a tie in {goal} {how}" if goal.is_timed else "")
+    if ratio.outcome is not Comparison.BETTER:
+        return f"{size}; a gain over its loop as timed unrolled"
+    claim = "as fast" if ratio.is_modelled else "faster"
+    times = _times(before, after, is_modelled=ratio.is_modelled)
+    return f"{size}; {ratio.value:.2f}x {claim} {how}; {times}"
+
+
+def _sizes(goal: Goal, before: Listing, after: Listing) -> str:
     unit = "bytes" if goal is Goal.BYTES else "instructions"
-    if goal.is_timed and before.instructions == after.instructions:
-        unit = "bytes" if before.bytes > after.bytes else unit
-    size = f"{getattr(before, unit)} -> {getattr(after, unit)} {unit}"
-    if not goal.is_timed:
-        return size
-    how = "as measured" if after.measured else "by the model"
-    if standing(goal, before, after) is Comparison.TIE:
-        return f"{size}; a tie in {goal} {how}"
-    old, new = _best_known(before, after)
+    return f"{getattr(before, unit)} -> {getattr(after, unit)} {unit}"
+
+
+def _times(before: Listing, after: Listing, *, is_modelled: bool) -> str:
+    old, new = (
+        each.measured.applied_to(each.modelled)
+        if each.measured and not is_modelled
+        else each.modelled
+        for each in (before, after)
+    )
     latency = f"latency {cycles(old.latency)} -> {cycles(new.latency)}"
-    throughput = f"throughput {cycles(old.throughput)} -> {cycles(new.throughput)}"
-    return f"{size}; {latency}, {throughput} cycles {how}"
+    return f"{latency}, throughput {cycles(old.throughput)} -> {cycles(new.throughput)} cycles"
 
 
 def _in_regions(result: Result) -> str:
@@ -114,14 +105,12 @@ def region_rows(result: Result) -> list[tuple[str, str]]:
         loops += ", unrolled" if each.is_unrolled else ""
         detail = counted(each.target.instructions, "instruction") + loops
         if each.rewrite and each.proof:
-            gain = Result(
-                name="",
-                status=Status.IMPROVED,
-                target=each.target,
-                rewrite=each.rewrite,
-                goal=result.goal,
-            )
-            detail = f"{headline(gain)}{loops}; proved ({each.proof.step})"
+            detail = _sizes(result.goal, each.target, each.rewrite)
+            if result.goal.is_timed:
+                is_modelled = ratio_of(result.goal, each.target, each.rewrite).is_modelled
+                how = "by the model" if is_modelled else "timed on its own"
+                detail += f"; {_times(each.target, each.rewrite, is_modelled=is_modelled)} {how}"
+            detail += f"{loops}; proved ({each.proof.step})"
         elif each.reason:
             preface = "a rewrite is proved, but " if each.status == Status.UNCHANGED else ""
             detail += f"; {preface}{each.reason}"
@@ -179,8 +168,11 @@ def _notes(result: Result) -> list[str]:
     found = []
     if result.interrupted:
         found.append("interrupted: this is the best that was proved by then")
+    found += result.search.errors if result.search else ()
+    if result.aliases:
+        found.append(f"the same code is also called {', '.join(result.aliases)}")
     if result.regions:
-        found.append("latency and throughput are sums over the regions, each run once")
+        found.append("latency and throughput are the model's sums over the regions, each run once")
     if result.is_unrolled:
         found.append("the target's loops are proved to end soon, and are timed as unrolled")
     if result.refused:
@@ -194,9 +186,9 @@ def _notes(result: Result) -> list[str]:
     if result.slower_finalists:
         count = counted(result.slower_finalists, "proved rewrite")
         found.append(f"{count} that the model prefers to the target measured slower")
-    before, after = result.target, result.rewrite
-    if before and after and standing(Goal.SPEED, before, after) is Comparison.WORSE:
-        found.append(f"better in {result.goal}, but slower overall")
+    if (speed := ratio_to_target(result, Goal.SPEED)) and speed.outcome is Comparison.WORSE:
+        how = "by the model" if speed.is_modelled else "as measured"
+        found.append(f"the rewrite is slower overall {how}")
     return found
 
 
@@ -206,6 +198,7 @@ def contract_rows(terms: Terms) -> list[tuple[str, str]]:
     rows += [("preserved", _registers(terms.preserved))]
     rows += [("memory", _MEMORY.get(terms.memory, terms.memory))]
     rows += [("dead stack", terms.dead_stack)]
+    rows += [("because", text) for text in terms.evidence]
     rows += [("assuming", text) for text in terms.assumptions]
     if terms.features:
         extensions = [each for each in terms.features if each != "sse2"]

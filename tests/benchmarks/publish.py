@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 from stoke.report.figures import COUNTED, MEASURED, MODELLED, figure_text
-from stoke.report.gains import OUTCOMES, Standings, code_of
+from stoke.report.gains import Standings, code_of, ratio_text, verdict_on
 from stoke.report.page import chart_of
 from stoke.report.run import Run
 
@@ -23,10 +23,7 @@ def markdown_table(titles, rows):
 def totals_table(standings):
     totals = [each for each in standings.totals() if not each.rival.endswith("-O0")]
     titles = ["against", "functions", *(f"{goal}, geometric mean" for goal in totals[0].means)]
-    rows = [
-        [each.rival, each.tally, *(f"{mean:.2f}x" for mean in each.means.values())]
-        for each in totals
-    ]
+    rows = [[each.rival, each.tally, *map(ratio_text, each.means.values())] for each in totals]
     return markdown_table(titles, rows)
 
 
@@ -37,8 +34,10 @@ def functions_table(standings):
     for result in standings.results:
         codes = [*(code_of(result, rival) for rival in rivals), result.rewrite]
         cells = [" / ".join(figure_text(code, figure) for code in codes) for figure in figures]
-        gains = [standings.gain(result, rival) for rival in rivals]
-        cells += [f"{g.ratio:.2f}x {OUTCOMES[g.outcome]}" if g else "no code" for g in gains]
+        gains = [standings.ratio(result, rival) for rival in rivals]
+        cells += [
+            f"{ratio_text(g)} {verdict_on(standings.goal, g)}" if g else "no code" for g in gains
+        ]
         failure = [result.status, *[""] * (len(cells) - 1)]
         rows.append([result.name, *(cells if result.rewrite else failure)])
     titles = ["function", *figures, *(f"against {rival}" for rival in rivals)]

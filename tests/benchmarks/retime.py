@@ -15,9 +15,9 @@ from pathlib import Path
 from publish import CHECKOUT, replace_section
 
 import stoke
+from stoke.ratios import ratio_of
 from stoke.report.figures import MEASURED, figure_of
 from stoke.report.run import Run
-from stoke.report.wording import speedup, standing
 
 TOLERANCE = 0.05
 PROOF_SECONDS = 60
@@ -55,10 +55,9 @@ def main(folder, publish):
         line = f"{result.name:26} figures differ by {apart:5.1%}"
         if result.status == "improved":
             again = checks[1]
-            outcome = standing(result.goal, again.target, again.rewrite)
-            outcomes[outcome] += 1
-            first, second = (speedup(result.goal, r.target, r.rewrite) for r in (result, again))
-            line += f"; {first:.2f}x, then {second:.2f}x: {outcome}"
+            first, second = (ratio_of(result.goal, r.target, r.rewrite) for r in (result, again))
+            outcomes[second.outcome] += 1
+            line += f"; {first.value:.2f}x, then {second.value:.2f}x: {second.outcome}"
         print(line)
 
     tally = ", ".join(f"{outcomes[key]} {word}" for key, word in OUTCOMES.items())

@@ -1,9 +1,9 @@
 import json
 import os
+import pickle
 import shutil
 import signal
-import time
-from functools import partial
+from multiprocessing.connection import Connection
 from pathlib import Path
 
 import psutil
@@ -47,6 +47,16 @@ def is_alive(process):
         return process.status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
+
+
+class Task:
+    """What a worker takes for a search, and evaluates."""
+
+    def __init__(self, expression):
+        self.text = f"lambda *_, **__: {expression}"
+
+    def __reduce__(self):
+        return eval, (self.text,)
 
 
 def test_failures_are_rows_and_only_changes_are_run_again(capsys):
@@ -124,16 +134,13 @@ def test_a_hang_and_a_death_cost_one_row_each_and_ctrl_c_keeps_the_rest(capsys, 
     Path("a.s").write_text("".join(wasteful(f"f{n}", n + 1) for n in range(5)))
     submit, workers = Pool.submit, []
 
-    def in_worker(function, argument):
-        return partial(next, map(function, [argument]))
-
     def submit_with_mishaps(pool, task, patience):
         workers.append(workers_of(os.getpid()))
         match len(workers):
             case 2:
-                task, patience = in_worker(time.sleep, 3600), 0.01
+                task, patience = Task("__import__('time').sleep(3600)"), 0.01
             case 3:
-                task = in_worker(signal.raise_signal, signal.SIGKILL)
+                task = Task("__import__('signal').raise_signal(9)")
             case 5:
                 signal.raise_signal(signal.SIGINT)
         return submit(pool, task, patience)
@@ -149,6 +156,49 @@ def test_a_hang_and_a_death_cost_one_row_each_and_ctrl_c_keeps_the_rest(capsys, 
     assert [len(each) for each in workers] == [0, 1, 0, 0, 1]
     assert not is_alive(workers[-1][0])
     assert not json.loads(Path("out/results.json").read_text())["complete"]
+
+
+@pytest.mark.parametrize(("mishap", "word"), [(signal.SIGKILL, "died"), (signal.SIGSTOP, "hung")])
+def test_a_worker_that_is_lost_keeps_what_it_had_proved(capsys, monkeypatch, mishap, word):
+    Path("a.s").write_text("f:\n mov ecx, edi\n mov eax, ecx\n imul eax, eax\n bswap eax\n ret\n")
+    receive, poll, struck = Connection.recv, Connection.poll, []
+
+    def receive_and_strike(connection):
+        message = receive(connection)
+        if isinstance(message, bytes) and pickle.loads(message)[0].finalists and not struck:
+            struck.extend(workers_of(os.getpid()))
+            struck[0].send_signal(mishap)
+        return message
+
+    monkeypatch.setattr(Connection, "recv", receive_and_strike)
+    monkeypatch.setattr(Connection, "poll", lambda self, wait: poll(self, 0.5 if struck else wait))
+    words = "batch", "a.s", *QUICK[:4], "--no-measure", "--jobs", "1", "--out", "out"
+    monkeypatch.setattr("stoke.batch.entries.Entry.key", "the same")
+    ending = run_stoke(capsys, *words, "--time", "600")
+    assert (results()["f"]["status"], results()["f"]["rewrite"]["instructions"]) == ("improved", 3)
+    assert f"f: its worker {word}" in ending.out
+    monkeypatch.setattr(Connection, "poll", poll)
+    assert "kept" not in run_stoke(capsys, *words, "--iterations", "1").err
+    assert not results()["f"]["search"]["errors"]
+
+
+def test_a_batch_of_the_first_release_is_proved_again_and_loses_nothing(capsys):
+    """One iteration could find neither rewrite."""
+    released = Path(__file__).with_name("released")
+    shutil.copytree(released / "rewrites", "out/rewrites")
+    shutil.copy(released / "journal.jsonl", Path("out", JOURNAL))
+    shutil.copy(released / "a.s", "a.s")
+    run_stoke(capsys, "batch", "a.s", *BRIEF, "--march", "x86-64-v3", "--iterations", "1")
+    assert "blsr" in Path("out/rewrites/f.s").read_text()
+    assert "blsr" in Path("out/rewrites/g.s").read_text()
+    assert [each["output"] for each in results().values()] == ["rewrites/f.s", "rewrites/g.s"]
+    assert all(each["proof"] and each["gain"] for each in results().values())
+
+
+def test_two_names_for_one_function_are_searched_once(capsys):
+    Path("a.s").write_text(f".globl _f, f, g\n_f:\n{wasteful('f')}{wasteful('g')}")
+    run_stoke(capsys, "batch", "a.s", *BRIEF)
+    assert {name: each["aliases"] for name, each in results().items()} == {"f": ["_f"], "g": []}
 
 
 def test_refusals(capsys):

@@ -1,5 +1,7 @@
 """The choice among finalists, against a stopwatch whose readings are scripted."""
 
+from dataclasses import replace
+
 import pytest
 
 from stoke.isa.code.goal import Costs, Goal
@@ -42,6 +44,7 @@ def stopwatch(of, *runs):
         pytest.param([(1, 5), (3, 7)], [[9, 6]], 1, id="the fastest wins, not the shortest"),
         pytest.param([(3, 5), (1, 5)], [[5, 5.2]], 1, id="of a tie, the shortest"),
         pytest.param([(3, 10)], [[10.1]] * 3, 0, id="a shorter tie with the target"),
+        pytest.param([(4, 5)], [[9.8]], None, id="a tie that saves no instruction"),
         pytest.param([(5, 10)], [[9.8]], None, id="a longer tie with the target"),
         pytest.param([(3, 9)], [[10.4]] * 3, None, id="always a little worse"),
         pytest.param([(3, 9)], [[9], [11]], None, id="a narrow win that does not repeat"),
@@ -56,6 +59,24 @@ def test_timing_goals(finalists, runs, winner):
     entries = contest(Goal.SPEED, *finalists)
     choice = entries.by_measurement(stopwatch(entries, *runs))
     assert choice.winner == (None if winner is None else entries.finalists[winner])
+
+
+def test_what_the_search_has_timed_is_timed_whatever_the_model_says():
+    entries = contest(Goal.SPEED, *[(3, 9)] * 7, (9, 20))
+    entries.finalists[-1] = replace(entries.finalists[-1], measured=0.5)
+    choice = entries.by_measurement(stopwatch(entries, *[[9] * 7 + [5]] * 3))
+    assert choice.winner == entries.finalists[-1]
+
+
+def test_the_median_run_is_reported_and_not_the_luckiest():
+    entries = contest(Goal.SPEED, (5, 11))
+    choice = entries.by_measurement(stopwatch(entries, [5], [8], [7]))
+    assert choice.measured[choice.winner.program].latency.cycles == 7
+
+
+def test_past_the_deadline_nothing_is_timed_twice():
+    entries = replace(contest(Goal.SPEED, (5, 11)), deadline=0)
+    assert entries.by_measurement(stopwatch(entries, [7])).winner
 
 
 def test_losers_are_counted():

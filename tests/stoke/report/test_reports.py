@@ -1,4 +1,4 @@
-"""format1.json was written by `stoke compare`. It is never regenerated: it must always open."""
+"""`stoke compare` wrote released.json in 0.1.0, and format1.json before. Both must always open."""
 
 import csv
 import io
@@ -23,7 +23,7 @@ from stoke.report.page import chart_of, page_of
 from stoke.report.run import Run
 from stoke.report.spreadsheet import spreadsheet_of
 from stoke.report.table import RunView
-from stoke.result import Result, Status
+from stoke.result import Result, Status, json_of
 
 STORED = Run.load(Path(__file__).with_name("format1.json"))
 HOSTILE = "=1+1</script><img src=x onerror=\"document.title='run'\">[red]\x1b[2J\udc80"
@@ -52,6 +52,22 @@ def test_the_stored_format_opens_and_is_written_back_whole(tmp_path):
     assert Run.load(tmp_path / "results.json") == run
 
 
+def test_a_file_of_the_first_release_opens_with_every_field():
+    path = Path(__file__).with_name("released.json")
+
+    def is_within(old, new):
+        if isinstance(old, dict):
+            return all(is_within(value, new[name]) for name, value in old.items())
+        if isinstance(old, list):
+            return all(is_within(*pair) for pair in zip(old, new, strict=True))
+        return old == new
+
+    run = Run.load(path)
+    assert is_within(json.loads(path.read_text()), json.loads(json_of(run)))
+    assert run.results[3].regions
+    assert "popcnt" in page_of(run)
+
+
 @pytest.mark.parametrize("text", ['{"format": 2, "results": []}', '{"format": 1}', "[", "[]"])
 def test_another_format_is_refused(tmp_path, text):
     (tmp_path / "results.json").write_text(text)
@@ -65,9 +81,9 @@ def test_ties_losses_and_failures_count_as_such():
     _, gcc, clang = standings.totals()
     assert (gcc.tally, clang.tally) == ("1 win, 2 ties, 0 losses", "1 win, 1 tie, 1 loss")
     # Latencies: p02 2 -> 2, p09 2 -> 3 and p23 14 -> 1.
-    assert clang.means[Goal.LATENCY] == pytest.approx((1 * 2 / 3 * 14) ** (1 / 3), rel=0.01)
-    both = clang.means[Goal.LATENCY] * clang.means[Goal.THROUGHPUT]
-    assert clang.means[Goal.SPEED] == pytest.approx(both**0.5, rel=0.01)
+    assert clang.means[Goal.LATENCY].value == pytest.approx((1 * 2 / 3 * 14) ** (1 / 3), rel=0.01)
+    both = clang.means[Goal.LATENCY].value * clang.means[Goal.THROUGHPUT].value
+    assert clang.means[Goal.SPEED].value == pytest.approx(both**0.5, rel=0.01)
 
 
 def test_the_table_drops_columns_rather_than_digits():
