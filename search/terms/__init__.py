@@ -1,0 +1,1 @@
+"""What a dataflow graph computes, as arithmetic on words, whichever instructions spelled it."""
