@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from itertools import product
 from typing import NamedTuple
 
-from stoke.isa.bitvector.expr import FALSE, TRUE, Expr, const, substitution, var, variables
+from stoke.isa.bitvector.expr import FALSE, TRUE, Expr, substitution, var, variables
 from stoke.isa.bitvector.operators import Op, signed
 from stoke.isa.code.instruction import Instruction
 from stoke.isa.code.program import Program
@@ -35,7 +35,7 @@ def restrict_conditions(program: Program, pointers: Collection[str]) -> Iterator
     reached: dict[_Group, list[range]] = defaultdict(list)
     written: dict[_Group, list[range]] = defaultdict(list)
     for group, offsets, is_store in _known_accesses(program):
-        if group.base is not _RSP or offsets.start >= 0:  # no pointer reaches the frame anyway
+        if not _is_in_frame(group.base, offsets.stop):  # which no pointer reaches anyway
             reached[group].append(offsets)
             written[group] += [offsets] if is_store else []
     groups = sorted(reached, key=lambda group: -len(reached[group]))[:_MOST_GROUPS]
@@ -79,6 +79,14 @@ def base_and_offset(address: Expr) -> tuple[Expr, int]:
     return address, 0
 
 
+def _is_in_frame(base: Expr, end: int) -> bool:
+    """Whether the bytes before this offset lie below the entry rsp. The base may be aligned."""
+    if base.op is Op.AND and base.args[1].op is Op.CONST and signed(base.args[1].value, 64) < 0:
+        unaligned, offset = base_and_offset(base.args[0])
+        return _is_in_frame(unaligned, offset + end)
+    return base is _RSP and end <= 0
+
+
 def _is_based_on(address: Expr, pointer: Expr) -> bool:
     """Whether the address is the pointer plus something that does not depend on it."""
     while address.op in (Op.ADD, Op.SUB):
@@ -95,7 +103,7 @@ class _Known:
 
     guard: Expr
     values: dict[str, Expr]
-    frame: dict[int, Expr] = field(default_factory=dict)  # by offset from the entry rsp
+    frame: dict[tuple[Expr, int], Expr] = field(default_factory=dict)  # all on one base
 
     def joined(self, other: "_Known") -> "_Known":
         return _Known(
@@ -118,9 +126,9 @@ class _Known:
         self.values.pop(LOADED, None)
         if load and (address := self.value_of(load.address)) is not None:
             yield address, load.size, False
-            base, offset = base_and_offset(address)
-            if base is _RSP and offset in self.frame and self.frame[offset].width == 8 * load.size:
-                self.values[LOADED] = self.frame[offset]
+            saved = self.frame.get(base_and_offset(address))
+            if saved is not None and saved.width == 8 * load.size:
+                self.values[LOADED] = saved
         if store:
             address = self.value_of(store.address)
             self._store(address, store.size, self.value_of(store.value))
@@ -133,15 +141,19 @@ class _Known:
         self.values = {name: x for name, x in (self.values | results).items() if x is not None}
 
     def _store(self, address: Expr | None, size: int, value: Expr | None) -> None:
-        base, offset = base_and_offset(const(0, 64) if address is None else address)
-        if base is _RSP:
-            for at in range(offset - _WIDEST_ACCESS, offset + size):
-                if at in self.frame and at + self.frame[at].width // 8 > offset:
-                    del self.frame[at]
-            if value is not None and offset + size <= 0:
-                self.frame[offset] = value
-        elif address is None or _RSP in variables([base]):
+        if address is None:
             self.frame.clear()
+            return
+        base, offset = base_and_offset(address)
+        if _RSP not in variables([base]):
+            return
+        if self.frame and next(iter(self.frame))[0] is not base:
+            self.frame.clear()
+        for at in range(offset - _WIDEST_ACCESS, offset + size):
+            if (base, at) in self.frame and at + self.frame[base, at].width // 8 > offset:
+                del self.frame[base, at]
+        if value is not None and _is_in_frame(base, offset + size):
+            self.frame[base, offset] = value
 
 
 def _known_accesses(program: Program) -> Iterator[tuple[_Group, range, bool]]:

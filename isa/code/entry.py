@@ -152,7 +152,7 @@ class EntryFacts:
     def _bounds(self) -> dict[str, list[_Bound]]:
         """By a location's name, or for memory by its base's name in brackets."""
         found: dict[str, list[_Bound]] = defaultdict(list)
-        for term, greatest in filter(None, map(_limit, self.conditions)):
+        for term, greatest in filter(None, map(limit_of, self.conditions)):
             term = term.args[0] if term.op is Op.ZEXT else term
             whole, low = (term.args[0], term.value) if term.op is Op.EXTRACT else (term, 0)
             name = whole.name
@@ -180,7 +180,7 @@ def conjuncts(condition: Expr) -> list[Expr]:
     return parts
 
 
-def _limit(condition: Expr) -> tuple[Expr, int] | None:
+def limit_of(condition: Expr) -> tuple[Expr, int] | None:
     """The term and the number, if the condition is that the one does not exceed the other."""
     match condition.op, condition.args:
         case Op.ULT, (term, Expr(op=Op.CONST, value=above)):

@@ -57,6 +57,8 @@ def test_overlap_is_denied_exactly_where_no_valid_input_has_it(assumption):
     ("before", "verdict"),
     [
         ("mov [rsp-8],rdi; xor edi,edi; mov rdi,[rsp-8]", Proved),
+        ("mov r9,rsp; and rsp,-32; mov [rsp-8],rdi; mov rdi,[rsp-8]; mov rsp,r9", Proved),
+        ("mov r9,rsp; and r9,-32; mov [r9-8],rdi; mov [rsp-16],r8; mov rdi,[r9-8]", Refuted),
         ("test ecx,ecx; jz done", Proved),
         ("test ecx,ecx; jz on; inc edx; on: nop", Proved),
         ("mov [rsp-8],rdi; mov [rsp-8],r8d; mov rdi,[rsp-8]", Refuted),
