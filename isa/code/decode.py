@@ -4,7 +4,7 @@ import re
 import threading
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import cache
+from functools import cache, lru_cache
 from itertools import pairwise
 
 import capstone
@@ -24,6 +24,7 @@ from stoke.isa.semantics.vector.floats import PREDICATES
 Symbolizer = Callable[[int, int], tuple[Symbol, int]]
 
 CODE_ORIGIN = Symbol(".")  # address 0 of the code that was decoded
+REMEMBERED_INSTRUCTIONS = 1 << 16
 
 _SYNONYMS = {"sal": "shl", "movabs": "mov", "repz ret": "ret", "rep ret": "ret", "bnd ret": "ret"}
 _NAMED_COMPARISON = re.compile(f"(v?cmp)(?:{'|'.join(PREDICATES)})([ps][sd])")
@@ -65,6 +66,25 @@ def translate(raw: capstone.CsInsn, symbolize: Symbolizer = relative_to_origin) 
         raise UnsupportedError(f"`{text}`: {error}", raw.address) from None
 
 
+def first_instruction(code: bytes, address: int, symbolize: Symbolizer) -> tuple[Instruction, int]:
+    """With its size. Candidates share most instructions, so they are remembered by their bytes."""
+    with _lock:
+        size = next((size for _, size, *_ in _capstone().disasm_lite(code, address, 1)), 0)
+    instruction = _meaning_anywhere(code[:size])
+    return instruction or translate(disassemble(code, address), symbolize), size
+
+
+@lru_cache(maxsize=REMEMBERED_INSTRUCTIONS)
+def _meaning_anywhere(code: bytes) -> Instruction | None:
+    """None if the meaning depends on where it stands, or an error would have to say where."""
+    try:
+        instruction = translate(disassemble(code))
+    except UnsupportedError:
+        return None
+    uses_rip = instruction.memory and instruction.memory.symbol
+    return None if uses_rip or instruction.label else instruction
+
+
 def decode(code: bytes, address: int = 0, symbolize: Symbolizer = relative_to_origin) -> Program:
     """All that can run from the first byte of `code`, which stands at `address`."""
     end = address + len(code)
@@ -74,15 +94,15 @@ def decode(code: bytes, address: int = 0, symbolize: Symbolizer = relative_to_or
         at = pending.pop()
         if at == end or at in found:
             continue
-        raw = disassemble(code[at - address : at - address + _LONGEST_INSTRUCTION], at)
-        instruction = translate(raw, symbolize)
-        found[at] = instruction, at + raw.size
+        window = code[at - address : at - address + _LONGEST_INSTRUCTION]
+        instruction, size = first_instruction(window, at, symbolize)
+        found[at] = instruction, at + size
         if instruction.label:
             if not address <= instruction.label.index <= end:
-                raise UnsupportedError(f"`{raw.mnemonic}` leaves the code", at)
+                raise UnsupportedError(f"`{instruction.mnemonic}` leaves the code", at)
             pending.append(instruction.label.index)
         if instruction.mnemonic not in ("ret", "jmp"):
-            pending.append(at + raw.size)
+            pending.append(at + size)
 
     addresses = sorted(found)
     for at, following in pairwise(addresses):

@@ -15,7 +15,7 @@ from functools import cache, lru_cache
 import keystone
 
 from stoke.isa.bitvector.operators import signed
-from stoke.isa.code.decode import disassemble, translate
+from stoke.isa.code.decode import REMEMBERED_INSTRUCTIONS, disassemble, first_instruction
 from stoke.isa.code.instruction import Instruction, build
 from stoke.isa.code.program import Program
 from stoke.isa.code.syntax import text_of
@@ -81,17 +81,17 @@ def encode_each(
     return pieces
 
 
-@lru_cache(maxsize=8192)
+@lru_cache(maxsize=REMEMBERED_INSTRUCTIONS)
 def encode_instruction(instruction: Instruction) -> bytes:
     """Any instruction but a jump. The displacement of a symbol is left for `encode` to fill in."""
     if instruction.mnemonic == "rep bsf":
         instruction = build("tzcnt", *instruction.operands)
     code = _assemble(instruction)
     memory = instruction.memory or Memory(0)
-    raw = disassemble(code)
-    decoded = translate(raw, lambda _, __: (memory.symbol or Symbol(""), memory.displacement))
+    reference = memory.symbol or Symbol(""), memory.displacement
+    decoded, size = first_instruction(code, 0, lambda _, __: reference)
     # Effects are compared too because `xchg` and `test` may come back with their operands swapped.
-    if raw.size != len(code) or (decoded != instruction and decoded.effect != instruction.effect):
+    if size != len(code) or (decoded != instruction and decoded.effect != instruction.effect):
         raise EncodingError(f"`{text_of(instruction)}` was encoded as `{text_of(decoded)}`")
     return code
 
