@@ -1,1 +1,1 @@
-"""Programs as graphs of values, free of any choice of registers."""
+"""The dataflow graph of a program, and the analyses of what flows where."""

@@ -1,1 +1,1 @@
-"""Functions that cannot be searched whole: their flow, what is live in them, and their regions."""
+"""Functions that cannot be searched whole: their control flow, liveness and regions."""
