@@ -9,11 +9,11 @@ from stoke.isa.code.job import Job
 from stoke.isa.code.program import Program
 from stoke.isa.code.upper_halves import transition_penalty
 from stoke.isa.forms.registers import VECTOR
-from stoke.isa.ir.allocate import allocate
-from stoke.isa.ir.fusion import fused
 from stoke.isa.ir.graph import Graph
 from stoke.isa.ir.lift import lift
-from stoke.isa.ir.runs import Run, load_runs, store_runs
+from stoke.search.codegen.allocate import allocate
+from stoke.search.codegen.fusion import fused
+from stoke.search.proposals.runs import AccessRun, load_runs, store_runs
 from stoke.search.state import SearchState
 
 
@@ -31,7 +31,7 @@ def simplified(state: SearchState) -> Program | None:
     return None
 
 
-def adjacent_scalars(state: SearchState) -> list[Run]:
+def adjacent_scalars(state: SearchState) -> list[AccessRun]:
     """The runs of them in memory that a rewrite may access as one vector."""
     contract, features = state.job.contract, state.job.features
     is_free = contract.memory is MemoryModel.ORDINARY and set(VECTOR) - set(contract.live_out)

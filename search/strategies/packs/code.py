@@ -17,12 +17,12 @@ from stoke.isa.forms.roles import Port
 from stoke.isa.ir.builder import Copy
 from stoke.isa.ir.graph import BASE, INDEX, Graph, Node, Value, input_ports
 from stoke.isa.ir.moves import vector_instruction, vector_move, vector_register
-from stoke.isa.ir.runs import Run
 from stoke.search.engine import layout
 from stoke.search.engine.data import Data
 from stoke.search.engine.layout import VECTOR_FILE, WORDS
 from stoke.search.engine.task import BOOKKEEPING, Task
 from stoke.search.mcmc.splice import emit_slot
+from stoke.search.proposals.runs import AccessRun
 from stoke.search.strategies.cones.task import junk_rows
 from stoke.search.strategies.packs.recipes import Broadcast, Computation, Load, Recipe
 
@@ -52,7 +52,9 @@ def pack_task(goal: Array, sources: list[Array], words: int) -> Task:
     )
 
 
-def vectorized(graph: Graph, features: Features, data: Data, recipes: dict[Run, Recipe]) -> Graph:
+def vectorized(
+    graph: Graph, features: Features, data: Data, recipes: dict[AccessRun, Recipe]
+) -> Graph:
     """Each vector access takes the place of the last of its scalar ones."""
     copy, position = Copy(graph), {node: number for number, node in enumerate(graph.nodes)}
     due: dict[Node, list[tuple[_Emitter, Recipe]]] = defaultdict(list)
@@ -81,7 +83,7 @@ def _loads_in(recipe: Recipe) -> Iterator[Load]:
 
 
 class _Emitter:
-    def __init__(self, copy: Copy, stores: Run, features: Features, data: Data) -> None:
+    def __init__(self, copy: Copy, stores: AccessRun, features: Features, data: Data) -> None:
         self._copy, self._builder, self._stores, self._data = copy, copy.builder, stores, data
         self._is_vex, self._can_broadcast = Feature.AVX in features, Feature.AVX2 in features
         self._register = vector_register(stores.width)
@@ -111,7 +113,7 @@ class _Emitter:
         load = vector_move(vector_register(width), memory, width, is_vex=self._is_vex)
         return self._builder.emit(load, address)[0]
 
-    def _address(self, run: Run) -> dict[Port, Value]:
+    def _address(self, run: AccessRun) -> dict[Port, Value]:
         inputs = run.nodes[0].inputs
         return {port: self._copy.of(inputs[port]) for port in (BASE, INDEX) if port in inputs}
 

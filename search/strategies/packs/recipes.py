@@ -17,8 +17,8 @@ from stoke.isa.compiled.struct import Array
 from stoke.isa.forms.operands import Immediate
 from stoke.isa.forms.roles import roles_of
 from stoke.isa.ir.graph import Node, Value
-from stoke.isa.ir.runs import Run, displacement_of, run_of
 from stoke.search.mcmc.values import Dataflow
+from stoke.search.proposals.runs import AccessRun, displacement_of, run_of
 
 MAX_SOURCES = 4
 _NEAR, _FAR = 3, 5  # instructions, from the packs next below and from the lowest
@@ -36,7 +36,7 @@ class Recipe:
 
 @dataclass(frozen=True, eq=False)
 class Load(Recipe):
-    run: Run
+    run: AccessRun
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +58,9 @@ class Computation(Recipe):
 class Packer:
     """For one run of stores, in a graph whose accesses are plain moves."""
 
-    def __init__(self, dataflow: Dataflow, stores: Run, solve: Solver, rng: random.Random) -> None:
+    def __init__(
+        self, dataflow: Dataflow, stores: AccessRun, solve: Solver, rng: random.Random
+    ) -> None:
         self._rows, self._stores, self._solve, self._rng = dict(dataflow.rows), stores, solve, rng
         self._made_by = {v: node for node in dataflow.graph.nodes for v in node.outputs.values()}
         self._recipes: dict[bytes, Recipe | None] = {}

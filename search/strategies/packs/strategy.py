@@ -5,12 +5,12 @@ from functools import cached_property, partial
 
 from stoke.isa.code.program import Program
 from stoke.isa.compiled.struct import Array
-from stoke.isa.ir.allocate import allocate
 from stoke.isa.ir.fission import with_plain_accesses
-from stoke.isa.ir.runs import store_runs
 from stoke.search.candidates import Candidate
+from stoke.search.codegen.allocate import allocate
 from stoke.search.lowering import adjacent_scalars, simplified_graph
 from stoke.search.mcmc import walks
+from stoke.search.proposals.runs import store_runs
 from stoke.search.strategies.instructions import InstructionStrategy
 from stoke.search.strategies.packs.code import pack_task, vectorized
 from stoke.search.strategies.packs.recipes import Packer

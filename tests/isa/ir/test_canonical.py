@@ -6,9 +6,9 @@ import pytest
 
 from stoke.isa.code.contract import MemoryModel, contract_for, parse_live_out
 from stoke.isa.code.program import Program
-from stoke.isa.ir.allocate import allocate
 from stoke.isa.ir.canonical import canonical_form, transplanted
 from stoke.isa.ir.lift import lift
+from stoke.search.codegen.allocate import allocate
 from stoke.validate.validator import Validator
 from stoke.validate.verdict import Budget, Proved
 from support.instructions import assembled

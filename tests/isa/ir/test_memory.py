@@ -7,9 +7,9 @@ import pytest
 from stoke.isa.code.assumptions import parse_assumptions
 from stoke.isa.code.contract import MemoryModel, contract_for
 from stoke.isa.code.signature import Signature
-from stoke.isa.ir.allocate import allocate
 from stoke.isa.ir.lift import lift
 from stoke.isa.ir.memory import memory_order
+from stoke.search.codegen.allocate import allocate
 from stoke.validate.validator import Validator
 from stoke.validate.verdict import Budget, Proved
 from support.instructions import assembled

@@ -14,7 +14,7 @@ from stoke.isa.forms.roles import Port, roles_of
 from stoke.isa.ir.builder import Copy
 from stoke.isa.ir.graph import BASE, INDEX, Graph, Node, Value, width_read
 from stoke.isa.ir.moves import build_if_possible, is_plain_move
-from stoke.isa.ir.sums import Sum, address_of, sum_of
+from stoke.search.codegen.sums import Sum, address_of, sum_of
 
 Selection = tuple[Instruction, dict[Port, Value]]
 

@@ -10,8 +10,6 @@ from stoke.isa.forms.features import Features
 from stoke.isa.forms.operands import Category, Memory, Operand
 from stoke.isa.forms.registers import FLAGS, GENERAL, REGISTERS, VECTOR, Register, part_of
 from stoke.isa.forms.roles import Port, roles_of
-from stoke.isa.ir.flags import with_fresh_flags
-from stoke.isa.ir.fusion import fused, gives_flags, sparing_its_input
 from stoke.isa.ir.graph import (
     BASE,
     INDEX,
@@ -23,6 +21,8 @@ from stoke.isa.ir.graph import (
     register_positions,
 )
 from stoke.isa.ir.moves import vector_copy
+from stoke.search.codegen.flags import with_fresh_flags
+from stoke.search.codegen.fusion import fused, gives_flags, sparing_its_input
 
 _ANY = tuple(location for location in GENERAL if location != "rsp")
 _NAMED = (*GENERAL, *VECTOR)

@@ -12,7 +12,7 @@ _LEAST_LANES = 4  # fewer are worth it only if they fill a register
 
 
 @dataclass(frozen=True)
-class Run:
+class AccessRun:
     """`nodes` are in the order of their addresses."""
 
     nodes: tuple[Node, ...]
@@ -27,7 +27,7 @@ class Run:
         return self.lane * len(self.nodes)
 
 
-def run_of(nodes: Iterable[Node]) -> Run | None:
+def run_of(nodes: Iterable[Node]) -> AccessRun | None:
     """If these accesses make one, in this order."""
     nodes = tuple(nodes)
     places = [_place(node) for node in nodes]
@@ -35,21 +35,21 @@ def run_of(nodes: Iterable[Node]) -> Run | None:
     if first and len(set(places)) == 1 and places[0]:
         expected = range(first.displacement, 2**31, first.width // 8)
         if all(displacement_of(node) == at for node, at in zip(nodes, expected, strict=False)):
-            return Run(nodes, first)
+            return AccessRun(nodes, first)
     return None
 
 
-def store_runs(graph: Graph, features: Features) -> list[Run]:
+def store_runs(graph: Graph, features: Features) -> list[AccessRun]:
     return list(_runs_among((n for n in graph.nodes if n.pattern.form.effect.store), features))
 
 
-def load_runs(graph: Graph, features: Features) -> list[Run]:
+def load_runs(graph: Graph, features: Features) -> list[AccessRun]:
     """Only long ones, since their lanes have to come out of the vector again."""
     runs = _runs_among((n for n in graph.nodes if n.pattern.form.effect.load), features)
     return [run for run in runs if len(run.nodes) >= _LEAST_LANES * (1 + (run.width == 64))]
 
 
-def _runs_among(nodes: Iterable[Node], features: Features) -> Iterator[Run]:
+def _runs_among(nodes: Iterable[Node], features: Features) -> Iterator[AccessRun]:
     """Where a place is accessed twice, the last access counts."""
     widest = 256 if Feature.AVX2 in features else 128
     by_place: dict[Hashable, dict[int, Node]] = defaultdict(dict)
@@ -65,7 +65,7 @@ def _runs_among(nodes: Iterable[Node], features: Features) -> Iterator[Run]:
                 yield run
 
 
-def _longest_run(nodes: list[Node], widest: int) -> Run | None:
+def _longest_run(nodes: list[Node], widest: int) -> AccessRun | None:
     lane = nodes[0].pattern.memory.width if nodes[0].pattern.memory else 64
     for width in (256, 128, 64):
         count = width // lane
