@@ -65,7 +65,7 @@ def optimize(
     options = options or Options()
     if source == options.start == "-":
         raise InputError("only one of the target and --start can come from standard input")
-    opened = _read(source, options)
+    opened = _read(source, options).exposing(function)
     attempts = read_attempts(options)
     _check_paths(output, patch, [(source, opened), (options.start, attempts)])
     plan = plan_for(opened, function, options, is_patch=patch is not None)
@@ -110,9 +110,9 @@ def verify(
     options = options or Options()
     if target == rewrite == "-":
         raise InputError("only one of the two programs can come from standard input")
-    targets = _read(target, options)
+    targets = _read(target, options, is_verified=True).exposing(function)
     before = whole_for(targets, function, options)
-    rewrites = _read(rewrite, options)
+    rewrites = _read(rewrite, options).exposing(function)
     name = None if len(rewrites.names) == 1 else function or before.name
     after = whole_for(rewrites, name, options, before.contract)
 
@@ -152,14 +152,15 @@ def _for_header(plan: Plan) -> Whole:
     raise InputError(f"{name} is cut into regions, which no C header can hold: use -o {name}.s")
 
 
-def _read(source: Input, options: Options) -> Source:
+def _read(source: Input, options: Options, *, is_verified: bool = False) -> Source:
+    reading = replace(options.reading, is_verified=is_verified)
     if isinstance(source, Source):
         return source
     if isinstance(source, Code):
-        return read_text(source.text, source.name, options.reading)
+        return read_text(source.text, source.name, reading)
     if isinstance(source, str) and "\n" in source:
         raise InputError("a string is taken for a path: pass program text as stoke.Code(text)")
-    return read_source(os.fspath(source), options.reading)
+    return read_source(os.fspath(source), reading)
 
 
 def _files_of(inputs: _Inputs) -> Iterator[str]:

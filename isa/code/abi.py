@@ -2,13 +2,19 @@
 
 from dataclasses import dataclass
 
-from stoke.isa.code.signature import TYPE_WIDTHS, Signature, in_vector_register
+from stoke.isa.code.signature import (
+    TYPE_WIDTHS,
+    Signature,
+    in_vector_register,
+    pieces_of,
+    size_in_memory,
+)
 from stoke.isa.forms.registers import REGISTERS, VECTOR, Register, part_of
 
 
 @dataclass(frozen=True, slots=True)
 class Argument:
-    """An argument, or half of a 128-bit one: in a location, or this many bytes above rsp."""
+    """An argument, or a piece of one: in a location, or this many bytes above rsp."""
 
     type: str
     width: int
@@ -23,42 +29,58 @@ class Abi:
     red_zone: int
 
     def arguments(self, signature: Signature) -> list[Argument]:
-        integers, vectors = list(self.integer_arguments), list(VECTOR[:8])
-        stack = 0
-        placed = []
+        """The address of a result in memory comes first."""
+        hidden = [Argument("ptr", 64, self.integer_arguments[0])] * self._hidden(signature)
+        return hidden + [piece for each in self.parameters(signature) for piece in each]
+
+    def parameters(self, signature: Signature) -> list[list[Argument]]:
+        """The pieces of each declared argument. All of them go in registers, or none."""
+        free = {False: list(self.integer_arguments[self._hidden(signature) :]), True: [*VECTOR[:8]]}
+        stack, placed = 0, []
         for name in signature.arguments:
-            width = TYPE_WIDTHS[name]
-            free = vectors if in_vector_register(name) else integers
-            pieces = [64, 64] if free is integers and width == 128 else [width]
-            if len(free) >= len(pieces):
-                placed += [Argument(name, piece, free.pop(0)) for piece in pieces]
+            pieces, in_memory = pieces_of(name), size_in_memory(name)
+            files = [in_vector_register(each) for each in pieces]
+            fits = all(files.count(file) <= len(free[file]) for file in files)
+            if fits and not in_memory and "f80" not in pieces:
+                placed.append([_piece(p, free[in_vector_register(p)].pop(0)) for p in pieces])
                 continue
-            stack += -stack % max(8, width // 8)
-            for piece in pieces:
-                placed.append(Argument(name, piece, 8 + stack))
-                stack += max(8, piece // 8)
+            sizes = [in_memory[0]] if in_memory else [TYPE_WIDTHS[each] // 8 for each in pieces]
+            alignment = in_memory[1] if in_memory else max(TYPE_WIDTHS.get(name, 0) // 8, *sizes)
+            stack += -stack % max(8, alignment)
+            placed.append([])
+            for piece, size in zip(pieces, sizes, strict=True):
+                placed[-1].append(_piece(piece, 8 + stack))
+                stack += size + -size % 8
         return placed
 
     def results(self, signature: Signature) -> tuple[Register, ...]:
-        if signature.result == "void":
-            return ()
-        width = TYPE_WIDTHS[signature.result]
-        if in_vector_register(signature.result):
-            return (Register("ymm0" if width == 256 else "xmm0", "ymm0", width),)
-        return (REGISTERS["rax"], REGISTERS["rdx"]) if width == 128 else (part_of("rax", width),)
+        """One in memory leaves its address in rax. An f80 is in st0, which no rewrite touches."""
+        if size_in_memory(signature.result):
+            return (REGISTERS["rax"],)
+        integers, vectors = iter(("rax", "rdx")), iter(VECTOR)
+        return tuple(
+            _low_part(next(vectors if in_vector_register(each) else integers), TYPE_WIDTHS[each])
+            for each in pieces_of(signature.result)
+            if each != "f80"
+        )
+
+    def _hidden(self, signature: Signature) -> int:
+        return int(size_in_memory(signature.result) is not None)
 
 
 class _Windows(Abi):
     """Each argument has one slot, whatever its type; what does not fit is passed by address."""
 
-    def arguments(self, signature: Signature) -> list[Argument]:
+    def parameters(self, signature: Signature) -> list[list[Argument]]:
         placed = []
-        for slot, declared in enumerate(signature.arguments):
-            name = declared if TYPE_WIDTHS[declared] <= 64 else "ptr"
+        for slot, declared in enumerate(signature.arguments, self._hidden(signature)):
+            pieces = pieces_of(declared)
+            fits = len(pieces) == 1 and TYPE_WIDTHS.get(pieces[0], 128) <= 64
+            name = pieces[0] if fits else "ptr"
             registers = VECTOR if in_vector_register(name) else self.integer_arguments
             # The first four have slots on the stack too, which the caller leaves empty.
             place = registers[slot] if slot < len(self.integer_arguments) else 8 + 8 * slot
-            placed.append(Argument(name, TYPE_WIDTHS[name], place))
+            placed.append([_piece(name, place)])
         return placed
 
     def results(self, signature: Signature) -> tuple[Register, ...]:
@@ -67,6 +89,17 @@ class _Windows(Abi):
         if signature.result == "v256":  # gcc returns it in memory, at rax; the others in ymm0
             return (REGISTERS["ymm0"], REGISTERS["rax"])
         return super().results(signature)
+
+
+def _piece(name: str, place: str | int) -> Argument:
+    """A struct on the stack is known by its first word."""
+    return Argument(name, TYPE_WIDTHS.get(name, 64), place)
+
+
+def _low_part(location: str, width: int) -> Register:
+    if location in VECTOR and width < 128:
+        return Register(part_of(location, 128).name, location, width)
+    return part_of(location, width)
 
 
 SYSV = Abi(

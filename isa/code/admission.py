@@ -72,6 +72,11 @@ def _thread_local_sums(job: Job, rewrite: Program) -> str | None:
 
 
 @_rule
+def _contract(job: Job, rewrite: Program) -> str | None:
+    return job.contract.objection_to(rewrite)
+
+
+@_rule
 def _upper_halves(job: Job, rewrite: Program) -> str | None:
     has_vectors = rewrite.has_vectors or job.target.has_vectors
     return transition_penalty(rewrite, job.target, job.contract) if has_vectors else None

@@ -5,12 +5,17 @@ from enum import StrEnum
 
 from stoke.isa.code.abi import SYSV, Abi, Argument
 from stoke.isa.code.assumptions import Assumption
+from stoke.isa.code.instruction import Instruction
 from stoke.isa.code.program import Program
 from stoke.isa.code.signature import Signature
+from stoke.isa.code.syntax import text_of
 from stoke.isa.errors import InputError
-from stoke.isa.forms.registers import FLAGS, GENERAL, REGISTERS, VECTOR, Register
+from stoke.isa.forms.registers import FLAGS, GENERAL, REGISTERS, VECTOR, Register, part_of
 
 STACK_SIZE = 1 << 23  # how far below the entry rsp the stack is taken to reach
+
+# Of a C function. Without AVX, clang returns a vector of 64 bytes in four registers.
+POSSIBLE_RESULTS = ("rax", "rdx", *VECTOR[:4])
 
 
 class MemoryModel(StrEnum):
@@ -20,7 +25,11 @@ class MemoryModel(StrEnum):
 
 @dataclass(frozen=True)
 class Contract:
-    """`results` are the outputs that the code is for; `preserved` are the caller's, also live."""
+    """`results` are the outputs that the code is for; `preserved` are the caller's, also live.
+
+    A rewrite does not write the `reserved` locations even for a moment. If rbp is one of them, it
+    may still be saved and pointed at the rewrite's own frame.
+    """
 
     results: tuple[Register, ...]
     preserved: tuple[Register, ...]
@@ -29,6 +38,8 @@ class Contract:
     signature: Signature | None = None
     abi: Abi = SYSV
     assumptions: tuple[Assumption, ...] = ()
+    reserved: frozenset[str] = frozenset()
+    has_default_floats: bool = True  # else the rounding mode or the exception flags may matter
 
     @property
     def live_out(self) -> dict[str, int]:
@@ -42,6 +53,17 @@ class Contract:
     def arguments(self) -> list[Argument]:
         """Where the inputs are, if that is known. A hint for tests: no proof relies on it."""
         return self.abi.arguments(self.signature) if self.signature else []
+
+    def objection_to(self, rewrite: Program) -> str | None:
+        """What it does that the contract forbids, and that no proof looks at."""
+        if not self.reserved and self.has_default_floats:
+            return None
+        for each in rewrite:
+            if (taken := each.writes & self.reserved) and not sets_frame_pointer(each):
+                return f"`{text_of(each)}` changes {min(taken)}, which is reserved"
+            if each.is_float_arithmetic and not self.has_default_floats:
+                return f"`{text_of(each)}` depends on the rounding mode, or raises exceptions"
+        return None
 
     def dead_stack(self, entry_rsp: int) -> range:
         """The addresses that hold nothing on entry.
@@ -72,8 +94,8 @@ def contract_for(
     elif signature:
         results = abi.results(signature)
     elif is_function:
-        vectors = ("ymm0", "ymm1") if _may_return_256_bits(target) else ("xmm0", "xmm1")
-        results = tuple(REGISTERS[name] for name in ("rax", "rdx", *vectors))
+        width = 256 if _may_return_256_bits(target) else 128
+        results = tuple(part_of(name, width if name in VECTOR else 64) for name in POSSIBLE_RESULTS)
     else:
         results = tuple(REGISTERS[name] for name in (*GENERAL, *VECTOR, *FLAGS) if name != "rsp")
     has_caller = is_function or (signature is not None and live_out is None)
@@ -81,16 +103,30 @@ def contract_for(
     return Contract(results, preserved, is_function, memory, signature, abi, assumptions)
 
 
+def sets_frame_pointer(instruction: Instruction) -> bool:
+    """Whether it points rbp at the frame, or restores it."""
+    rbp, rsp = REGISTERS["rbp"], REGISTERS["rsp"]
+    shape = instruction.mnemonic, *instruction.operands
+    return shape in (("mov", rbp, rsp), ("pop", rbp), ("leave",))
+
+
 def _may_return_256_bits(target: Program) -> bool:
-    """Whether some path names a ymm register, and has no `vzeroupper` after that."""
+    """Legacy SSE shows that there is no AVX, and `vzeroupper` that the upper halves are spent."""
+    vectors = [each for each in target if each.form.is_vector]
+    if not any(each.wide_registers for each in vectors):
+        return all(each.form.is_vex and not _clears_upper_halves(each) for each in vectors)
     end, reached = len(target.instructions), set[int]()
-    pending = [index for index, each in enumerate(target) if each.wide_registers]
+    pending = [0, *(index for index, each in enumerate(target) if each.wide_registers)]
     while pending:
         for after in set(target.successors(pending.pop())) - reached:
             reached.add(after)
-            if after < end and not target.instructions[after].mnemonic.startswith("vzero"):
+            if after < end and not _clears_upper_halves(target.instructions[after]):
                 pending.append(after)
     return end in reached
+
+
+def _clears_upper_halves(instruction: Instruction) -> bool:
+    return instruction.mnemonic.startswith("vzero")
 
 
 def parse_live_out(text: str) -> tuple[Register, ...]:

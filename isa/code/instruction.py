@@ -1,5 +1,6 @@
 """A form with its operands filled in."""
 
+import re
 from dataclasses import dataclass
 from functools import cache, lru_cache
 
@@ -11,6 +12,10 @@ from stoke.isa.forms.form import Form
 from stoke.isa.forms.operands import Category, Immediate, Label, Memory, Operand
 from stoke.isa.forms.registers import WIDTHS, Register
 from stoke.isa.semantics import FORMS, VECTOR_FORMS
+
+_FLOAT_ARITHMETIC = re.compile(
+    r"v?(h?add|h?sub|addsub|mul|div|sqrt|min|max|round|cmp\w*|u?comi|dp)[sp][sd]|v?cvt.*|vfn?m.*"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,6 +42,11 @@ class Instruction:
         """The vector registers that it names at their full 256 bits."""
         registers = (each for each in self.operands if isinstance(each, Register))
         return frozenset(each.location for each in registers if each.width == 256)
+
+    @property
+    def is_float_arithmetic(self) -> bool:
+        """Whether MXCSR may decide its result, or it may raise a floating-point exception."""
+        return self.form.is_vector and bool(_FLOAT_ARITHMETIC.fullmatch(self.mnemonic))
 
     @property
     def effect(self) -> Effect:

@@ -7,6 +7,7 @@ from stoke.cfg.graph import Cfg
 from stoke.cfg.liveness import EVERY_REGISTER, live_before
 from stoke.cfg.spans import Spans
 from stoke.cfg.stack import is_shared
+from stoke.isa.code.abi import SYSV
 from stoke.isa.code.contract import Contract, MemoryModel
 from stoke.isa.code.program import Program
 from stoke.isa.forms.registers import FLAGS, REGISTERS, VECTOR, part_of
@@ -59,6 +60,7 @@ def cut(cfg: Cfg, whole: Contract) -> Iterator[Region]:
             preserved=tuple(REGISTERS[name] for name in dict.fromkeys([*spared, "rsp"])),
             is_function=False,
             signature=None,
+            abi=replace(whole.abi, red_zone=SYSV.red_zone),  # what is below rsp may be in use
             assumptions=whole.assumptions if is_entered_once and not steps.start else (),
         )
         depth = sum(deepest in each.body for each in loops)

@@ -15,6 +15,7 @@ from stoke.isa.code.program import Program
 from stoke.isa.errors import UnsupportedError
 from stoke.isa.forms.operands import Label, Symbol
 from stoke.read.elf.source import AssemblySource
+from stoke.read.evidence.findings import Evidence
 from stoke.read.function import Function
 from stoke.read.target import Source
 
@@ -33,10 +34,13 @@ class Cfg:
     place of, and `borders` all that no straight line may run into.
     """
 
-    def __init__(self, source: Source, function: Function) -> None:
+    def __init__(
+        self, source: Source, function: Function, evidence: Evidence | None = None
+    ) -> None:
         self.source, self.function = source, function
+        self.evidence = evidence or source.evidence(function)
         try:
-            self.steps = steps_of(function)
+            self.steps = [self._unless_kept(step) for step in steps_of(function)]
             self.index_at = {step.address: index for index, step in enumerate(self.steps)}
             self.tables = tables_named_by(function.elf, self.steps) if function.elf else {}
             self.flow = FlowGraph([self._successors(index) for index in range(len(self.steps))])
@@ -172,6 +176,11 @@ class Cfg:
                 instruction = replace(instruction, operands=(labels[instruction.label.index],))
             instructions.append(instruction)
         return Program(tuple(instructions), b"".join(step.raw.bytes for step in steps))
+
+    def _unless_kept(self, step: Step) -> Step:
+        """An instruction that has to stay is treated as one that is not modelled."""
+        is_kept = step.instruction and self.evidence.reason_to_keep(step.instruction)
+        return replace(step, instruction=None) if is_kept else step
 
     def _read_frames(self) -> None:
         """A range of addresses may span several. `notes` are their call frame instructions."""

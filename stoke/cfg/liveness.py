@@ -60,7 +60,7 @@ def _read_elsewhere(cfg: Cfg, step: Step, on_return: Live) -> Live:
 def _before(step: Step, after: Live) -> Live:
     if step.instruction:
         return live_through(step.instruction, after)
-    if step.flow in (Flow.CALL, Flow.JUMP, Flow.INDIRECT):
+    if step.flow in (Flow.CALL, Flow.JUMP, Flow.INDIRECT, Flow.RETURN):
         return union(after, _named_by(step))
     if not step.is_plain:
         return EVERYTHING

@@ -1,36 +1,61 @@
 """A function's contract, from the evidence in its input and from the user's options."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 from stoke.cfg.clobbers import left_alone
-from stoke.isa.code.abi import ABIS
+from stoke.isa.code.abi import ABIS, WIN64
 from stoke.isa.code.assumptions import parse_assumptions
-from stoke.isa.code.contract import Contract, MemoryModel, contract_for, parse_live_out
+from stoke.isa.code.contract import (
+    Contract,
+    MemoryModel,
+    contract_for,
+    parse_live_out,
+    sets_frame_pointer,
+)
 from stoke.isa.code.signature import Signature
-from stoke.isa.forms.registers import GENERAL, REGISTERS, VECTOR
+from stoke.isa.forms.registers import FLAGS, GENERAL, REGISTERS, VECTOR, Register
 from stoke.options import Options
+from stoke.read.evidence.findings import Finding, Reliance
 from stoke.read.source import Target
 from stoke.result import Caution, Terms
 
+_EVERY_REGISTER = tuple(REGISTERS[name] for name in (*GENERAL, *VECTOR) if name != "rsp")
+_RELAXED_BY_LIVE_OUT = (Reliance.OWN_CONVENTION, Reliance.FLAG_RESULT, Reliance.WIPED_REGISTERS)
+
 
 def contract_of(target: Target, options: Options) -> Contract:
+    evidence, program = target.evidence, target.program
+    reliances = {each.reliance for each in _findings(target, options)}
+    abi = evidence.abi or ABIS[options.abi]
     live_out = None if options.live_out is None else parse_live_out(options.live_out)
-    if live_out is None and target.keeps_all_registers:
-        live_out = tuple(REGISTERS[name] for name in (*GENERAL, *VECTOR) if name != "rsp")
-    abi = ABIS[options.abi]
+    if Reliance.OWN_CONVENTION in reliances and program.is_function:
+        live_out = _EVERY_REGISTER
+    assumed = evidence.assumptions if target.signature else ()
     contract = contract_for(
-        target.program,
-        signature=Signature.parse(options.sig) if options.sig else target.signature,
+        program,
+        signature=_signature(target, options),
         live_out=live_out,
         memory=MemoryModel(options.memory or target.memory),
-        abi=abi if target.has_red_zone else replace(abi, red_zone=0),
-        assumptions=parse_assumptions(options.assume),
+        abi=abi,
+        assumptions=parse_assumptions([*assumed, *options.assume]),
     )
-    if not (target.has_known_callers and contract.is_function):
+    contract = replace(
+        contract,
+        reserved=_reserved(target, reliances),
+        has_default_floats=reliances.isdisjoint((Reliance.FLOAT_ENVIRONMENT, Reliance.FAULTS)),
+    )
+    if not contract.is_function:  # the code around a snippet may keep values in the red zone
         return contract
+    flags = [REGISTERS[name] for name in FLAGS] if Reliance.FLAG_RESULT in reliances else []
     live = contract.live_out
-    kept = (each for each in left_alone(target.program) if live.get(each.location) != each.mask)
-    return replace(contract, preserved=(*contract.preserved, *kept))
+    kept = (each for each in _kept(target, reliances) if each.mask & ~live.get(each.location, 0))
+    return replace(
+        contract,
+        results=(*contract.results, *flags),
+        preserved=(*contract.preserved, *dict.fromkeys(kept)),
+        abi=abi if evidence.has_red_zone else replace(abi, red_zone=0),
+    )
 
 
 def terms_of(target: Target, contract: Contract, options: Options) -> Terms:
@@ -45,12 +70,45 @@ def terms_of(target: Target, contract: Contract, options: Options) -> Terms:
         abi=contract.abi.name,
         assumptions=tuple(each.text for each in contract.assumptions),
         cautions=tuple(_cautions(target, contract, options)),
+        evidence=tuple(map(str, _findings(target, options))),
     )
+
+
+def _findings(target: Target, options: Options) -> list[Finding]:
+    overruled = () if options.live_out is None else _RELAXED_BY_LIVE_OUT
+    return [each for each in target.evidence.findings if each.reliance not in overruled]
+
+
+def _signature(target: Target, options: Options) -> Signature | None:
+    """The source's own has its prototype too."""
+    given = Signature.parse(options.sig) if options.sig else None
+    return target.signature if given in (None, target.signature) else given
+
+
+def _kept(target: Target, reliances: set[Reliance]) -> Iterator[Register]:
+    """What the callers may count on, beyond the calling convention."""
+    if Reliance.WIPED_REGISTERS in reliances:
+        yield from _EVERY_REGISTER
+    yield from (REGISTERS[name] for name in sorted(target.evidence.fixed_registers))
+    if target.has_known_callers or reliances & {Reliance.SPARED_REGISTERS, Reliance.NO_VECTORS}:
+        yield from left_alone(target.program)
+    elif Reliance.WINDOWS_CALLERS in reliances:
+        alone = {each.location for each in left_alone(target.program)}
+        yield from (each for each in WIN64.callee_saved if each.location in alone)
+
+
+def _reserved(target: Target, reliances: set[Reliance]) -> frozenset[str]:
+    """Less those that the target uses all the same."""
+    reserved = set(target.evidence.fixed_registers)
+    reserved.update(VECTOR if Reliance.NO_VECTORS in reliances else ())
+    reserved.update(["rbp"] if Reliance.FRAME_POINTER in reliances else ())
+    others = (each for each in target.program if reserved and not sets_frame_pointer(each))
+    return frozenset(reserved.difference(*(each.writes for each in others)))
 
 
 def _cautions(target: Target, contract: Contract, options: Options) -> list[Caution]:
     cautions = []
-    if options.live_out is None and target.keeps_all_registers:
+    if options.live_out is None and target.evidence.finding(Reliance.OWN_CONVENTION):
         default = "its callers may rely on any register, so all are live"
         cautions.append(Caution(default, "--live-out eax"))
     elif options.live_out is None and not contract.signature:

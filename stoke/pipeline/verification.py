@@ -44,6 +44,8 @@ def judge(target: Whole, rewrite: Whole, on_query: QuerySink | None = None) -> V
     job, after = ours.job, theirs.job.target
 
     verdict = _check(job, after, on_query)
+    if not isinstance(verdict, Refuted) and (cause := job.contract.objection_to(after)):
+        raise InputError("; ".join([f"the rewrite's {cause}", *terms.evidence]))
     figures: list[Measurement] | NotMeasured = NotMeasured("--no-measure was given")
     if options.measure and isinstance(verdict, Proved):
         figures = measure([job.target, after], job.contract, job.seed)

@@ -13,3 +13,4 @@ class ReadOptions:
     syntax: Syntax | None = None  # else as the text shows
     abi: str | None = None  # the name that --abi gave
     sig: str | None = None  # a Python function has no meaning without one
+    is_verified: bool = False  # against a rewrite of the user's own, and not searched

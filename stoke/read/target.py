@@ -7,8 +7,10 @@ from stoke.isa.code.contract import MemoryModel
 from stoke.isa.code.program import Program
 from stoke.isa.code.signature import Signature
 from stoke.isa.code.syntax import Syntax
+from stoke.isa.errors import UnsupportedError
 from stoke.isa.forms.features import Feature, Features, features_of
-from stoke.read.elf.names import is_clone
+from stoke.read.evidence.findings import Evidence
+from stoke.read.evidence.gather import gather
 from stoke.read.function import Function
 from stoke.read.options import ReadOptions
 
@@ -21,10 +23,9 @@ class Target:
     signature: Signature | None
     memory: MemoryModel  # the default for this input
     features: Features  # what a rewrite may use
-    keeps_all_registers: bool  # its callers may rely on more than the ABI promises
+    evidence: Evidence
     has_known_callers: bool = False  # they may keep values in the registers that it leaves alone
     march: str | None = None  # the level that the input itself names
-    has_red_zone: bool = True  # if the ABI has one
 
 
 class Source(ABC):
@@ -33,6 +34,7 @@ class Source(ABC):
     def __init__(self, file: str, options: ReadOptions) -> None:
         self.file, self.options = file, options
         self.syntax = options.syntax or Syntax.INTEL
+        self._last_evidence: tuple[object, Evidence] | None = None
 
     @property
     @abstractmethod
@@ -51,15 +53,15 @@ class Source(ABC):
     def memory(self) -> MemoryModel:
         return MemoryModel.ORDERED
 
-    @property
-    def has_red_zone(self) -> bool:
-        return True
+    def exposing(self, name: str | None) -> "Source":
+        """The same input, read so that it has the function that a user asks for by this name."""
+        return self
 
-    def signature(self, function: Function) -> Signature | None:
-        return None
-
-    def keeps_all_registers(self, function: Function) -> bool:
-        return is_clone(function.name)
+    def evidence(self, function: Function) -> Evidence:
+        key = function.name, function.section, function.address, function.code
+        if self._last_evidence is None or self._last_evidence[0] != key:
+            self._last_evidence = key, self._gather(function)
+        return self._last_evidence[1]
 
     def has_known_callers(self, function: Function) -> bool:
         return False
@@ -71,7 +73,15 @@ class Source(ABC):
     def target(self, name: str | None = None) -> Target:
         """Errors name the file, the line or address, and the cause."""
         function = self.function(name)
-        return self.target_for(function, function.program())
+        return self.target_for(function, self.program(function))
+
+    def program(self, function: Function) -> Program:
+        """Raises `UnsupportedError` unless a rewrite may replace all of it."""
+        program, evidence = function.program(), self.evidence(function)
+        for instruction, address in zip(program, program.addresses or (), strict=True):
+            if reason := evidence.reason_to_keep(instruction):
+                raise function.located(UnsupportedError(reason, address))
+        return program
 
     def target_for(self, function: Function, program: Program) -> Target:
         """`program` is the function, or a part of it."""
@@ -85,13 +95,15 @@ class Source(ABC):
             function.name,
             program,
             self.syntax,
-            self.signature(function),
+            self.evidence(function).signature,
             self.memory,
             allowed or program.features,
-            self.keeps_all_registers(function),
+            self.evidence(function),
             self.has_known_callers(function),
-            has_red_zone=self.has_red_zone,
         )
+
+    def _gather(self, function: Function) -> Evidence:
+        return gather(function, self.options)
 
     def _spells_tzcnt(self, function: Function) -> bool:
         return False

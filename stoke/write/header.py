@@ -14,18 +14,23 @@ from stoke.isa.code.contract import Contract
 from stoke.isa.code.decode import CODE_ORIGIN
 from stoke.isa.code.instruction import Instruction, build
 from stoke.isa.code.program import Program
-from stoke.isa.code.signature import TYPE_WIDTHS
+from stoke.isa.code.signature import TYPE_WIDTHS, pieces_of
 from stoke.isa.code.syntax import Syntax
 from stoke.isa.errors import InputError
 from stoke.isa.forms.operands import Label
 from stoke.isa.forms.registers import FLAGS, GENERAL, VECTOR
 from stoke.read.elf.references import narrow_constant, with_memory
 from stoke.write.assembly import code_lines, constant_lines, data_lines
+from stoke.write.c_types import (
+    TYPES,
+    c_name,
+    declaration,
+    prototype_for,
+    register_types,
+    returned,
+    taken_apart,
+)
 
-_TYPES = {f"u{width}": f"uint{width}_t" for width in (8, 16, 32, 64)}
-_TYPES |= {f"i{width}": f"int{width}_t" for width in (8, 16, 32, 64)}
-_TYPES |= {"u128": "__uint128_t", "i128": "__int128_t", "f32": "float", "f64": "double"}
-_TYPES |= {"v128": "__m128i", "v256": "__m256i", "ptr": "void *", "void": "void"}
 _COPY = "_COPY_NUMBER_"  # stands for `%=`, which differs in each inlined copy
 _NAKED = "__attribute__((naked, noinline, unused, no_stack_protector"
 _STRING = re.compile(r'^ +"(.*)\\n"$', re.MULTILINE)
@@ -37,7 +42,9 @@ class Header:
     def __init__(self, name: str, program: Program, contract: Contract) -> None:
         if contract.signature is None:
             raise InputError("a C header needs the function's types: give --sig, as in 'u32(u32)'")
-        self._name = re.sub(r"\W|^(?=\d)", "_", name, flags=re.ASCII)
+        stores = any(each.effect.store for each in program)
+        self._declared = prototype_for(contract.signature, stores=stores)
+        self._name, self._label = self._declared.name or c_name(name), c_name(name)
         self._contract, self._signature = contract, contract.signature
         self._is_windows = contract.abi.name == WIN64.name
         self._results = contract.abi.results(contract.signature)
@@ -52,44 +59,50 @@ class Header:
         self.code = statement if self._is_inline else program
 
     def text(self) -> str:
-        types, guard = {self._signature.result, *self._signature.arguments}, f"STOKE_{self._name}_H"
+        declared, guard = self._declared, f"STOKE_{self._label}_H"
         lines = [f"#ifndef {guard}", f"#define {guard}", ""]
-        lines += ["#include <immintrin.h>"] if types & {"v128", "v256"} else []
-        lines += ["#include <stdint.h>", ""]
+        needed = {"#include <stdint.h>", *declared.preamble}
+        needed |= {"#include <immintrin.h>"} if re.search(r"v\d", str(self._signature)) else set()
+        lines += [*sorted(needed), ""]
+        lines += [f"/* Include this where {each} is defined. */" for each in declared.foreign_types]
         lines += [f"/* Only where {each.text}. */" for each in self._contract.assumptions]
+        lines += [f"namespace {each} {{" for each in declared.namespaces]
         if self._is_inline:
+            is_marked = self._is_windows and self._signature.prototype is not None
+            lines += ["__attribute__((ms_abi))"] if is_marked else []
             lines += [f"static inline {self._prototype()}", "{", *_indented(self._statement())]
         else:
             convention = ", ms_abi" if self._is_windows else ""
             prototype = self._prototype(" __attribute__((unused))")
             lines += [f"{_NAKED}{convention}))", f"static {prototype}", "{"]
             lines += _indented(self._whole_body())
-        return "\n".join([*lines, "}", "", "#endif", ""])
+        return "\n".join([*lines, *"}" * (1 + len(declared.namespaces)), "", "#endif", ""])
 
     def _can_inline(self, code: Program) -> bool:
         signature, arguments = self._signature, self._contract.arguments
-        types = (signature.result, *signature.arguments)
-        is_by_address = self._is_windows and any(TYPE_WIDTHS.get(each, 0) > 64 for each in types)
+        pieces = [pieces_of(each) for each in (signature.result, *signature.arguments)]
+        is_by_address = any(
+            not set(each) <= set(TYPES)
+            or (self._is_windows and sum(TYPE_WIDTHS[piece] for piece in each) > 64)
+            for each in pieces
+        )
+        is_empty = signature.result == "{}"
         on_stack = any(isinstance(each.place, int) for each in arguments)
         has_frame = any("rsp" in each.reads or {"rsp", "rbp"} & each.writes for each in code)
         memories = (each.memory for each in code if each.memory and each.memory.symbol)
         only_constants = all(m.symbol and m.symbol.data and m.width for m in memories)
-        return only_constants and not (is_by_address or on_stack or has_frame)
+        return only_constants and not (is_by_address or is_empty or on_stack or has_frame)
 
     def _prototype(self, attribute: str = "") -> str:
         parameters = (
-            _declared(self._parameter_type(each), f"a{number}") + attribute
-            for number, each in enumerate(self._signature.arguments)
+            declaration(each.text, f"a{number}") + attribute
+            for number, each in enumerate(self._declared.parameters)
         )
         listed = ", ".join(parameters) or "void"
-        return _declared(_TYPES[self._signature.result], f"{self._name}({listed})")
-
-    def _parameter_type(self, name: str) -> str:
-        stores = any(each.effect.store for each in self.code)
-        return "const void *" if name == "ptr" and not stores else _TYPES[name]
+        return declaration(self._declared.result.text, f"{self._name}({listed})")
 
     def _whole_body(self) -> Iterator[str]:
-        lines = code_lines(self.code, Syntax.ATT, f".L{self._name}_")
+        lines = code_lines(self.code, Syntax.ATT, f".L{self._label}_")
         for symbol in self.code.symbols:
             if definition := [line.strip() for line in constant_lines([symbol])]:
                 lines += [f".ifndef {symbol.name}", *definition, ".previous", ".endif"]
@@ -100,7 +113,9 @@ class Header:
         results = [each.location for each in self._results]
         read = {*results, *(name for each in self.code for name in each.reads)}
         outputs, inputs, bound = [], [], set(results)
-        for location, c_type, value in self._arguments():
+        statements, arguments = self._arguments()
+        yield from statements
+        for location, c_type, value in arguments:
             if location not in read:
                 yield f"(void){value};"
                 continue
@@ -110,10 +125,8 @@ class Header:
                 outputs.append(f'"+{_class(location)}"(in_{location})')
             else:
                 inputs.append(f'"{_class(location)}"(in_{location})')
-        is_split = len(results) == 2
-        for location in results:
-            c_type = "uint64_t" if is_split else _TYPES[self._signature.result]
-            yield f"{_bound(c_type, f'out_{location}', location)};"
+        for location, piece in zip(results, pieces_of(self._signature.result), strict=True):
+            yield f"{_bound(TYPES[piece], f'out_{location}', location)};"
             outputs.append(f'"={_class(location)}"(out_{location})')
 
         clobbers = [
@@ -126,22 +139,19 @@ class Header:
         yield from _indented(_string(_templated(line)) for line in self._inlined_lines() or [""])
         yield from _indented(f": {', '.join(each)}".strip() for each in (outputs, inputs))
         yield from _indented([f": {', '.join(map(_quoted, clobbers))}".strip() + ");"])
-        if is_split:
-            joined = "(__uint128_t)out_rdx << 64 | out_rax"
-            yield f"return ({_TYPES[self._signature.result]})({joined});"
-        elif results:
-            yield f"return out_{results[0]};"
+        if values := [f"out_{each}" for each in results]:
+            yield from returned(values, self._signature.result, self._declared.result)
 
-    def _arguments(self) -> Iterator[tuple[str, str, str]]:
-        """The location, type and value of each. Narrow ones are widened, as clang expects."""
-        places = (str(each.place) for each in self._contract.arguments)
-        for number, name in enumerate(self._signature.arguments):
-            if name in ("u128", "i128"):
-                yield next(places), "uint64_t", f"(uint64_t)a{number}"
-                yield next(places), "uint64_t", f"(uint64_t)(a{number} >> 64)"
-            else:
-                widened = f"{name[0]}32" if TYPE_WIDTHS[name] < 32 else name
-                yield next(places), self._parameter_type(widened), f"a{number}"
+    def _arguments(self) -> tuple[list[str], list[tuple[str, str, str]]]:
+        """What takes the parameters apart, and the location, type and value of each piece."""
+        statements, pieces = list[str](), list[tuple[str, str, str]]()
+        placed = self._contract.abi.parameters(self._signature)
+        for number, passed in enumerate(self._signature.arguments):
+            conversion = taken_apart(f"a{number}", passed, self._declared.parameters[number])
+            statements += conversion.statements if placed[number] else [f"(void)a{number};"]
+            places = (str(each.place) for each in placed[number])
+            pieces += zip(places, register_types(passed), conversion.values, strict=True)
+        return statements, pieces
 
     def _touches_memory(self) -> bool:
         accesses = (each for each in self.code if each.effect.load or each.effect.store)
@@ -187,13 +197,9 @@ def _with_own_constant(instruction: Instruction) -> Instruction:
     return with_memory(instruction, replace(memory, symbol=symbol))
 
 
-def _declared(c_type: str, name: str) -> str:
-    return f"{c_type}{'' if c_type.endswith('*') else ' '}{name}"
-
-
 def _bound(c_type: str, name: str, location: str) -> str:
-    register = location if c_type == _TYPES["v256"] else location.replace("ymm", "xmm")
-    return f'register {_declared(c_type, name)} __asm__("{register}")'
+    register = location if c_type == TYPES["v256"] else location.replace("ymm", "xmm")
+    return f'register {declaration(c_type, name)} __asm__("{register}")'
 
 
 def _class(location: str) -> str:

@@ -42,7 +42,7 @@ def check_cfg(
 ) -> None:
     """The rewrites stand where their regions did, and all else is and leads where it did."""
     wanted = _outline(cfg, rewrites, is_patch)
-    found = _outline(Cfg(source, source.function(name)), {}, is_patch)
+    found = _outline(Cfg(source, source.function(name), cfg.evidence), {}, is_patch)
     for one, other in zip(found, wanted, strict=False):
         # What is read past the end of a table differs from file to file, and a text's is by label.
         cases = () if cfg.text else zip(one.cases, other.cases, strict=False)

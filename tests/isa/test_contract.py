@@ -25,7 +25,7 @@ def test_a_signature_makes_its_result_live_at_its_width(signature, results):
 
 
 def test_the_defaults_are_cautious():
-    assert contract_for(FUNCTION).live_out.keys() == {"rax", "rdx", "ymm0", "ymm1", *PRESERVED}
+    assert contract_for(FUNCTION).live_out.keys() == {"rax", "rdx", *VECTOR[:4], *PRESERVED}
     assert contract_for(SNIPPET).live_out.keys() == {*GENERAL, *VECTOR, *FLAGS}
 
 

@@ -22,6 +22,7 @@ LANGUAGES = {".c": "c", ".h": "c", ".i": "c"}
 LANGUAGES |= dict.fromkeys((".C", ".cc", ".cpp", ".cxx", ".c++", ".hpp", ".ii"), "c++")
 
 _COMPILERS = {"c": ("CC", "cc", "gcc", "clang"), "c++": ("CXX", "c++", "g++", "clang++")}
+_PREPROCESSED = {"c": "cpp-output", "c++": "c++-cpp-output"}
 # Debug information in the object itself, and machine code rather than the compiler's own IR.
 # With a section for each variable, a pointer past one cannot be taken for the next.
 _READABLE = ("-g", "-gno-split-dwarf", "-fno-lto", "-fdata-sections")
@@ -39,13 +40,15 @@ class Compilation:
     name: str
     language: str
     options: ReadOptions
+    edited: str | None = None  # preprocessed text, to compile in its place
 
     def object_code(self) -> bytes:
-        return self.run("-c", *_READABLE)
+        return self._compile("-c", *_READABLE)
 
     def assembly(self) -> str:
         coff = ["--target=x86_64-pc-windows-gnu"] if self.is_for_windows else []
-        return self.run("-S", "-g0", "-fno-lto", "-fno-verbose-asm", *coff).decode(errors="replace")
+        text = self._compile("-S", "-g0", "-fno-lto", "-fno-verbose-asm", *coff)
+        return text.decode(errors="replace")
 
     @property
     def preprocessed(self) -> str:
@@ -59,16 +62,30 @@ class Compilation:
     def _preprocessing(self) -> tuple[str, list[str]]:
         with tempfile.TemporaryDirectory() as scratch:
             rule = Path(scratch, "rule")
-            text = self.run("-E", "-MD", "-MF", str(rule), "-Wno-unused-command-line-argument")
+            text = self._run(
+                self.text,
+                self.language,
+                "-E",
+                "-MD",
+                "-MF",
+                str(rule),
+                "-Wno-unused-command-line-argument",
+            )
             included = _prerequisites(os.fsdecode(rule.read_bytes()))[1:] if rule.exists() else []
         return text.decode("utf-8", "surrogateescape"), included
 
-    def run(self, *flags: str) -> bytes:
+    def _compile(self, *flags: str) -> bytes:
+        if self.edited is None:
+            return self._run(self.text, self.language, *flags)
+        return self._run(self.edited, _PREPROCESSED[self.language], *flags, "-w")
+
+    def _run(self, text: str, language: str, *flags: str) -> bytes:
         """What the compiler writes when `flags` follow the user's."""
         folder = str(Path(self.name).parent)
-        command = [*self.command, *flags, "-iquote", folder, "-x", self.language]
+        command = [*self.command, *flags, "-iquote", folder, "-x", language]
         quoted = re.sub(r'["\\]', r"\\\g<0>", self.name).replace("\n", r"\n")
-        text = f'#line 1 "{quoted}"\n{self.text}\n'
+        marker = "#" if language in _PREPROCESSED.values() else "#line"
+        text = f'{marker} 1 "{quoted}"\n{text}\n'
         with tempfile.TemporaryDirectory() as scratch:
             source, output = Path(scratch, "source"), Path(scratch, "output")
             source.write_text(text, "utf-8", "surrogateescape")

@@ -6,8 +6,13 @@ that the user's own code names, directly or through one another.
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import pairwise
+
+from stoke.read.c.definitions import Declaration, Declarations
+from stoke.read.evidence.findings import Finding, Reliance
+from stoke.read.evidence.toolchains import FLOAT_ENVIRONMENT_FUNCTIONS
 
 _LINE_MARKER = re.compile(r'^# \d+ "(.*)"([ \d]*)$', re.MULTILINE)
 _TOKEN = re.compile(r""""(?:\\.|[^"\\\n])*"|\d[\w.']*|'(?:\\.|[^'\\\n])*'|\w+|[{}();,\[=*<:]""")
@@ -16,34 +21,82 @@ _ORDERING = re.compile(
     r"_*volatile_*|_*asm_*|_Atomic|__(atomic|sync|c11_atomic|scoped_atomic)_\w+|atomic|omp"
     r"|__builtin_(nontemporal_\w+|ia32_movnt\w+)"
 )
-_CONVENTION = re.compile(
-    r"_*(ms_abi|sysv_abi|preserve_most|preserve_all|preserve_none|no_caller_saved_registers"
-    r"|no_callee_saved_registers|regcall|vectorcall|swiftcall)_*"
+# An empty statement with operands. It hides a value from the compiler, and orders nothing.
+_VALUE_BARRIER = re.compile(
+    r'\b_*asm_*\s*(?:_*volatile_*\s*)?\(\s*""\s*:(?![^;]*"(?:memory|[+=]?m)")(?=[^;]*")'
+)
+_FLOAT_PRAGMA = re.compile(
+    r"FENV_ACCESS\s+ON|FENV_ROUND|fenv_access\s*\(\s*on|exceptions\s*\(\s*(strict|maytrap)"
+    r"|float_control\s*\(\s*except\s*,\s*on"
+)
+_FLOAT_CONTROL = re.compile(
+    rf"\b({'|'.join(FLOAT_ENVIRONMENT_FUNCTIONS)}|_mm_[gs]etcsr|\w*(ld|st)mxcsr)\b"
 )
 _NEVER_DECLARED = {"__attribute__", "__attribute", "operator", "noexcept", "throw", "const", "void"}
 _NEVER_DECLARED |= {"int", "char", "long", "struct", "union", "enum", "class", "template", *_ASM}
 
 
-@dataclass(frozen=True)
-class Traits:
-    orders_memory: bool  # something is volatile or atomic, or is inline assembly
-    conventions: frozenset[str]  # those that attributes name, such as "ms_abi"
+class Preprocessed:
+    def __init__(self, text: str) -> None:
+        self._text = text
+        markers = list(_LINE_MARKER.finditer(text))
+        headers = {each[1] for each in markers if {"1", "3"} <= set(each[2].split())}
+        starts = [0, *(each.end() for each in markers)]
+        spans = list(zip(starts, [*(each.start() for each in markers), len(text)], strict=True))
+        self._spans = list(zip(["", *(each[1] for each in markers)], spans, strict=True))
+        # The user's own text has what macros expanded to in it.
+        self._own = [span for file, span in self._spans if file not in headers]
+        self._system = [span for file, span in self._spans if file in headers]
 
+    @cached_property
+    def orders_memory(self) -> bool:
+        """Whether something is volatile or atomic, or is inline assembly."""
+        own = _VALUE_BARRIER.sub("(", self._joined(self._own))
+        words = _reachable(set(_TOKEN.findall(own)), self._joined(self._system))
+        return any(map(_ORDERING.fullmatch, words))
 
-def traits_of(preprocessed: str) -> Traits:
-    own, system = _split(preprocessed)
-    words = _reachable(set(_TOKEN.findall(own)), system)
-    conventions = (found[1] for word in words if (found := _CONVENTION.fullmatch(word)))
-    return Traits(any(map(_ORDERING.fullmatch, words)), frozenset(conventions))
+    @cached_property
+    def declarations(self) -> Declarations:
+        return Declarations(self._text, self._own)
 
+    @property
+    def definitions(self) -> list[Declaration]:
+        return [each for each in self.declarations.functions if each.body is not None]
 
-def _split(preprocessed: str) -> tuple[str, str]:
-    """The user's text, with what macros expanded to in it, and that of system headers."""
-    start, *parts = _LINE_MARKER.split(preprocessed)
-    pieces = list(zip(parts[::3], parts[1::3], parts[2::3], strict=True))
-    headers = {file for file, flags, _ in pieces if {"1", "3"} <= set(flags.split())}
-    own = "".join(text for file, _, text in pieces if file not in headers)
-    return start + own, "".join(text for file, _, text in pieces if file in headers)
+    @property
+    def main_definitions(self) -> list[Declaration]:
+        """Those in the file itself, which the last line marker names."""
+        spans = [range(*span) for file, span in self._spans if file == self._spans[-1][0]]
+        return [each for each in self.definitions if any(each.position in s for s in spans)]
+
+    @cached_property
+    def stray_attributes(self) -> list[str]:
+        """A pragma may give one to any function."""
+        pragmas = "\n".join(self.declarations.pragmas)
+        by_gcc = re.findall(r"GCC\s+(optimize|target)\s*\(?(.*)", pragmas)
+        by_clang = re.findall(r"__attribute__\s*\(\((.*)\)\)", pragmas)
+        named = [f"{name}({arguments}" for name, arguments in by_gcc]
+        return [*self.declarations.stray_attributes, *named, *by_clang]
+
+    @cached_property
+    def findings(self) -> list[Finding]:
+        causes = [each for each in self.declarations.pragmas if _FLOAT_PRAGMA.search(each)]
+        if found := _FLOAT_CONTROL.search(self._joined(self._own)):
+            causes.append(f"its source has a use of {found[0]}")
+        return [Finding(Reliance.FLOAT_ENVIRONMENT, each) for each in causes]
+
+    def marked_as_used(self, definitions: Sequence[Declaration], *, is_c: bool) -> str:
+        """The text, such that a compiler emits these functions and keeps to their prototypes."""
+        cuts = [0, *(each.position for each in definitions), len(self._text)]
+        text = " __attribute__((used)) ".join(self._text[a:b] for a, b in pairwise(cuts))
+        # Without this, C's plain `inline` leaves the definition to another file.
+        names = (
+            each.name for each in definitions if is_c and "overloadable" not in each.attributes
+        )
+        return text + "".join(f"\nextern __typeof__({each}) {each};" for each in names)
+
+    def _joined(self, spans: list[tuple[int, int]]) -> str:
+        return "".join(self._text[start:end] for start, end in spans)
 
 
 def _reachable(words: set[str], system: str) -> set[str]:

@@ -1,22 +1,25 @@
 """The functions of a C or C++ file."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 
 from stoke.isa.code.contract import MemoryModel
 from stoke.isa.errors import InputError, UnsupportedError
-from stoke.read.asm.assembly import assemble_text
+from stoke.read.asm.assembly import Assembly, assemble_text
 from stoke.read.c.compiler import Compilation
-from stoke.read.c.preprocessed import Traits, traits_of
+from stoke.read.c.definitions import Declaration
+from stoke.read.c.preprocessed import Preprocessed
 from stoke.read.elf.catalogue import Extent
 from stoke.read.elf.file import MAGIC, Elf
-from stoke.read.elf.names import is_clone
+from stoke.read.elf.names import plain_name
 from stoke.read.elf.source import AssemblySource, ElfSource
+from stoke.read.evidence.findings import Evidence
+from stoke.read.evidence.gather import Declared, gather
 from stoke.read.function import Function, Platform
+from stoke.read.options import ReadOptions
 from stoke.read.target import Source, Target
-
-_RESERVES_REGISTERS = re.compile(r"-mno-sse2?|-mgeneral-regs-only|-f(fixed|call-saved)-.+")
 
 
 class CompiledSource(ElfSource):
@@ -33,22 +36,18 @@ class CompiledSource(ElfSource):
 
     @property
     def memory(self) -> MemoryModel:
-        return MemoryModel.ORDERED if self._traits.orders_memory else MemoryModel.ORDINARY
+        return MemoryModel.ORDERED if self._text.orders_memory else MemoryModel.ORDINARY
 
-    @property
-    def has_red_zone(self) -> bool:
-        flags = [each for each in self.compilation.command if each.endswith("red-zone")]
-        return flags[-1:] != ["-mno-red-zone"]
-
-    def has_known_callers(self, function: Function) -> bool:
-        """They count on registers that no code of theirs touches, as a kernel does on `xmm0`."""
-        return any(map(_RESERVES_REGISTERS.fullmatch, self.compilation.command))
-
-    def keeps_all_registers(self, function: Function) -> bool:
-        is_windows = self.options.abi == "win64"
-        unusual = self._traits.conventions - {"ms_abi" if is_windows else "sysv_abi"}
-        is_mismatched = "-mabi=ms" in self.compilation.command and not is_windows
-        return is_clone(function.name) or bool(unusual) or is_mismatched
+    def exposing(self, name: str | None) -> Source:
+        """A compiler drops a static or inline function, or fits it to the calls that it sees."""
+        if name is None:
+            return self._keeping(self._text.main_definitions) if not self.names else self
+        wanted = _source_name(name)
+        symbols = [each for each in self.names if name in (each, _source_name(each))]
+        found = [self.function(each).symbol for each in symbols]
+        if "." in name or (found and not any(each and each.is_local for each in found)):
+            return self
+        return self._keeping([each for each in self._text.definitions if each.name == wanted])
 
     def function(self, name: str | None = None) -> Function:
         platform = Platform.WINDOWS_CONVENTION if self.options.abi == "win64" else Platform.ELF
@@ -64,16 +63,54 @@ class CompiledSource(ElfSource):
     def as_assembly(self) -> Source:
         return self._assembly
 
-    @cached_property
-    def _assembly(self) -> AssemblySource:
-        options = replace(self.options, syntax=None)
-        return AssemblySource(
-            assemble_text(self.compilation.assembly(), self.file, options), options
+    def _gather(self, function: Function) -> Evidence:
+        described, text = self._debug_info.describe(function), self._text
+        name = _source_name(described.subprogram.name if described.subprogram else function.name)
+        own = [each for each in text.declarations.functions if each.name == name]
+        # Any declaration may be that of a function whose own was not made out.
+        others = () if own else text.declarations.functions
+        bodies = [each for each in own if each.body is not None]
+        declared = Declared(
+            self.compilation.command[1:],
+            [attribute for each in own for attribute in each.attributes],
+            [*text.stray_attributes, *(a for each in others for a in each.attributes)],
+            text.findings,
+            text.declarations.register_variables,
+            bodies[0].assumed_alignments() if len(bodies) == 1 else {},
         )
+        return gather(function, self.options, described, declared)
+
+    def _keeping(self, definitions: Sequence[Declaration]) -> "CompiledSource":
+        if not definitions:
+            return self
+        text = self._text.marked_as_used(definitions, is_c=self.compilation.language == "c")
+        return CompiledSource(replace(self.compilation, edited=text))
 
     @cached_property
-    def _traits(self) -> Traits:
-        return traits_of(self.compilation.preprocessed)
+    def _assembly(self) -> Source:
+        options = replace(self.options, syntax=None)
+        assembly = assemble_text(self.compilation.assembly(), self.file, options)
+        return _CompilerAssembly(assembly, options, self)
+
+    @cached_property
+    def _text(self) -> Preprocessed:
+        return Preprocessed(self.compilation.preprocessed)
 
     def _lines(self, extent: Extent) -> dict[int, str]:
         return self._debug_info.lines(extent.symbol) if extent.symbol else {}
+
+
+class _CompilerAssembly(AssemblySource):
+    """It has the evidence of the source that it was compiled from."""
+
+    def __init__(self, assembly: Assembly, options: ReadOptions, origin: CompiledSource) -> None:
+        super().__init__(assembly, options)
+        self._origin = origin
+
+    def _gather(self, function: Function) -> Evidence:
+        return self._origin.evidence(self._origin.function(function.name))
+
+
+def _source_name(name: str) -> str:
+    """As `Declaration` has it: without a scope, template arguments or parameters."""
+    return "operator" if re.search(r"\boperator\b", name) else plain_name(name).rpartition("::")[2]

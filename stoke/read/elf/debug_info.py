@@ -1,57 +1,74 @@
-"""Signatures and line numbers from DWARF. Where it cannot be read, there simply are none."""
+"""A file's debug information. Where it cannot be read, there simply is none."""
 
 import contextlib
 import io
 import os
-from collections.abc import Iterator
+import re
+import zlib
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from elftools.dwarf.compileunit import CompileUnit
-from elftools.dwarf.constants import DW_ATE, DW_CC
 from elftools.dwarf.die import DIE
 from elftools.dwarf.dwarfinfo import DWARFInfo
 from elftools.elf.constants import SH_FLAGS
 from elftools.elf.elffile import ELFFile
 
-from stoke.isa.code.signature import TYPE_WIDTHS, Signature
 from stoke.read import limits
+from stoke.read.dwarf.entries import lineage, name_of, value_of
+from stoke.read.dwarf.locations import register_of
+from stoke.read.dwarf.subprogram import Subprogram
 from stoke.read.elf.file import Elf, ElfSymbol
+from stoke.read.function import Function
 
-_LETTERS = {
-    **dict.fromkeys((DW_ATE.signed, DW_ATE.signed_char), "i"),
-    **dict.fromkeys((DW_ATE.unsigned, DW_ATE.unsigned_char, DW_ATE.boolean, DW_ATE.UTF), "u"),
-    DW_ATE.float: "f",
-}
-_POINTERS = {f"DW_TAG_{name}_type" for name in ("pointer", "reference", "rvalue_reference")}
-_ALIASES = {f"DW_TAG_{name}_type" for name in ("const", "volatile", "restrict", "enumeration")}
-_ALIASES |= {"DW_TAG_typedef"}
-# Values of DW_AT_language. Other languages have calling conventions of their own.
-_C = {0x01, 0x02, 0x0C, 0x1D, 0x2C, 0x3E}
-_CPP = {0x04, 0x19, 0x1A, 0x21, 0x2A, 0x2B, 0x3A}
-_DW_CC_LLVM_WIN64 = 0xC1
-_CONVENTIONS = {False: (None, DW_CC.normal), True: (None, DW_CC.normal, _DW_CC_LLVM_WIN64)}
-_DEEPEST_ALIAS = 64
+_COMMANDS = (rb'GNU (?:C|GIMPLE|Fortran)[^\0"]* -[^\0"]*', rb'clang[^\0" ]* [^\0"]* -[^\0"]*')
+_COMPRESSION_HEADER = 24
+
+
+@dataclass(frozen=True)
+class Description:
+    """Unless `is_exact`, the producers are those of all the file, and any may be the function's."""
+
+    subprogram: Subprogram | None = None
+    producers: tuple[str, ...] = ()
+    is_exact: bool = False
+    register_variables: tuple[str, ...] = ()
+    is_text: bool = False  # assembly or hex, and not a binary
+
+    @property
+    def commands(self) -> list[list[str]]:
+        """The flags that each producer records."""
+        return [re.findall(r"(?<= )-\S+", each) for each in self.producers]
+
+    @property
+    def has_all_flags(self) -> bool:
+        return self.is_exact and any(self.commands)
+
+    @property
+    def is_clang(self) -> bool:
+        return any("clang" in each.partition(" -")[0] for each in self.producers)
 
 
 class DebugInfo:
     def __init__(self, elf: Elf) -> None:
         self._elf = elf
-        self._definitions: dict[int, dict[str, list[DIE]]] = {}
+        self._indices: dict[int, _Index] = {}
 
-    def signature(self, function: ElfSymbol, *, is_windows: bool) -> Signature | None:
-        """Only for a plain prototype: scalars, pointers and vectors, called in the usual way."""
+    def describe(self, function: Function) -> Description:
         with _tolerating_damage():
-            found = [
-                die
-                for unit in self._units(function.address)
-                for die in self._definitions_in(unit).get(function.name, [])
-                if not self._elf.is_linked or _starts_at(die, function.address)
-            ]
-            signatures = {_prototype(die, is_windows) for die in found}
-            if len(signatures) == 1:
-                return signatures.pop()
-        return None
+            indices = [self._index(unit) for unit in self._units(function.address)]
+            found = [(i, die) for i in indices for die in i.entries_for(function, self._elf)]
+            # An object's sections all start at 0, so several may seem to be at one place.
+            placed = [pair for pair in found if _starts_at(pair[1], function.address)]
+            found = placed or ([] if self._elf.is_linked else found)
+            if found:
+                return self._description(function, *found[0], is_alone=len(found) == 1)
+            if indices and self._elf.is_linked:
+                return Description(producers=self._recorded(".GCC.command.line"))
+        return Description(producers=self._all_producers)
 
     def lines(self, function: ElfSymbol) -> dict[int, str]:
         """The "file:line" of each address at which one starts, of a compiled object."""
@@ -105,16 +122,35 @@ class DebugInfo:
             return self._dwarf.get_aranges()
         return None
 
-    def _definitions_in(self, unit: CompileUnit) -> dict[str, list[DIE]]:
-        if unit.cu_offset not in self._definitions:
-            found: dict[str, list[DIE]] = {}
-            if _language(unit.get_top_DIE()) in _C | _CPP:
-                for die in _subprograms(unit.get_top_DIE()):
-                    name = _inherited(die, "DW_AT_linkage_name") or _inherited(die, "DW_AT_name")
-                    if name:
-                        found.setdefault(name.decode(), []).append(die)
-            self._definitions[unit.cu_offset] = found
-        return self._definitions[unit.cu_offset]
+    def _index(self, unit: CompileUnit) -> "_Index":
+        if unit.cu_offset not in self._indices:
+            self._indices[unit.cu_offset] = _Index(unit)
+        return self._indices[unit.cu_offset]
+
+    def _description(
+        self, function: Function, index: "_Index", die: DIE, *, is_alone: bool
+    ) -> Description:
+        units = [each.cu.get_top_DIE() for each in lineage(die)]
+        producers = [(value_of(e, "DW_AT_producer") or b"").decode(errors="replace") for e in units]
+        # clang may record its flags in a section, and not in the producer.
+        producers += self._recorded(".GCC.command.line") if not self._elf.is_linked else ()
+        is_own = is_alone and function.symbol and function.symbol.name == _symbol_of(die)
+        subprogram = Subprogram(die) if is_own else None
+        return Description(subprogram, tuple(dict.fromkeys(producers)), True, index.registers)
+
+    @cached_property
+    def _all_producers(self) -> tuple[str, ...]:
+        return (*self._recorded(".debug_str"), *self._recorded(".GCC.command.line"))
+
+    def _recorded(self, name: str) -> tuple[str, ...]:
+        """The compilers' command lines among a section's strings."""
+        section, data = self._elf.section_named(name), b""
+        with _tolerating_damage():
+            data = self._elf.read(section, section.address, section.size) if section else b""
+            if section and section.flags & SH_FLAGS.SHF_COMPRESSED:
+                packed = data[_COMPRESSION_HEADER:]
+                data = zlib.decompressobj().decompress(packed, limits.UNPACKED_DEBUG_BYTES)
+        return recorded_commands(data)
 
     def _sequences(self, unit: CompileUnit) -> Iterator[tuple[int, dict[int, str]]]:
         program: Any = unit.dwarfinfo.line_program_for_CU(unit)
@@ -130,6 +166,34 @@ class DebugInfo:
                 lines[state.address] = f"{self._elf.name if is_main else name}:{state.line}"
 
 
+class _Index:
+    """The functions that one unit defines, and the registers of its global variables."""
+
+    def __init__(self, unit: CompileUnit) -> None:
+        self._by_name: dict[str, list[DIE]] = defaultdict(list)
+        self._by_address: dict[int, list[DIE]] = defaultdict(list)
+        outermost = list(unit.get_top_DIE().iter_children())
+        variables = (each for each in outermost if each.tag == "DW_TAG_variable")
+        self.registers = tuple(filter(None, map(register_of, variables)))
+        for die in _subprograms(outermost):
+            self._by_name[_symbol_of(die)].append(die)
+            if start := die.attributes.get("DW_AT_low_pc"):
+                self._by_address[start.value].append(die)
+
+    def entries_for(self, function: Function, elf: Elf) -> list[DIE]:
+        """A clone's is that of its original, and an alias has only an address."""
+        name = function.symbol.name if function.symbol else ""
+        named = self._by_name.get(name) or self._by_name.get(name.partition(".")[0], [])
+        if named and len(named) > 1:
+            named = [each for each in named if _may_have_size(each, len(function.code))]
+        return named or (self._by_address.get(function.address, []) if elf.is_linked else [])
+
+
+def recorded_commands(strings: bytes) -> tuple[str, ...]:
+    found = (each for pattern in _COMMANDS for each in re.findall(pattern, strings))
+    return tuple(dict.fromkeys(each.decode(errors="replace") for each in found))
+
+
 def _tolerating_damage() -> contextlib.suppress:
     """pyelftools meets damaged or unknown DWARF with every kind of exception."""
     return contextlib.suppress(Exception)
@@ -137,22 +201,23 @@ def _tolerating_damage() -> contextlib.suppress:
 
 def _files_of(unit: CompileUnit) -> Iterator[str]:
     program: Any = unit.dwarfinfo.line_program_for_CU(unit)
-    home = _inherited(unit.get_top_DIE(), "DW_AT_comp_dir") or b""
+    home = value_of(unit.get_top_DIE(), "DW_AT_comp_dir") or b""
     folders = [*([] if program["version"] >= 5 else [home]), *program["include_directory"]]
     for entry in program["file_entry"]:
         yield os.fsdecode(os.path.join(home, folders[entry.dir_index], entry.name))  # noqa: PTH118
 
 
-def _language(unit: DIE) -> int:
-    return int(unit.attributes["DW_AT_language"].value)
-
-
-def _subprograms(scope: DIE) -> Iterator[DIE]:
-    for die in scope.iter_children():
+def _subprograms(entries: Iterable[DIE]) -> Iterator[DIE]:
+    for die in entries:
         if die.tag == "DW_TAG_namespace":
-            yield from _subprograms(die)
+            yield from _subprograms(die.iter_children())
         elif die.tag == "DW_TAG_subprogram" and "DW_AT_declaration" not in die.attributes:
             yield die
+
+
+def _symbol_of(die: DIE) -> str:
+    linked = value_of(die, "DW_AT_linkage_name")
+    return str(linked.decode()) if linked else name_of(die)
 
 
 def _starts_at(die: DIE, address: int) -> bool:
@@ -160,68 +225,6 @@ def _starts_at(die: DIE, address: int) -> bool:
     return start.value == address if start else "DW_AT_ranges" in die.attributes
 
 
-def _lineage(die: DIE) -> list[DIE]:
-    """A definition, then the abstract instance and the declaration that it leaves details to."""
-    lineage = [die]
-    for link in ("DW_AT_abstract_origin", "DW_AT_specification"):
-        if link in lineage[-1].attributes:
-            lineage.append(lineage[-1].get_DIE_from_attribute(link))
-    return lineage
-
-
-def _inherited(die: DIE, attribute: str) -> Any:
-    holders = [each for each in _lineage(die) if attribute in each.attributes]
-    return holders[0].attributes[attribute].value if holders else None
-
-
-def _prototype(function: DIE, is_windows: bool) -> Signature | None:
-    if _inherited(function, "DW_AT_calling_convention") not in _CONVENTIONS[is_windows]:
-        return None
-    if not (
-        _inherited(function, "DW_AT_prototyped") or _language(function.cu.get_top_DIE()) in _CPP
-    ):
-        return None
-    described = [
-        each for each in _lineage(function) if "DW_AT_abstract_origin" not in each.attributes
-    ]
-    children = list(described[0].iter_children())
-    if any("parameters" in str(die.tag) or "pack" in str(die.tag) for die in children):
-        return None
-    parameters = [die for die in children if die.tag == "DW_TAG_formal_parameter"]
-    result, *arguments = (_type_of(die) for die in (function, *parameters))
-    if result != "void" and result not in TYPE_WIDTHS:
-        return None
-    # With line tables alone (-g1) there are no types, and every function seems to be void(void).
-    outermost = function.cu.get_top_DIE().iter_children()
-    if not any(die.tag == "DW_TAG_base_type" for die in outermost) and "ptr" not in (
-        result,
-        *arguments,
-    ):
-        return None
-    return Signature(result, tuple(arguments)) if set(arguments) <= set(TYPE_WIDTHS) else None
-
-
-def _type_of(die: DIE) -> str:
-    """As `--sig` spells it; for a type that it cannot spell, something else."""
-    for _ in range(_DEEPEST_ALIAS):
-        holders = [each for each in _lineage(die) if "DW_AT_type" in each.attributes]
-        if not holders:
-            return "unknown" if die.tag == "DW_TAG_enumeration_type" else "void"
-        die = holders[0].get_DIE_from_attribute("DW_AT_type")
-        if die.tag in _POINTERS:
-            return "ptr"
-        if die.tag == "DW_TAG_base_type":
-            letter = _LETTERS.get(die.attributes["DW_AT_encoding"].value, "unknown")
-            return f"{letter}{8 * die.attributes['DW_AT_byte_size'].value}"
-        if "DW_AT_GNU_vector" in die.attributes:
-            return f"v{_lanes(die) * TYPE_WIDTHS.get(_type_of(die), 0)}"
-        if die.tag not in _ALIASES:
-            break
-    return "unknown"
-
-
-def _lanes(vector: DIE) -> int:
-    bounds = next(vector.iter_children()).attributes
-    if "DW_AT_count" in bounds:
-        return int(bounds["DW_AT_count"].value)
-    return int(bounds["DW_AT_upper_bound"].value) + 1
+def _may_have_size(die: DIE, size: int) -> bool:
+    end = die.attributes.get("DW_AT_high_pc")
+    return end is None or "addr" in end.form or end.value == size

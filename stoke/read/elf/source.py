@@ -1,4 +1,4 @@
-"""Sources that are ELF files, or become one: by the assembler."""
+"""Sources that are ELF files, or become one by the assembler."""
 
 import contextlib
 import re
@@ -9,16 +9,17 @@ from functools import cached_property, partial
 from pathlib import Path
 
 from stoke.isa.code.program import Program
-from stoke.isa.code.signature import Signature
 from stoke.isa.code.syntax import text_of
 from stoke.isa.errors import InputError, UnsupportedError
 from stoke.read.asm.assembly import Assembly
 from stoke.read.asm.statements import Statement
 from stoke.read.comparison import is_same
 from stoke.read.elf.catalogue import Catalogue, Extent
-from stoke.read.elf.debug_info import DebugInfo
+from stoke.read.elf.debug_info import DebugInfo, Description, recorded_commands
 from stoke.read.elf.file import Elf
 from stoke.read.elf.names import choose, plain_name, symbol_for_file
+from stoke.read.evidence.findings import Evidence
+from stoke.read.evidence.gather import gather
 from stoke.read.function import Function, Platform
 from stoke.read.options import ReadOptions
 from stoke.read.target import Source, Target
@@ -52,10 +53,8 @@ class ElfSource(Source):
         lines = partial(self._lines, extent)
         return Function(name, self.file, code, extent.start, self.elf, section, symbol, lines)
 
-    def signature(self, function: Function) -> Signature | None:
-        if function.symbol is None or self.keeps_all_registers(function):
-            return None
-        return self._debug_info.signature(function.symbol, is_windows=self.options.abi == "win64")
+    def _gather(self, function: Function) -> Evidence:
+        return gather(function, self.options, self._debug_info.describe(function))
 
     def _lines(self, extent: Extent) -> dict[int, str]:
         return {}
@@ -90,7 +89,7 @@ class AssemblySource(ElfSource):
 
     def target(self, name: str | None = None) -> Target:
         function = self.function(name)
-        program = function.program()
+        program = self.program(function)
         if self._by_text:
             with contextlib.suppress(UnsupportedError):
                 _check_agreement(function, program, self._by_text.function(name).program())
@@ -98,6 +97,16 @@ class AssemblySource(ElfSource):
 
     def has_known_callers(self, function: Function) -> bool:
         return function.symbol is not None and function.symbol.name in self._called
+
+    def _gather(self, function: Function) -> Evidence:
+        return gather(function, self.options, self._description)
+
+    @cached_property
+    def _description(self) -> Description:
+        """What a compiler wrote with -g has its command line among the strings."""
+        strings = (e.text for e in self.assembly.statements if e.operation in (".string", ".asciz"))
+        commands = recorded_commands("".join(strings).encode(errors="replace"))
+        return Description(producers=commands, is_exact=True, is_text=True)
 
     @cached_property
     def _called(self) -> set[str]:

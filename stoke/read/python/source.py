@@ -15,6 +15,7 @@ from stoke.isa.machine.state import State
 from stoke.read.elf.file import Elf
 from stoke.read.elf.names import choose
 from stoke.read.elf.source import ElfSource
+from stoke.read.evidence.findings import Evidence
 from stoke.read.function import Function
 from stoke.read.options import ReadOptions
 from stoke.read.python.definitions import Definition
@@ -44,8 +45,8 @@ class KernelSource(Source):
         function = ElfSource(Elf(image, self.file), self.options).function()
         return replace(function, read_lines=lambda: {function.address: self._kernel.place})
 
-    def signature(self, function: Function) -> Signature:
-        return self._kernel.signature
+    def _gather(self, function: Function) -> Evidence:
+        return Evidence(self._kernel.signature, has_red_zone=True)
 
     def target(self, name: str | None = None) -> Target:
         target, kernel = super().target(name), self._kernel

@@ -115,11 +115,11 @@ def test_the_stack_protector_is_left_alone():
 
 def test_a_caller_in_the_file_keeps_values_in_what_is_left_alone():
     body, caller = (
-        "push rsi; mov esi, edi; lea eax, [rsi+1]; mov ecx, 1; pop rsi; ret",
+        "push rsi; mov esi, edi; mov ecx, 1; lea eax, [rsi+rcx]; pop rsi; add eax, esi; ret",
         "g: call f; ret",
     )
     alone, called = (plan(body, after).contract.live_out for after in ("", caller))
-    assert called.keys() - alone.keys() >= {"rdx", "rsi", "rdi", "r11", "ymm0"}
+    assert called.keys() - alone.keys() >= {"rsi", "rdi", "r11", "ymm5"}
     assert called.keys().isdisjoint({"rcx", *FLAGS})
     assert "r11" in live_after_first("inc eax; mfence; ret", caller)
 

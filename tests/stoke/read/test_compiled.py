@@ -10,6 +10,7 @@ from stoke.isa.code.contract import MemoryModel
 from stoke.isa.code.signature import Signature
 from stoke.isa.errors import InputError, UnsupportedError
 from stoke.read.elf.names import plain_name
+from stoke.read.evidence.findings import Reliance
 from stoke.read.source import ReadOptions, read_bytes, read_source, read_text
 from support.reading import (
     COMPILERS,
@@ -22,31 +23,6 @@ from support.reading import (
 )
 
 pytestmark = [on_x86_linux, needs("gcc")]
-
-PROTOTYPES = {
-    "unsigned char narrow(signed char a, short b, _Bool c) { return a + b + c; }": "u8(i8,i16,u8)",
-    "void store(const word *restrict a, long *b) { *b = *a; }": "void(ptr,ptr)",
-    "unsigned __int128 wide(word a, enum e b) { return a + b; }": "u128(u64,u32)",
-    "double real(float a, double b) { return b; }": "f64(f32,f64)",
-    "lanes vector(lanes a) { return a; }": "v128(v128)",
-    "int nothing(void) { return 7; }": "i32()",
-    "struct pair record(long a) { return (struct pair){a, a}; }": None,
-    "long by_value(struct pair a) { return a.y; }": None,
-    "long double extended(long double a) { return a; }": None,
-    "_Complex float both(_Complex float a) { return a; }": None,
-    "int variadic(int a, ...) { return a - 9; }": None,
-}
-TYPES = """typedef unsigned long word; enum e {A}; struct pair { long x, y; };
-typedef int lanes __attribute__((vector_size(16)));
-"""
-
-
-@pytest.mark.parametrize("cc", COMPILERS)
-def test_only_plain_prototypes_give_a_signature(cc):
-    source = read_text(TYPES + "\n".join(PROTOTYPES), "t.c", ReadOptions(cc=cc))
-    for definition, expected in PROTOTYPES.items():
-        function = source.function(definition.partition("(")[0].split()[-1])
-        assert source.signature(function) == (expected and Signature.parse(expected)), definition
 
 
 @pytest.mark.parametrize("compiler", [["gcc"], ["g++", "-xc++"]], ids=["C", "C++"])
@@ -103,7 +79,7 @@ def test_a_clone_keeps_every_register():
     int f(int a) { return g(a, 77) + g(a + 1, 77); }"""
     target = text_target(text, "t.c", "g", cc="gcc")
     assert target.name.startswith("g.constprop")
-    assert target.keeps_all_registers
+    assert target.evidence.finding(Reliance.OWN_CONVENTION)
     assert target.signature is None
 
 
@@ -132,12 +108,6 @@ def test_win64_gives_each_argument_one_slot():
     arguments = WIN64.arguments(Signature.parse("void(u32,f64,v128,f32,f64,u128)"))
     assert [each.place for each in arguments] == ["rcx", "ymm1", "r8", "ymm3", 40, 48]
     assert {"rsi", "rdi", "xmm6", "xmm15"} < {each.name for each in WIN64.callee_saved}
-
-
-def test_another_calling_convention_is_not_taken_for_the_usual_one():
-    text = "__attribute__((ms_abi)) int f(int a) { return a; }"
-    assert text_target(text, "t.c").keeps_all_registers
-    assert not text_target(text, "t.c", abi="win64").keeps_all_registers
 
 
 @pytest.mark.parametrize(

@@ -114,7 +114,7 @@ def test_vectors_and_their_constants(compiler, tmp_path):
     for name in names:
         for suffix in (".h", ".o"):
             output_for(plan_for(source, name, options), suffix).save(tmp_path / f"{name}{suffix}")
-    assert "static inline __m128i lanes(__m128i a0, int32_t" in (tmp_path / "lanes.h").read_text()
+    assert "static inline __m128i lanes(__m128i a0, int a1" in (tmp_path / "lanes.h").read_text()
     for line, objects in [('#include "{0}.h"\n', []), ("__typeof__(old_{0}) {0};\n", names)]:
         reference = f"#define NAME(name) old_##name\n{VECTORS}"
         (tmp_path / "main.c").write_text(

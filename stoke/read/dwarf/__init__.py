@@ -1,0 +1,1 @@
+"""What DWARF says of a function: its types, where its arguments are, and how it was built."""

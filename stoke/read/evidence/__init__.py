@@ -1,0 +1,1 @@
+"""What an input shows of how its code is called, and of what that code relies on."""
