@@ -124,7 +124,7 @@ class _Analysis:
     undefined: frozenset[str]
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=1 << 15)
 def _analyse(instruction: Instruction) -> _Analysis:
     effect = _bind(instruction)
     return _Analysis(

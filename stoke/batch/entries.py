@@ -17,7 +17,7 @@ from stoke.isa.errors import InputError
 from stoke.options import Options
 from stoke.pipeline.plan import Plan, Whole, plan_for
 from stoke.pipeline.start import names_target, read_attempts, with_start
-from stoke.read.elf.names import plain_name
+from stoke.read.elf.names import matching
 from stoke.read.elf.source import ElfSource
 from stoke.read.source import Source
 from stoke.result import Result
@@ -95,7 +95,7 @@ class Entries:
         if (wanted := self._function) and wanted.startswith("0x"):
             return [wanted]
         if wanted:
-            return [name for name in source.names if wanted in (name, plain_name(name))]
+            return matching(wanted, source.names)
         if not source.names and file.is_named:  # a header in a folder may well have none
             source.function()  # raises, with the reason for there being none
         return source.names

@@ -1,13 +1,16 @@
 """Whether the code at the far end of a call or a jump takes a flag, as handwritten code may."""
 
+import re
 from functools import lru_cache
 
-from stoke.cfg.steps import Flow, Place, Step, first_step
+from stoke.cfg.steps import Flow, Step, first_step
 from stoke.isa.errors import UnsupportedError
 from stoke.isa.forms.registers import FLAGS
 from stoke.read.elf.file import Elf
+from stoke.read.elf.place import Place
 from stoke.read.function import Function
 
+_INNER_PLACE = re.compile(r"(^|\+)0x|^\.L|\.cold\b")  # code that a paste does not show
 _MOST_STEPS = 200
 _LONGEST_INSTRUCTION = 15
 
@@ -25,7 +28,9 @@ def _obeys_abi(step: Step) -> bool:
     if not step.is_direct or step.reached is None:
         return step.flow is Flow.CALL or step.uses_rip
     section = step.reached.section
-    return section.name.startswith(".plt") if section else bool(step.relocations)
+    if section:
+        return section.name.startswith(".plt")
+    return any(not _INNER_PLACE.search(each.symbol.name) for each in step.relocations)
 
 
 @lru_cache(maxsize=1024)

@@ -5,15 +5,16 @@ from dataclasses import replace
 from functools import cached_property
 from itertools import takewhile
 
-from stoke.cfg.frames import Frame, frames_of
 from stoke.cfg.neighbours import entries_from_outside
-from stoke.cfg.steps import Flow, Place, Step, steps_of
+from stoke.cfg.steps import Flow, Step, steps_of
 from stoke.cfg.tables import Dispatch, tables_named_by
 from stoke.cfg.text import Text
 from stoke.isa.code.flow import FlowGraph
 from stoke.isa.code.program import Program
 from stoke.isa.errors import UnsupportedError
 from stoke.isa.forms.operands import Label, Symbol
+from stoke.read.elf.frames import Frame, frames_of
+from stoke.read.elf.place import Place
 from stoke.read.elf.source import AssemblySource
 from stoke.read.evidence.findings import Evidence
 from stoke.read.function import Function
@@ -21,6 +22,7 @@ from stoke.read.target import Source
 
 Rewrites = Mapping[range, Program]  # by the steps that each replaces
 
+_UNKNOWN_TARGETS = "the targets of this indirect jump are unknown"
 _GOES_ON = (Flow.ON, Flow.CALL, Flow.BRANCH)
 
 
@@ -44,8 +46,10 @@ class Cfg:
             self.index_at = {step.address: index for index, step in enumerate(self.steps)}
             self.tables = tables_named_by(function.elf, self.steps) if function.elf else {}
             self.flow = FlowGraph([self._successors(index) for index in range(len(self.steps))])
+            self.tail_calls: set[Step] = set()  # through a pointer
             self._check_flow()
             self._read_frames()
+            self._check_tail_calls()
         except UnsupportedError as error:
             raise function.located(error) from None
 
@@ -54,7 +58,16 @@ class Cfg:
         """A function returns, or under its own name ends in a jump, a call or a trap."""
         flows = [step.flow for step in self.steps if not step.is_padding]
         runs_on = not flows or flows[-1] in (Flow.ON, Flow.BRANCH)
-        return Flow.RETURN not in flows and (runs_on or self.function.symbol is None)
+        is_named = self.function.symbol is not None or any(
+            frame.code == range(self.function.address, self.function.end) for frame in self.frames
+        )
+        return Flow.RETURN not in flows and (runs_on or not is_named)
+
+    @cached_property
+    def is_excerpt(self) -> bool:
+        """Whether it is a snippet with a loop or a branch out, as is copied from a profile."""
+        exits = (step for step in self.steps if step.flow is Flow.BRANCH and self.leaves(step))
+        return self.is_snippet and bool(self.flow.loops or any(exits))
 
     @cached_property
     def text(self) -> Text | None:
@@ -211,13 +224,36 @@ class Cfg:
         destination = self.destination(step)
         return onward if destination is None or step.flow is Flow.CALL else [*onward, destination]
 
+    @cached_property
+    def _has_its_data(self) -> bool:
+        """A listing or a paste may lack a table that points into the function."""
+        if not isinstance(self.source, AssemblySource):
+            return self.function.elf is not None
+        symbols = (each.symbol for each in self.function.relocations)
+        lacks_labels = any(each.name.startswith(".L") and not each.section for each in symbols)
+        assembly = self.source.assembly
+        is_whole = any(each.operation == ".globl" for each in assembly.statements)
+        return is_whole and not (assembly.is_listing or lacks_labels)
+
+    def _check_tail_calls(self) -> None:
+        """Code that nothing is known to reach shows that such a jump may stay in the function."""
+        jump = next((step for step in self.steps if step in self.tail_calls), None)
+        for index, step in enumerate(self.steps if jump else ()):
+            is_filler = step.is_padding or step.mnemonic in ("int3", "ud2")
+            if jump and index not in self.reachable and not is_filler:
+                raise UnsupportedError(f"`{jump.text}`: {_UNKNOWN_TARGETS}", jump.address)
+
     def _check_flow(self) -> None:
         dispatch = Dispatch(self.steps, self.flow.predecessors, self.tables)
         for index, step in enumerate(self.steps):
             cause = None
             if step.flow is Flow.INDIRECT:
-                if not (step.uses_rip or dispatch.is_through_table(index)):
-                    cause = "the targets of this indirect jump are unknown"
+                if step.uses_rip or dispatch.is_through_table(index):
+                    continue
+                if dispatch.is_through_pointer(index, allows_arrays=self._has_its_data):
+                    self.tail_calls.add(step)
+                else:
+                    cause = _UNKNOWN_TARGETS
             elif step.reached and self.holds(step.reached):
                 is_start = step.reached.address == self.function.address
                 if step.is_direct and self.destination(step) is None:

@@ -52,7 +52,10 @@ def _read_elsewhere(cfg: Cfg, step: Step, on_return: Live) -> Live:
     """By the code that it calls or jumps to, or by whatever handles its trap."""
     if step.flow is not Flow.CALL and not cfg.leaves(step):
         return EVERYTHING if step.flow is Flow.STOP else {}
-    if may_take_flags(cfg.function, step):
+    if cfg.is_snippet and step.flow is not Flow.CALL:  # it goes on in the function around it
+        return EVERYTHING
+    is_tail_call = step in cfg.tail_calls and not cfg.entries
+    if not is_tail_call and may_take_flags(cfg.function, step):
         return EVERYTHING
     return EVERY_REGISTER if step.flow is Flow.CALL else union(EVERY_REGISTER, on_return)
 

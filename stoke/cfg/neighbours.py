@@ -7,11 +7,12 @@ from collections.abc import Iterator
 import capstone
 import numpy as np
 
-from stoke.cfg.frames import frames_of
-from stoke.cfg.steps import Place, steps_of
+from stoke.cfg.steps import steps_of
 from stoke.cfg.tables import tables_named_by
 from stoke.isa.errors import UnsupportedError
 from stoke.read.elf.file import LINE_MARK, Elf, Section
+from stoke.read.elf.frames import frames_of
+from stoke.read.elf.place import Place
 from stoke.read.function import Function
 
 _log = logging.getLogger(__name__)

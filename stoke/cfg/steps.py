@@ -10,7 +10,8 @@ from capstone import x86
 from stoke.isa.code.instruction import Instruction
 from stoke.isa.errors import UnsupportedError
 from stoke.read import limits
-from stoke.read.elf.file import Relocation, Section
+from stoke.read.elf.file import Relocation
+from stoke.read.elf.place import Place
 from stoke.read.function import Function
 
 _TRAPS = frozenset({"ud2", "ud1", "ud0", "hlt"})
@@ -29,14 +30,6 @@ class Flow(Enum):
     INDIRECT = auto()
     RETURN = auto()
     STOP = auto()
-
-
-@dataclass(frozen=True)
-class Place:
-    """No section means another file, or code that has no file."""
-
-    section: Section | None
-    address: int
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,11 +8,12 @@ from dataclasses import dataclass
 
 from capstone import x86
 
-from stoke.cfg.steps import Flow, Place, Step
+from stoke.cfg.steps import Flow, Step
 from stoke.isa.code.flow import Edges
 from stoke.isa.code.instruction import Instruction
-from stoke.isa.forms.registers import Register
+from stoke.isa.forms.registers import GENERAL, Register
 from stoke.read.elf.file import Elf
+from stoke.read.elf.place import Place
 
 _MOST_ENTRIES = 1 << 16
 _POINTER_SIZE, OFFSET_SIZE = 8, 4
@@ -74,7 +75,7 @@ def _targets(elf: Elf, table: Place, size: int, others: Collection[Place]) -> It
 
 
 class Dispatch:
-    """Tells a `switch` from any other indirect jump. `backwards` gives each step's predecessors."""
+    """Tells where an indirect jump takes its target from. `backwards` gives the predecessors."""
 
     def __init__(self, steps: Sequence[Step], backwards: Edges, tables: dict[Step, Table]) -> None:
         self._steps, self._backwards, self._tables = steps, backwards, tables
@@ -85,6 +86,27 @@ class Dispatch:
             return step in self._tables
         writers = self._writers(index, step.raw.reg_name(step.raw.operands[0].reg))
         return bool(writers) and all(map(self._makes_target, writers))
+
+    def is_through_pointer(self, index: int, *, allows_arrays: bool) -> bool:
+        """Whether it goes to an address that was passed, loaded or returned, and not computed."""
+        pending, seen = [index], {index}
+        while pending:
+            step = self._steps[at := pending.pop()]
+            is_named = step.mnemonic == "lea" and step.uses_rip
+            if step.flow is Flow.CALL or step.mnemonic == "pop" or is_named:
+                continue
+            if not step.mnemonic.startswith(("jmp", "mov", "cmov")):
+                return False
+            for operand in step.raw.operands[-2 if step.mnemonic.startswith("cmov") else -1 :]:
+                if operand.type == x86.X86_OP_MEM and operand.mem.index and not allows_arrays:
+                    return False
+                if operand.type == x86.X86_OP_REG:
+                    if (name := step.raw.reg_name(operand.reg)) not in GENERAL:
+                        return False
+                    writers = set(self._writers(at, name)) - seen
+                    seen |= writers
+                    pending += writers
+        return True
 
     def _makes_target(self, index: int) -> bool:
         """A load of a pointer from a table, or the sum of a table's address and its entry."""

@@ -139,7 +139,8 @@ class _Planner:
             whole = self.unrolled(cfg, obstacle)
         except UnsupportedError as error:
             obstacle = error
-        regions = None if cfg.is_snippet and not self.is_patch else self.regions(cfg, whole)
+        is_cut = self.is_patch or not cfg.is_snippet or (not whole and cfg.is_excerpt)
+        regions = self.regions(cfg, whole) if is_cut else None
         if plan := regions or whole:
             return plan
         raise obstacle

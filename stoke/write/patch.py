@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import accumulate
 
-from stoke.cfg.frames import Frame, frames_of
 from stoke.cfg.graph import Cfg
 from stoke.isa.code.abi import Abi
 from stoke.isa.code.encode import encode, encode_each
 from stoke.isa.code.program import Program
 from stoke.isa.errors import UnsupportedError
 from stoke.read.elf.file import Section
+from stoke.read.elf.frames import Frame, frames_of
 from stoke.write.unwinding import frame_instructions, notes_for
 
 Edit = tuple[int, bytes]  # an offset in the file, and what goes there

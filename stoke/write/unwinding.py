@@ -9,7 +9,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
-from stoke.cfg.frames import ADVANCES, SHORT_ADVANCE
 from stoke.isa.bitvector.expr import Expr, var
 from stoke.isa.bitvector.operators import Op, signed
 from stoke.isa.code.abi import Abi
@@ -17,6 +16,7 @@ from stoke.isa.code.instruction import Instruction
 from stoke.isa.code.program import Program
 from stoke.isa.forms.effect import LOADED
 from stoke.isa.forms.registers import GENERAL
+from stoke.read.elf.frames import ADVANCES, SHORT_ADVANCE
 
 Note = tuple[int, bytes]  # an instruction, after the place from which it holds
 _Home = str | int  # a register, or the word that starts this far below the CFA

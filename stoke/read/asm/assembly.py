@@ -14,6 +14,7 @@ from stoke.read.asm.assembler import AssemblyError, assemble
 from stoke.read.asm.dialects import in_one_dialect, parse
 from stoke.read.asm.listing_rows import is_listing
 from stoke.read.asm.listings import from_listing
+from stoke.read.asm.missing import with_stand_ins, without_bare_constants, without_stand_ins
 from stoke.read.asm.processors import refuse_misleading, refuse_other_processors
 from stoke.read.asm.statements import Statement
 from stoke.read.elf.file import LINE_MARK, Elf
@@ -77,7 +78,9 @@ def assemble_text(text: str, name: str, options: ReadOptions) -> Assembly:
     listed = is_listing(text)
     try:
         statements = from_listing(text, name) if listed else parse(text, name, options.syntax)
-        statements, syntax = in_one_dialect(statements, name, options.syntax)
+        statements, syntax = in_one_dialect(
+            without_bare_constants(statements), name, options.syntax
+        )
         return Assembly(_assemble(statements, text, name), syntax, statements, listed, text)
     except InputError:
         refuse_other_processors(text, name)
@@ -92,12 +95,14 @@ def _assemble(statements: list[Statement], text: str, name: str) -> Elf:
         image = assemble(_joined(prepared))
     except AssemblyError as error:
         raise _located(error, prepared, text, name) from None
-    return Elf(image, name)
+    return Elf(without_stand_ins(image, name), name)
 
 
 def _prepared(statements: list[Statement]) -> list[Statement]:
     """Without debug and unwind information, on which the assemblers disagree."""
-    return list(_marked(_placed(list(_without(_IGNORED, _UNREAD_SECTION, statements)))))
+    return list(
+        _marked(_placed(list(_without(_IGNORED, _UNREAD_SECTION, with_stand_ins(statements)))))
+    )
 
 
 def _joined(statements: list[Statement]) -> str:

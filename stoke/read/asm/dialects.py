@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from stoke.isa.code.syntax import Syntax
 from stoke.isa.errors import InputError
-from stoke.read.asm.demangled import with_quoted_names
+from stoke.read.asm.demangled import DEMANGLED, with_punctuation_hidden, with_quoted_names
 from stoke.read.asm.nasm import from_nasm, is_nasm
 from stoke.read.asm.operand_checks import fault_of
 from stoke.read.asm.semicolons import split_statements
@@ -59,7 +59,8 @@ def parse(text: str, name: str, syntax: Syntax | None) -> list[Statement]:
     if not is_gnu and is_nasm(text):
         statements = from_nasm(text, name)
     else:
-        lines = list(map(with_quoted_names, _COMMENT.sub(_uncommented, text).split("\n")))
+        code = _COMMENT.sub(_uncommented, with_punctuation_hidden(text))
+        lines = list(map(with_quoted_names, code.split("\n")))
         statements = split_statements(lines, name, is_gnu=is_gnu or syntax is not None)
         if not (is_gnu or syntax):
             _refuse_octal(statements, name)
@@ -145,7 +146,7 @@ def _without_stoke_dots(statements: list[Statement]) -> list[Statement]:
 def _directive(statement: Statement) -> Iterator[Statement]:
     operation, operands = statement.operation, statement.operands
     is_coff_type = operation == ".type" and operands.isdigit()
-    is_demangled_size = operation == ".size" and re.search(r"\w\(|::| for ", operands)
+    is_demangled_size = operation == ".size" and DEMANGLED.search(operands)
     if is_coff_type or is_demangled_size:
         return
     text = f"{operation} {operands.lower() if operation in _SWITCHES else operands}".strip()

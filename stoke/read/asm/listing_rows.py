@@ -14,26 +14,33 @@ _HEADER = re.compile(
     r"|[^\s`]++`(.+)):"
 )
 _ROW = re.compile(
-    r"[ \t]*+(?:(?:\d+\.\d+[ \t]++)++:)?\s*+(?:[=-]>\s*+)?"  # perf's shares; a debugger's arrow
+    r"[ \t]*+(?:(?:\d+[.,]\d+[ \t]++)++:)?\s*+(?:[=-]>\s*+)?"  # perf's shares; a debugger's arrow
     rf"(?:0x)?(?P<address>{HEX})(?::| <(?P<place>.*?)>:| <(?P<prefixed>\S*)>)"
     r"\s[\s|/\\>+,'`X-]*+"  # objdump --visualize-jumps
     r"(?P<code>(?:[0-9a-fA-F]{2}(?:\s++|$))*+)(?P<text>.*)"
 )
 _RELOCATION = re.compile(rf"(?<!\S)({HEX}):\s++(R_X86_64_\w+)\s++(\S.*?)([-+]0x{HEX})?$")
 _SAMPLED_MARGIN = re.compile(
-    rf"(?:Percent)?(?:\s*+\d++\.\d++)*+[\s│|]*+(?:({HEX}):)?[\s│←→↓↑┌└├─◀▶]*+(?=[a-z])"
+    r"(?:[\w\s.,%]*+[│|]|(?:Percent)?(?:\s*+\d++[.,]\d++)*+)"  # shares, or counts of samples
+    rf"[\s│|]*+(?:({HEX}):)?[\s│←→↓↑┌└├─◀▶|+<>^-]*+(?=[a-z])"
 )
+_SCROLL_BAR = "▒◆"
+# perf shows an operand through rip as the bare symbol that it reaches.
+_BARE_SYMBOL = re.compile(rf"(?<=[ ,])([A-Za-z_][\w.]*+)(?:@[@\w.]++)?(?:\+(0x{HEX}))?(?=,|$)")
 _COMMENT = re.compile(r"\s(?:#|;|//)")
 _HAS_REGISTER = re.compile(rf"\b{REGISTER}\b")
+_HAS_ATT_REGISTER = re.compile(rf"%{REGISTER}\b")
 _SOURCE_ENDINGS = (";", "{", "}", ":")
 _NO_FALL_THROUGH = re.compile(r"\b(ret|jmp|hlt|ud2|int3|nop)", re.IGNORECASE)
 _LONGEST_INSTRUCTION = 15
 
-_SAMPLED_SIGN = re.compile(r"^(Percent[ \t]*+$|(Percent|[ \d.]*+)│)", re.MULTILINE)
+_SAMPLED_SIGN = re.compile(
+    r"^(Percent[ \t]*+$|(Percent|[ \d.,]*+)│| ++\d++[.,]\d\d \|)", re.MULTILINE
+)
 _SIGN = re.compile(
     r"^[ \t]*+(Disassembly of section|Dump of assembler code|Percent *+\||[^\s#;]++ ++file format "
     rf"|{HEX} <.+>:[ \t]*$|([=-]> *+)?0x{HEX}( <.*>)?:\s|{HEX}:\s++([0-9a-f]{{2}} ){{2}}"
-    rf"|\d++\.\d++ : ++{HEX}:)",
+    rf"|\d++[.,]\d++ : ++{HEX}:)",
     re.MULTILINE,
 )
 # Or just two lines that start with addresses, which are not the labels `1:` and `2:`.
@@ -77,7 +84,7 @@ def blocks_of(text: str, file: str) -> list[Block]:
     """The functions, without headings and without the lines of source between instructions."""
     lines = [line.rstrip() for line in text.split("\n")]
     if _SAMPLED_SIGN.search(text):
-        return [block for block in _sampled_blocks(lines) if block.rows]
+        return [block for block in _sampled_blocks(lines, file) if block.rows]
     return [_with_ends(block, file) for block in _blocks(lines, file) if block.rows]
 
 
@@ -116,8 +123,9 @@ def _add_row(blocks: list[Block], number: int, parts: re.Match[str]) -> None:
         blocks[-1].rows.append(row)
 
 
-def _sampled_blocks(lines: list[str]) -> list[Block]:
+def _sampled_blocks(lines: list[str], file: str) -> list[Block]:
     """perf's own layout: only jump targets have addresses, and source lines stand further left."""
+    lines = [line.rstrip(_SCROLL_BAR).rstrip() for line in lines]
     margins = [_SAMPLED_MARGIN.match(line) for line in lines]
     columns = (each.end() for each in margins if each and is_code(each.string[each.end() :]))
     column = min(columns, default=0)
@@ -126,8 +134,17 @@ def _sampled_blocks(lines: list[str]) -> list[Block]:
         if header := _HEADER.fullmatch(line):
             blocks.append(Block(header[1]))
         elif margin and margin.end() >= column and not line.endswith(_SOURCE_ENDINGS):
-            blocks[-1].rows.append(_row(number, margin[1], b"", line[margin.end() :]))
+            row = _row(number, margin[1], b"", line[margin.end() :])
+            if "%" in row.text:
+                row.text = _BARE_SYMBOL.sub(_through_rip, row.text)
+            blocks[-1].rows.append(row)
+        elif not margin and _HAS_ATT_REGISTER.search(line):  # it must not be lost as source
+            raise InputError(f"{file}:{number}: this line's margin is not one that perf writes")
     return blocks
+
+
+def _through_rip(symbol: re.Match[str]) -> str:
+    return f"{symbol[2]}+{symbol[1]}(%rip)" if symbol[2] else f"{symbol[1]}(%rip)"
 
 
 def _row(number: int, address: str | None, code: bytes, rest: str) -> Row:

@@ -21,6 +21,8 @@ _NAMED = re.compile(
 )
 _ADDRESS = re.compile(r"\[\s*+(?:(rel|abs)\s++)?([^\[\]]*)\]", re.IGNORECASE)
 _FLOAT = re.compile(r"[-+]?\d+\.\d*(e[-+]?\d+)?", re.IGNORECASE)
+_MSVC_CONSTANT = re.compile(r"(?:^|(?<=PTR ))__(real|[xy]mm)@(\w+)")
+_MSVC_FLOAT = re.compile(r"(?<=D[DQ] )(0[0-9a-f]{8,16})r\b")
 _WITH_RESPECT_TO = re.compile(r"\swrt\s+\.\.(\w+)", re.IGNORECASE)
 
 _WIDTHS = {"b": 1, "w": 2, "d": 4, "q": 8}
@@ -41,10 +43,16 @@ def from_nasm(text: str, name: str) -> list[Statement]:
     statements: list[Statement] = []
     for number, line in enumerate(text.split("\n"), 1):
         try:
-            statements += [Statement(number, each) for each in translator.translate(line) if each]
+            texts = translator.translate(_MSVC_FLOAT.sub(r"0x\1", line))
+            statements += [Statement(number, _with_local_constant(each)) for each in texts if each]
         except InputError as error:
             raise InputError(f"{name}:{number}: {error}") from None
     return statements
+
+
+def _with_local_constant(text: str) -> str:
+    """MSVC's `__real@3f800000` is read-only, and is reached through rip without saying so."""
+    return _MSVC_CONSTANT.sub(r".L\1.\2" if text.endswith(":") else r"[rip+.L\1.\2]", text)
 
 
 class _Translator:

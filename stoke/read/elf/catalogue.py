@@ -10,8 +10,10 @@ from itertools import pairwise
 
 import capstone
 
-from stoke.isa.errors import InputError
+from stoke.isa.errors import InputError, UnsupportedError
 from stoke.read.elf.file import LINE_MARK, Elf, ElfSymbol, Section
+from stoke.read.elf.frames import frames_of
+from stoke.read.elf.resolvers import choices_of
 
 _RANGE = re.compile(r"(0x[0-9a-f]+)(?:(-|\.\.|:|,|\+)(0x[0-9a-f]+|\d+))?", re.IGNORECASE)
 _COLD_PART = re.compile(r"\.cold(\.\d+)?$")
@@ -76,7 +78,8 @@ class Catalogue:
         return list(dict.fromkeys([*self._anonymous, *named]))
 
     def find(self, name: str) -> Extent | None:
-        """A function by its exact name, by its address, or as a range of addresses."""
+        """A function by its exact name, by an address in it, or as a range of addresses."""
+        self._refuse_resolver(name)
         if name in self._indices:
             return self._extent(self._indices[name])
         if name in self._anonymous:
@@ -100,14 +103,38 @@ class Catalogue:
             raise InputError(f"{elf.name}: {count} code at {start:#x}")
         section = sections[0]
         if separator is None:
-            for symbol in elf.symbols_before(section, start):
-                if symbol.address == start and symbol.size:
-                    return Extent(section, start, start + symbol.size, symbol)
-            raise InputError(f"{elf.name}: no symbol says where {name} ends: give {name}-0xEND")
+            if extent := self._around(section, start):
+                return extent
+            cause = f"no symbol or unwind table says which function holds {name}"
+            raise InputError(f"{elf.name}: {cause}: give a range, -f 0xSTART-0xEND")
         end = int(last, 16 if last[1:2] in ("x", "X") else 10) + (start if separator == "+" else 0)
         if not start < end <= section.end:
             raise InputError(f"{elf.name}: {name} is not a range within {section.name}")
         return Extent(section, start, end)
+
+    def _around(self, section: Section, address: int) -> Extent | None:
+        """The function that holds the address, by its symbol or else by its unwind entry."""
+        for symbol in self._elf.symbols_before(section, address):
+            if address < symbol.end and not symbol.is_ifunc:
+                return Extent(section, symbol.address, symbol.end, symbol)
+        if frame := frames_of(self._elf).at(section, address):
+            start, end = frame.code.start, frame.code.stop
+            symbols = self._elf.symbols_within(section, start, start + 1)
+            return Extent(section, start, end, next((s for s in symbols if s.is_function), None))
+        # In a linked file, a symbol with no size would seem to cover its stripped neighbours.
+        unsure = self._unsized if self._elf.is_linked else self._inner
+        extents = (self._extent(index) for index in self._indices.values() if index not in unsure)
+        return next(
+            (x for x in extents if x.section is section and x.start <= address < x.end), None
+        )
+
+    def _refuse_resolver(self, name: str) -> None:
+        for symbol in self._elf.symbols_named(name):
+            if symbol.is_ifunc and symbol.section:
+                cause = "is an IFUNC, whose resolver picks a version as the program loads"
+                choices = ", ".join(choices_of(self._elf, symbol))
+                advice = f"choose one with -f: {choices}" if choices else "choose one with -f"
+                raise UnsupportedError(f"{self._elf.name}: {name} {cause}; {advice}")
 
     def _unlabelled(self) -> Extent | None:
         """The code that an assembler text or an object starts with, if it has no label."""

@@ -1,13 +1,15 @@
-"""The function that a user means by a name: its symbol, or what C++ source calls it."""
+"""The function that a user means by a name: its symbol, or what C++ or Rust source calls it."""
 
 import difflib
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from stoke.isa.errors import InputError
+from stoke.read.elf.source_names import SourceName, demangled
 
 _CLONE = re.compile(r"\.(isra|constprop|part|cold|specialized|argprom|argelim)\b")
+_LESSER_VARIANT = re.compile(r"^_ZN.*[CD][02][EI]")  # of a constructor or destructor
 _LISTED = 20
 
 
@@ -18,20 +20,27 @@ def is_clone(name: str) -> bool:
 
 def plain_name(symbol: str) -> str:
     """`ns::f` for `_ZN2ns1fEi`, for `ns::f(int)` and for `int ns::f<int>(int)`."""
-    mangled = re.match(r"_Z(N[rVK]*[RO]?)?(St)?", symbol)
-    if not mangled:
-        bare = re.sub(r"<.*>|\[.*", "", symbol.partition("(")[0]).split()
-        return bare[-1].partition("@")[0].lstrip(".") if bare else symbol
-    parts, rest = ["std"] if mangled[2] else [], symbol[mangled.end() :]
-    while length := re.match(r"L?(\d{1,4})", rest):
-        end = length.end() + int(length[1])
-        parts.append(rest[length.end() : end])
-        rest = rest[end:]
-        if not mangled[1]:
-            return "::".join(parts)
-    # Anything else makes it a constructor, an operator, or a member of a template.
-    is_plain = re.match(r"E|B\d", rest) or (rest.startswith("I") and not re.search(r"E\d", rest))
-    return "::".join(parts) if parts and is_plain else symbol
+    return SourceName.of(symbol).plain
+
+
+def matching(wanted: str, names: Sequence[str]) -> list[str]:
+    """Those of `names` that fit `wanted` most closely."""
+    if wanted in names:
+        return [wanted]
+    goal = SourceName.of(wanted)
+    parsed = {name: SourceName.of(name) for name in _similar(goal, names)}
+    found = [name for name, each in parsed.items() if each.is_called(goal, in_full=False)]
+    preferences: list[Callable[[str], bool]] = [
+        lambda name: parsed[name].is_called(goal, in_full=True),
+        lambda name: parsed[name].parameters == goal.parameters,
+        lambda name: bool(goal.parameters) and parsed[name].qualifiers == goal.qualifiers,
+        lambda name: parsed[name].qualified == goal.qualified and "<" in goal.qualified,
+        lambda name: is_clone(name) == is_clone(wanted),
+        lambda name: not _LESSER_VARIANT.search(name),
+    ]
+    for is_preferred in preferences:
+        found = list(filter(is_preferred, found)) or found
+    return found or [name for name in parsed if name.startswith(f"{goal.plain}.")]
 
 
 def choose(wanted: str | None, names: Sequence[str], file: str) -> str:
@@ -42,26 +51,32 @@ def choose(wanted: str | None, names: Sequence[str], file: str) -> str:
         if len(names) == 1:
             return names[0]
         raise InputError(f"{file} has {len(names)} functions; choose one with -f: {_list(names)}")
-    plain = plain_name(wanted) if not wanted.startswith("_Z") else wanted
-    last = plain.rpartition("::")[2]
-    similar = {name: plain_name(name) for name in names if last in name}
-    found = [name for name in similar if name.replace(" ", "") == wanted.replace(" ", "")]
-    found = found or [name for name, each in similar.items() if each == plain]
-    found = found or [name for name, each in similar.items() if each.endswith(f"::{plain}")]
-    found = found or [name for name in similar if name.startswith(f"{plain}.")]
+    found = matching(wanted, names)
     if len(found) == 1:
         return found[0]
     if found:
         raise InputError(f"{file}: {wanted} could be any of these; choose with -f: {_list(found)}")
-    close = list(similar) or difflib.get_close_matches(wanted, names[:5000])
+    close = _similar(SourceName.of(wanted), names) or difflib.get_close_matches(
+        wanted, names[:5000]
+    )
     if close and len(names) > _LISTED:
         raise InputError(f"{file} has no function {wanted}; similar names: {_list(close)}")
     raise InputError(f"{file} has no function {wanted}; it has {_list(names)}")
 
 
+def _similar(goal: SourceName, names: Sequence[str]) -> list[str]:
+    """Those that hold its last word: a quick sieve, since a library may have 100,000."""
+    word = "".join(re.findall(r"\w+", goal.plain)[-1:])
+    if "operator" in goal.plain:  # which a mangled name does not spell out
+        return [name for name in names if word in demangled(name)]
+    return [name for name in names if word in name]
+
+
 def _list(names: Sequence[str]) -> str:
+    shown = list(names[:_LISTED])
     more = f" and {len(names) - _LISTED:,} more" if len(names) > _LISTED else ""
-    return ", ".join(names[:_LISTED]) + more
+    readable = [demangled(name) for name in shown]
+    return ", ".join(shown) + more + (f" ({'; '.join(readable)})" if readable != shown else "")
 
 
 def symbol_for_file(file: str) -> str:

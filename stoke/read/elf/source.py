@@ -42,7 +42,8 @@ class ElfSource(Source):
 
     def function(self, name: str | None = None) -> Function:
         if not self.names and self.elf.is_linked and not (name and self._catalogue.find(name)):
-            raise InputError(f"{self.file} is stripped: give an address range, -f 0xSTART-0xEND")
+            advice = "give an address range, -f 0xSTART-0xEND, or just -f 0xADDR in the function"
+            raise InputError(f"{self.file} is stripped: {advice}")
         if not (name and self._catalogue.find(name)):
             name = choose(name, self.names, self.file)
         extent = self._catalogue.find(name)

@@ -127,8 +127,10 @@ def test_a_caller_in_the_file_keeps_values_in_what_is_left_alone():
 @pytest.mark.parametrize(
     ("body", "cause"),
     [
-        ("inc eax; jmp rdi", "`jmp rdi`: the targets of this indirect jump are unknown"),
-        ("inc eax; jmp [rdi+8]", "the targets of this indirect jump are unknown"),
+        ("add rdi, rsi; jmp rdi", "`jmp rdi`: the targets of this indirect jump are unknown"),
+        ("add rdi, 8; test eax, eax; cmovz rsi, rdi; jmp rsi", "jump are unknown"),
+        ("inc eax; jmp [rdi+8]; inc eax; ret", "jump are unknown"),
+        ("inc eax; jmp [.Lcases+8*rdi]", "jump are unknown"),
         ("inc eax; call 1f; 1: pop rax; ret", "calls into its own function"),
         ("call g; lea rax, [rip+1f]; 1: ret", "refers to its own code"),
         ("inc eax; jz 1f+1; 1: lock inc dword ptr [rdi]; ret", "lands inside an instruction"),
@@ -138,6 +140,15 @@ def test_a_caller_in_the_file_keeps_values_in_what_is_left_alone():
 def test_refusals(body, cause):
     with pytest.raises(UnsupportedError, match=cause):
         plan(body)
+
+
+@pytest.mark.parametrize(
+    "jump", ["jmp rdi", "jmp [rdi+8]", "mov rax, [rdi]; mov r11, [rax+16]; jmp r11"]
+)
+def test_a_tail_call_through_a_pointer_reads_every_register_and_no_flag(jump):
+    live = live_after_first(f"add esi, 1; add esi, 2; {jump}")
+    assert {"rsi", "r10", "rbx", "ymm7"} <= live
+    assert "cf" not in live
 
 
 def test_a_snippet_is_not_cut():

@@ -165,7 +165,7 @@ def test_std_atomic_orders_memory():
         ("_ZL1fi", "f"),
         ("_ZNK2ns1A3getEv", "ns::A::get"),
         ("_Z3maxIiET_S0_S0_", "max"),
-        ("_ZN1AC2Ev", "_ZN1AC2Ev"),
+        ("_ZN1AC2Ev", "A::A"),
         ("unsigned int ns::f<int>(int) [clone .isra.0]", "ns::f"),
         ("memcpy@0x1100", "memcpy"),
     ],

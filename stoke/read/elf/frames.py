@@ -11,9 +11,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
 
-from stoke.cfg.steps import Place
 from stoke.isa.errors import UnsupportedError
 from stoke.read.elf.file import Elf, Relocation, Section
+from stoke.read.elf.place import Place
 
 # What a plain function's common entry holds: the CFA is rsp + 8, with the return address below.
 USUAL_START = bytes.fromhex("0c07089001")
