@@ -17,6 +17,7 @@ from stoke.search.attempts import Attempt
 from stoke.search.statistics import SearchStatistics
 
 FORMAT = 1
+LONG = 50  # instructions, over which code is reported as a long kernel
 
 
 class Status(StrEnum):
@@ -53,6 +54,16 @@ class Listing:
     @property
     def modelled(self) -> Costs:
         return Costs(self.instructions, self.bytes, self.latency, self.throughput)
+
+
+@dataclass(frozen=True)
+class Bottleneck:
+    """By the model, no order of the same instructions takes fewer `cycles` in this figure."""
+
+    figure: str  # latency or throughput
+    kind: str  # chain, port or front end
+    cycles: float
+    ports: str | None = None
 
 
 @dataclass(frozen=True)
@@ -164,6 +175,7 @@ class Result:
     refused: str | None = None  # why a proved gain could not take the target's place
     not_written: str | None = None  # why a batch has no `output` for it
     patch: str | None = None
+    bounds: tuple[Bottleneck, ...] = ()  # of `rewrite`, unless the function is cut
     aliases: tuple[str, ...] = ()  # other names of the same code, which a batch searches once
 
     @staticmethod
@@ -200,6 +212,7 @@ class Verification:
     counterexample: Counterexample | None = None
     reason: str | None = None  # why it is undecided
     penalty: str | None = None  # how the rewrite slows other code, by mixing SSE and AVX
+    leak: str | None = None  # how its time depends on an input that the target's does not
     not_measured: str | None = None
 
     @property

@@ -105,7 +105,12 @@ def _merged(earlier: Findings, latest: list[Findings], goal: Goal) -> Findings:
     new = [replace(f, seconds=offset + f.seconds) for each in latest for f in each.finalists]
     finalists: dict[object, Finalist] = {}
     for finalist in (*earlier.finalists, *new):
-        finalists.setdefault(finalist.program, finalist)
+        first = finalists.setdefault(finalist.program, finalist)
+        finalists[finalist.program] = replace(first, measured=finalist.measured or first.measured)
+
+    def promise(finalist: Finalist) -> tuple[float, ...]:
+        """What the clock has found faster than the target outranks the model's picks."""
+        return min(finalist.measured or 1.0, 1.0), *goal.rank(finalist.costs)
 
     history = list(earlier.statistics.history)
     for seconds, score in sorted(point for each in latest for point in each.statistics.history):
@@ -114,7 +119,7 @@ def _merged(earlier: Findings, latest: list[Findings], goal: Goal) -> Findings:
     side_by_side = total([each.statistics for each in latest], in_parallel=True)
     statistics = total([earlier.statistics, side_by_side])
     return Findings(
-        finalists=tuple(sorted(finalists.values(), key=lambda each: goal.rank(each.costs))),
+        finalists=tuple(sorted(finalists.values(), key=promise)),
         statistics=replace(statistics, history=tuple(history), finalists=len(finalists)),
         attempts=tuple(attempt for each in everything for attempt in each.attempts),
         model=next((each.model for each in everything if each.model), None),

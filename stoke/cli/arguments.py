@@ -48,6 +48,8 @@ def parse(words: Sequence[str]) -> Namespace:
     for name, each in parsers.items():
         if name in _MANY:
             _add_batch(each)
+        else:
+            each.add_argument("--listing", action="store_true", help="list long code too")
         each.add_argument("--json", action="store_true", help="print the result as JSON")
         _add_input(each, name)
         _add_contract(each)

@@ -18,7 +18,7 @@ from stoke.read.c.compiler import LANGUAGES
 from stoke.read.source import SUFFIXES
 from stoke.report.files import PAGE
 from stoke.report.run import Run
-from stoke.report.table import RunView
+from stoke.report.table import run_view
 from stoke.report.wording import counted, headline, model_lines, printable
 from stoke.result import ModelUse, Result, Status, json_of
 
@@ -53,7 +53,7 @@ def _run(
     if arguments.json:
         emit(json_of(run))
     elif run.results:
-        show(RunView(run))
+        show(run_view(run))
     _say_of_attempts(run, options)
     if ticker.recalled:
         say(f"kept {counted(ticker.recalled, 'result')} from an earlier run")

@@ -38,7 +38,7 @@ def verify(arguments: Namespace, options: Options) -> Exit:
     if arguments.json:
         emit(report.to_json())
     else:
-        show(verification_view(report))
+        show(verification_view(report, in_full=arguments.listing))
     return _EXITS[report.status]
 
 
@@ -54,7 +54,8 @@ def _search(arguments: Namespace, options: Options, output: Path | str | None) -
                 on_progress=on_progress,
             )
     except api.OutputError as error:
-        show(result_view(error.result), sys.stderr if arguments.json else sys.stdout)
+        view = result_view(error.result, in_full=True)  # since no file has the code
+        show(view, sys.stderr if arguments.json else sys.stdout)
         raise
 
 
@@ -74,4 +75,4 @@ def _report(result: Result, arguments: Namespace, stream: TextIO) -> None:
     if arguments.json:
         emit(result.to_json(), stream)
     else:
-        show(result_view(result), stream)
+        show(result_view(result, in_full=arguments.listing), stream)

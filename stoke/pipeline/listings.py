@@ -1,10 +1,12 @@
 """Programs and proofs as the plain data of a result."""
 
+from stoke.isa.code.job import Job
 from stoke.isa.code.program import Program
 from stoke.isa.code.syntax import Syntax, listing
+from stoke.isa.cost.model import bounds
 from stoke.isa.measure.measurement import Figure, Measurement
 from stoke.pipeline.job import Part
-from stoke.result import Listing, Proof
+from stoke.result import Bottleneck, Listing, Proof
 from stoke.validate.verdict import Proved
 
 DIGITS = 3
@@ -24,6 +26,11 @@ def listing_of(
         round(costs.throughput, DIGITS),
         measured and Measurement(_rounded(measured.latency), _rounded(measured.throughput)),
     )
+
+
+def bounds_of(job: Job, program: Program) -> tuple[Bottleneck, ...]:
+    found = zip(("latency", "throughput"), bounds(program, job.contract, job.cpu), strict=True)
+    return tuple(Bottleneck(f, b.kind.value, round(b.cycles, DIGITS), b.ports) for f, b in found)
 
 
 def proof_of(proved: Proved) -> Proof:

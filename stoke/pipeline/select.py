@@ -21,7 +21,7 @@ Timings = dict[Program, Measurement]
 # Times programs side by side. The first is the target.
 Timer = Callable[[Sequence[Program]], list[Measurement] | NotMeasured]
 
-_MOST_TIMED = 6  # of the model's picks
+_MOST_TIMED = 6  # of the model's picks, and as many of the search's own timings
 _MOST_CONFIRMED = 3
 _CONFIRMATIONS = 2
 # Seconds for one timing. It comes on top of the budget, so a very short search gets a short one.
@@ -152,7 +152,7 @@ class Contest:
         """Those that the search has timed, whatever the model says; then the model's best."""
         ranked = self._ranked()
         timed = sorted((each for each in ranked if each.measured), key=lambda f: f.measured or 0)
-        return timed + [each for each in ranked if not each.measured][:_MOST_TIMED]
+        return timed[:_MOST_TIMED] + [each for each in ranked if not each.measured][:_MOST_TIMED]
 
     def _is_gain(self, finalist: Finalist) -> bool:
         return _is_gain(self.goal, self.costs, finalist.costs)

@@ -17,7 +17,7 @@ from stoke.pipeline.budget import JobOutcome
 from stoke.pipeline.cegis import Findings
 from stoke.pipeline.extensions import first_beyond, lowering_error
 from stoke.pipeline.job import Part
-from stoke.pipeline.listings import DIGITS, listing_of, proof_of
+from stoke.pipeline.listings import DIGITS, bounds_of, listing_of, proof_of
 from stoke.pipeline.outputs import Ending
 from stoke.pipeline.plan import Plan, Regions, Whole
 from stoke.pipeline.select import Choice, select
@@ -91,6 +91,7 @@ def _of_whole(plan: Whole, findings: Findings, builds: Builds, deadline: float) 
         target=target,
         rewrite=listed(winner.program) if winner else target,
         proof=proof_of(winner.proof) if winner else None,
+        bounds=bounds_of(part.job, winner.program if winner else part.job.target),
         not_measured=choice.not_measured,
         is_unrolled=part.is_unrolled,
         refused=choice.refused,

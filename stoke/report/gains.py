@@ -2,16 +2,17 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import geometric_mean
 
 from stoke.isa.code.goal import Goal
 from stoke.isa.measure.measurement import Comparison
 from stoke.ratios import Ratio, gain_of, ratio_of, ratio_to_target
 from stoke.report.wording import counted
-from stoke.result import Gain, Listing, Result, Status
+from stoke.result import LONG, Gain, Listing, Result, Status
 
 TARGET = "target"
+BEST = "the better compiler"  # for each function
 
 
 def verdict_on(goal: Goal, ratio: Ratio) -> str:
@@ -57,12 +58,26 @@ class Standings:
     results: Sequence[Result]
     goal: Goal
     rivals: list[str]  # the compilers' builds, or else the target
+    title: str = ""
 
     @staticmethod
     def of(results: Sequence[Result]) -> "Standings":
         goal = next((each.goal for each in results if each.rewrite), Goal.SPEED)
         labels = dict.fromkeys(build.label for each in results for build in each.baselines)
         return Standings(results, goal, list(labels) or [TARGET])
+
+    def groups(self) -> list["Standings"]:
+        """The long kernels apart from the rest, if there are both."""
+        long = [each for each in self.results if self._is_long(each)]
+        short = [each for each in self.results if not self._is_long(each)]
+        if not (long and short):
+            return [self]
+        titles = {"short functions": short, "long kernels": long}
+        return [replace(self, results=each, title=title) for title, each in titles.items()]
+
+    def _is_long(self, result: Result) -> bool:
+        code = code_of(result, self.reference) or result.target
+        return code is not None and code.instructions > LONG and not result.regions
 
     @property
     def contenders(self) -> list[str]:
@@ -82,7 +97,7 @@ class Standings:
     def counts(self) -> str:
         counts = Counter(each.status for each in self.results)
         parts = ", ".join(f"{counts[each]:,} {each}" for each in Status if counts[each])
-        return f"{counted(len(self.results), 'function')}: {parts}"
+        return f"{counted(len(self.results), self.title[:-1] or 'function')}: {parts}"
 
     @property
     def basis(self) -> str:
@@ -94,6 +109,11 @@ class Standings:
         )
 
     def ratio(self, result: Result, rival: str, goal: Goal | None = None) -> Ratio | None:
+        if rival == BEST:
+            ratios = {
+                each: ratio for each in self.contenders if (ratio := self.ratio(result, each))
+            }
+            rival = min(ratios, key=lambda each: ratios[each].value, default=self.reference)
         before, after, goal = code_of(result, rival), result.rewrite, goal or self.goal
         if before == result.target:
             return ratio_to_target(result, goal)
@@ -108,7 +128,7 @@ class Standings:
 
     def totals(self) -> list[Total]:
         totals = []
-        for rival in self.rivals:
+        for rival in [*self.rivals, BEST] if len(self.contenders) > 1 else self.rivals:
             ratios = {
                 goal: [ratio for each in self.results if (ratio := self.ratio(each, rival, goal))]
                 for goal in (self.goal, Goal.LATENCY, Goal.THROUGHPUT)

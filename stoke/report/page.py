@@ -12,10 +12,12 @@ from stoke.result import Listing, Result, Status
 
 
 def page_of(run: Run) -> str:
-    standings = Standings.of(run.results)
-    chart = charts.speedup_chart(standings)
     page = _templates().get_template("report.html")
-    return page.render(run=run, standings=standings, chart=chart, listings_of=_listings_of)
+    numbers = {id(result): number for number, result in enumerate(run.results, 1)}
+    everything = Standings.of(run.results)
+    return page.render(
+        run=run, everything=everything, number_of=lambda r: numbers[id(r)], listings_of=_listings_of
+    )
 
 
 def chart_of(run: Run) -> str:

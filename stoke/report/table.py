@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from rich import box
-from rich.console import Console, ConsoleOptions, RenderableType
+from rich.console import Console, ConsoleOptions, Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
@@ -20,9 +20,14 @@ _VERDICT_STYLES = STYLES | {"win": "bold green", "faster": "bold green", "loss":
 _LONGEST_NAME = 24  # in a table that is short of room
 
 
-class RunView:
-    def __init__(self, run: Run) -> None:
-        self._standings = Standings.of(run.results)
+def run_view(run: Run) -> RenderableType:
+    first, *others = map(_GroupView, Standings.of(run.results).groups())
+    return Group(first, *(part for each in others for part in (Text(), each)))
+
+
+class _GroupView:
+    def __init__(self, standings: Standings) -> None:
+        self._standings = standings
 
     def __rich_console__(self, console: Console, _: ConsoleOptions) -> Iterator[RenderableType]:
         standings, roomy = self._standings, console.options.update_width(10_000)

@@ -9,7 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from stoke.report import wording
-from stoke.result import Answer, Counterexample, Listing, Result, Status, Terms, Verification
+from stoke.result import LONG, Answer, Counterexample, Listing, Result, Status, Terms, Verification
 
 STYLES: dict[str, str] = {
     Status.IMPROVED: "bold green",
@@ -35,40 +35,46 @@ def plain(text: str, style: str = "") -> Text:
     return Text(wording.printable(text), style)
 
 
-def result_view(result: Result) -> RenderableType:
+def result_view(result: Result, *, in_full: bool = False) -> RenderableType:
+    """Long code is listed only `in_full`."""
     assert result.target and result.rewrite and result.contract
     is_improved = result.status is Status.IMPROVED
     codes = {"target": result.target} | ({"rewrite": result.rewrite} if is_improved else {})
     rows = wording.outcome_rows(result)
     verdict = _verdict(result.name, result.status, wording.headline(result))
-    return Group(_body(codes, result.cpu, result.contract), _facts(rows), _GAP, verdict)
+    return Group(_body(codes, result.cpu, result.contract, in_full), _facts(rows), _GAP, verdict)
 
 
 def result_text(result: Result) -> str:
     console = Console(width=_PAGE_WIDTH, color_system=None, force_jupyter=False, highlight=False)
     with console.capture() as capture:
-        console.print(result_view(result))
+        console.print(result_view(result, in_full=True))
     return "\n".join(line.rstrip() for line in capture.get().splitlines())
 
 
-def verification_view(report: Verification) -> RenderableType:
-    body = _body({"target": report.target, "rewrite": report.rewrite}, report.cpu, report.contract)
+def verification_view(report: Verification, *, in_full: bool = False) -> RenderableType:
+    codes = {"target": report.target, "rewrite": report.rewrite}
+    rows, text = [], report.reason or ""
     if report.proof:
         text = f"the rewrite is equivalent ({report.proof.step}, {report.proof.seconds:.2f} s)"
-        notes = wording.proof_notes(report.proof)
-        notes += [("note", report.penalty)] if report.penalty else []
-        facts: list[RenderableType] = [_facts(notes), _GAP] if notes else []
-        return Group(body, *facts, _verdict(report.name, report.status, text))
-    if example := report.counterexample:
-        text = f"not equivalent, as {_RULES[example.rule]}"
-        verdict = _verdict(report.name, report.status, text)
-        return Group(body, _facts(_example_rows(example)), _GAP, verdict)
-    return Group(body, _verdict(report.name, report.status, report.reason or ""))
+        rows = wording.proof_notes(report.proof)
+    elif example := report.counterexample:
+        rows, text = _example_rows(example), f"not equivalent, as {_RULES[example.rule]}"
+    rows += [("note", report.penalty)] if report.penalty else []
+    if report.leak:
+        rows.append(("timing", report.leak))
+        text += "; it breaks the timing rule"
+    body = _body(codes, report.cpu, report.contract, in_full)
+    facts: list[RenderableType] = [_facts(rows), _GAP] if rows else []
+    return Group(body, *facts, _verdict(report.name, report.status, text))
 
 
-def _body(codes: dict[str, Listing], cpu: str | None, terms: Terms) -> RenderableType:
-    contract = _facts(wording.contract_rows(terms))
-    return Group(_listings(codes), _GAP, _costs(codes, cpu), _GAP, contract, _GAP)
+def _body(codes: dict[str, Listing], cpu: str | None, terms: Terms, in_full: bool) -> Group:
+    is_listed = in_full or all(each.instructions <= LONG for each in codes.values())
+    listings = _listings(codes) if is_listed else plain("--listing shows the code", "dim")
+    return Group(
+        listings, _GAP, _costs(codes, cpu), _GAP, _facts(wording.contract_rows(terms)), _GAP
+    )
 
 
 def _verdict(name: str, status: str, text: str) -> Text:

@@ -8,7 +8,7 @@ from stoke.isa.code.goal import Goal
 from stoke.isa.forms.registers import FLAGS, GENERAL, VECTOR
 from stoke.isa.measure.measurement import Comparison, Figure
 from stoke.ratios import gain_of, ratio_of, ratio_to_target
-from stoke.result import Gain, Listing, ModelUse, Proof, Result, Status, Terms
+from stoke.result import LONG, Gain, Listing, ModelUse, Proof, Result, Status, Terms
 from stoke.search.attempts import Attempt, ProofStatus
 from stoke.search.statistics import SearchStatistics
 
@@ -17,6 +17,8 @@ _GROUPS = {
     "every vector register": VECTOR,
     "every flag": FLAGS,
 }
+_MOST_REGION_ROWS = 12
+_LIMITS = {"chain": "the longest chain of dependencies", "front end": "the front end"}
 _MEMORY = {
     "ordinary": "ordinary (accesses may be merged, reordered or dropped)",
     "ordered": "ordered (accesses keep their order and width)",
@@ -72,6 +74,7 @@ def headline(result: Result) -> str:
     if ratio.outcome is not Comparison.BETTER:
         return f"{size}; a gain over its loop as timed unrolled"
     claim = "as fast" if ratio.is_modelled else "faster"
+    claim += "" if timed is Goal.SPEED else f" in {timed}"
     times = _times(before, after, is_modelled=ratio.is_modelled)
     return f"{size}; {ratio.value:.2f}x {claim} {how}; {times}"
 
@@ -98,9 +101,11 @@ def _in_regions(result: Result) -> str:
 
 
 def region_rows(result: Result) -> list[tuple[str, str]]:
-    """A verdict for each region, but one for all that were skipped."""
+    """A verdict for each region, but one for all that were skipped, or of many, unchanged."""
+    searched = [each for each in result.regions if each.status != "skipped"]
+    notable = [each for each in searched if each.rewrite or each.reason]
     rows = []
-    for each in result.regions:
+    for each in searched if len(searched) <= _MOST_REGION_ROWS else notable:
         loops = f", {counted(each.depth, 'loop')} deep" if each.depth else ""
         loops += ", unrolled" if each.is_unrolled else ""
         detail = counted(each.target.instructions, "instruction") + loops
@@ -114,15 +119,32 @@ def region_rows(result: Result) -> list[tuple[str, str]]:
         elif each.reason:
             preface = "a rewrite is proved, but " if each.status == Status.UNCHANGED else ""
             detail += f"; {preface}{each.reason}"
-        if each.status != "skipped":
-            rows.append((f"at +{each.offset:#x}", f"{each.status}: {detail}"))
-    if skipped := len(result.regions) - len(rows):
+        rows.append((f"at +{each.offset:#x}", f"{each.status}: {detail}"))
+    if unchanged := len(searched) - len(rows):
+        rows.append(("unchanged", counted(unchanged, "region")))
+    if skipped := len(result.regions) - len(searched):
         rows.append(("skipped", f"{counted(skipped, 'region')}, which a larger budget would reach"))
     return rows
 
 
+def bound_rows(result: Result) -> list[tuple[str, str]]:
+    """What limits long code, and how far it is from that limit."""
+    code, rows = result.rewrite, []
+    if not code or code.instructions <= LONG:
+        return []
+    costs = code.measured.applied_to(code.modelled) if code.measured else code.modelled
+    for bound in result.bounds:
+        cause = _LIMITS.get(bound.kind, f"the {bound.ports} ports")
+        excess = getattr(costs, bound.figure) / max(bound.cycles, 0.01) - 1
+        distance = f"{abs(excess):.0%} {'over' if excess >= 0 else 'under'} that"
+        how = "measures" if code.measured else "is modelled at"
+        limit = f"{cause}, {cycles(bound.cycles)} cycles by the model"
+        rows.append(("bound", f"{bound.figure}: {limit}; the code {how} {distance}"))
+    return rows
+
+
 def outcome_rows(result: Result) -> list[tuple[str, str]]:
-    rows = region_rows(result)
+    rows = region_rows(result) + bound_rows(result)
     if proof := result.proof:
         rows.append(("proof", f"proved equivalent ({proof.step}, {proof.seconds:.2f} s)"))
         rows += proof_notes(proof)

@@ -5,6 +5,7 @@ python tests/benchmarks/publish.py DIR/results.json [CHECKOUT]
 
 import re
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 from stoke.report.figures import COUNTED, MEASURED, MODELLED, figure_text
@@ -13,6 +14,7 @@ from stoke.report.page import chart_of
 from stoke.report.run import Run
 
 CHECKOUT = Path(__file__).parents[2]
+CHARTS = ("docs/speedup.svg", "docs/speedup-long.svg")
 
 
 def markdown_table(titles, rows):
@@ -28,7 +30,7 @@ def totals_table(standings):
 
 
 def functions_table(standings):
-    rivals = standings.rivals[1:]
+    rivals = standings.contenders
     figures = [*COUNTED, *(MEASURED if standings.is_measured else MODELLED)]
     rows = []
     for result in standings.results:
@@ -58,16 +60,16 @@ def main(results, checkout=CHECKOUT):
     run, root = Run.load(Path(results)), Path(checkout)
     if run.command != "compare" or not run.complete:
         sys.exit(f"{results} is not a finished run of `stoke compare`")
-    standings = Standings.of(run.results)
     setting = f"`--march {run.options['march']}`, {run.options['time']:g} s a function"
-    summary = f"{standings.counts} ({setting}).\n\n{totals_table(standings)}"
     tools = "; ".join([f"stoke {run.version}", *run.compilers])
-
-    (root / "docs/speedup.svg").write_text(chart_of(run), "utf-8")
-    chart = "![Speed-up of each function in latency and throughput](docs/speedup.svg)"
-    replace_section(root / "README.md", f"{summary}\n\n{chart}")
-    table = f"{tools}; on {run.machine}.\n\n{summary}\n\n{functions_table(standings)}"
-    replace_section(root / "docs/benchmarks.md", table)
+    headlines, tables = [], [f"{tools}; on {run.machine}."]
+    for standings, name in zip(Standings.of(run.results).groups(), CHARTS, strict=False):
+        summary = f"{standings.counts} ({setting}).\n\n{totals_table(standings)}"
+        (root / name).write_text(chart_of(replace(run, results=standings.results)), "utf-8")
+        headlines += [summary, f"![Speed-ups in latency and throughput]({name})"]
+        tables += [summary, functions_table(standings)]
+    replace_section(root / "README.md", "\n\n".join(headlines))
+    replace_section(root / "docs/benchmarks.md", "\n\n".join(tables))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,4 @@
-// Sorts the table by the column whose heading is pressed. Rows without a figure stay last.
-const body = document.querySelector("tbody");
-const headings = [...document.querySelectorAll("thead th")];
+// Sorts a table by the column whose heading is pressed. Rows without a figure stay last.
 const collator = new Intl.Collator(undefined, { numeric: true });
 
 function order(one, other, column, isText, direction) {
@@ -10,7 +8,10 @@ function order(one, other, column, isText, direction) {
   return isNaN(first) - isNaN(second) || direction * (first - second) || 0;
 }
 
-headings.forEach((heading, column) => {
+document.querySelectorAll("thead th").forEach((heading) => {
+  const headings = [...heading.parentElement.cells];
+  const column = heading.cellIndex;
+  const body = heading.closest("table").tBodies[0];
   heading.addEventListener("click", () => {
     const isText = heading.classList.contains("text");
     const was = heading.getAttribute("aria-sort");

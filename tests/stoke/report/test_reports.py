@@ -22,8 +22,9 @@ from stoke.report.gains import Standings
 from stoke.report.page import chart_of, page_of
 from stoke.report.run import Run
 from stoke.report.spreadsheet import spreadsheet_of
-from stoke.report.table import RunView
-from stoke.result import Result, Status, json_of
+from stoke.report.table import run_view
+from stoke.report.terminal import result_view
+from stoke.result import Bottleneck, Result, Status, json_of
 
 STORED = Run.load(Path(__file__).with_name("format1.json"))
 HOSTILE = "=1+1</script><img src=x onerror=\"document.title='run'\">[red]\x1b[2J\udc80"
@@ -36,10 +37,14 @@ def with_hostile_text(run):
     return replace(run, results=(*run.results, renamed, failed))
 
 
-def table_text(run, width):
+def text_of(view, width):
     console = Console(file=io.StringIO(), width=width)
-    console.print(RunView(run))
+    console.print(view)
     return console.file.getvalue()
+
+
+def table_text(run, width):
+    return text_of(run_view(run), width)
 
 
 def test_the_stored_format_opens_and_is_written_back_whole(tmp_path):
@@ -78,12 +83,41 @@ def test_another_format_is_refused(tmp_path, text):
 def test_ties_losses_and_failures_count_as_such():
     standings = Standings.of(STORED.results)
     assert list(map(standings.verdict, STORED.results)) == ["tie", "tie", "win", "unsupported"]
-    _, gcc, clang = standings.totals()
+    _, gcc, clang, best = standings.totals()
     assert (gcc.tally, clang.tally) == ("1 win, 2 ties, 0 losses", "1 win, 1 tie, 1 loss")
+    assert (best.rival, best.tally) == ("the better compiler", clang.tally)
     # Latencies: p02 2 -> 2, p09 2 -> 3 and p23 14 -> 1.
     assert clang.means[Goal.LATENCY].value == pytest.approx((1 * 2 / 3 * 14) ** (1 / 3), rel=0.01)
     both = clang.means[Goal.LATENCY].value * clang.means[Goal.THROUGHPUT].value
     assert clang.means[Goal.SPEED].value == pytest.approx(both**0.5, rel=0.01)
+
+
+def with_long_kernel(run):
+    p23 = run.results[2]
+    longer = [replace(b, code=replace(b.code, instructions=300)) for b in p23.baselines]
+    rewrite = replace(p23.rewrite, instructions=200, asm="adc rax, rdx\n" * 200)
+    bounds = Bottleneck("latency", "chain", 0.5), Bottleneck("throughput", "port", 0.2, "multiply")
+    kernel = replace(p23, name="kernel", baselines=tuple(longer), rewrite=rewrite, bounds=bounds)
+    return replace(run, results=(kernel, *run.results))
+
+
+def test_long_kernels_are_reported_apart():
+    run = with_long_kernel(STORED)
+    short, long = Standings.of(run.results).groups()
+    assert short.totals() == Standings.of(STORED.results).totals()
+    assert [each.tally for each in long.totals()] == ["1 win, 0 ties, 0 losses"] * 4
+    for text in table_text(run, 300), page_of(run):
+        assert text.index("4 short functions: ") < text.index("1 long kernel: 1 improved")
+
+
+def test_long_code_shows_its_bounds_and_is_listed_on_request():
+    brief, full = (
+        text_of(result_view(with_long_kernel(STORED).results[0], in_full=each), 200)
+        for each in (False, True)
+    )
+    assert (brief.count("adc"), full.count("adc")) == (0, 200)
+    assert re.search(r"latency: the longest chain .* 0.50 cycles .* measures 10\d% over", brief)
+    assert "throughput: the multiply ports" in brief
 
 
 def test_the_table_drops_columns_rather_than_digits():
