@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from stoke.isa.errors import InputError
 from stoke.options import Options
 from stoke.pipeline.outputs import Ending, output_for, patch_for
-from stoke.pipeline.plan import Plan, Whole, plan_for, whole_for
+from stoke.pipeline.plan import Plan, Regions, plan_for, whole_for
 from stoke.pipeline.start import read_attempts, with_start
 from stoke.read.c.compiler import LANGUAGES
 from stoke.read.source import Source, read_source, read_text
@@ -68,12 +68,13 @@ def optimize(
     opened = _read(source, options).exposing(function)
     attempts = read_attempts(options)
     _check_paths(output, patch, [(source, opened), (options.start, attempts)])
-    plan = plan_for(opened, function, options, is_patch=patch is not None)
+    suffix = Path(output or "").suffix
+    is_header = suffix.lower() in HEADERS
+    plan = plan_for(opened, function, options, is_patch=patch is not None, is_header=is_header)
     if attempts:
         plan = with_start(plan, attempts)
-    suffix = Path(output or "").suffix
-    if suffix.lower() in HEADERS:
-        plan = _for_header(plan)
+    if is_header and isinstance(plan, Regions) and plan.unrolled:
+        plan = plan.unrolled  # which can be inlined
     if output is not None:
         output_for(plan, suffix)  # what cannot be written is refused before the search
 
@@ -143,13 +144,6 @@ def _search(plan: Plan, on_progress: "Callable[[Progress], None] | None") -> End
     with cluster_pool(options.scheduler) as pool:
         outcomes = search(on_progress, partial(search_in_rounds, pool, options.patience))
     return summarize(plan, outcomes)
-
-
-def _for_header(plan: Plan) -> Whole:
-    if whole := plan if isinstance(plan, Whole) else plan.unrolled:
-        return whole
-    name = plan.name
-    raise InputError(f"{name} is cut into regions, which no C header can hold: use -o {name}.s")
 
 
 def _read(source: Input, options: Options, *, is_verified: bool = False) -> Source:

@@ -10,9 +10,6 @@ from stoke.read.elf.file import LINE_MARK, Elf, Relocation, Section
 from stoke.read.elf.references import UNKNOWN_SIZE, Reference, behind_stub
 from stoke.read.function import Function
 
-# The linker knows it by this name, and rewrites the call together with the `lea` before it.
-_TLS_HELPER = "__tls_get_addr"
-
 
 def destination_of(function: Function, step: Step) -> Reference:
     """Of a direct jump or call."""
@@ -49,7 +46,7 @@ def other_relocations(step: Step) -> list[Relocation]:
 
 def _code_at(elf: Elf, section: Section | None, address: int) -> Reference:
     if section and (name := behind_stub(elf, section, address)):
-        return Symbol(_TLS_HELPER if name.startswith(f"{_TLS_HELPER}@") else name), 0
+        return Symbol(name), 0
     found = elf.symbols_before(section, address) if section else []
     for symbol in sorted(found, key=lambda each: each.is_local):
         is_inside = address == symbol.address or address < symbol.end

@@ -78,11 +78,18 @@ class Regions(_Subject):
 Plan = Whole | Regions
 
 
-def plan_for(source: Source, name: str | None, options: Options, *, is_patch: bool = False) -> Plan:
+def plan_for(
+    source: Source,
+    name: str | None,
+    options: Options,
+    *,
+    is_patch: bool = False,
+    is_header: bool = False,
+) -> Plan:
     """Raises `UnsupportedError` if no part of the function can be searched."""
     if is_patch and type(source) is not ElfSource:
         raise InputError(f"{source.file}: --patch needs an ELF file: a program, library or object")
-    planner = _Planner(source, source.function(name), options, is_patch)
+    planner = _Planner(source, source.function(name), options, is_patch, is_header=is_header)
     try:
         target = source.target(name)
     except UnsupportedError as obstacle:
@@ -115,6 +122,7 @@ class _Planner:
     options: Options
     is_patch: bool
     contract: Contract | None = None
+    is_header: bool = False  # the function will leave its file, whatever it was read from
 
     def whole(self, target: Target) -> Whole | None:
         """None if a patch cannot replace all of the function."""
@@ -224,7 +232,7 @@ class _Planner:
 
     def _home(self, target: Target) -> Cfg | None:
         symbols = target.program.symbols
-        if self.is_patch or not (symbols and target.program.is_function):
+        if self.is_header or not (self.function.has_source and target.program.is_function):
             return None
         names = {symbol.name for symbol in symbols if symbol.data is None}
         contract = self.contract or contract_of(target, self.options)
@@ -246,6 +254,6 @@ class _Planner:
     def _in_text(self, cfg: Cfg) -> Cfg:
         """A compiler's assembly has what its object would not give back: tables and handlers."""
         with suppress(InputError):
-            if (text := self.source.as_assembly()) is not self.source:
+            if not self.is_header and (text := self.source.as_assembly()) is not self.source:
                 return Cfg(text, text.function(self.function.name))
         return cfg

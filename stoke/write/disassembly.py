@@ -30,7 +30,8 @@ _PORTABLE = {
 
 
 class Disassembly:
-    def __init__(self, cfg: Cfg, rewrites: Rewrites, syntax: Syntax) -> None:
+    def __init__(self, cfg: Cfg, rewrites: Rewrites, syntax: Syntax, prefix: str = ".L") -> None:
+        self._prefix = prefix
         self._cfg, self._items = cfg, list(cfg.rewritten(rewrites))
         self._references = dict(self._named_references())
         programs = (item for _, item in self._items if isinstance(item, Program))
@@ -60,6 +61,16 @@ class Disassembly:
 
     def file(self, platform: Platform) -> str:
         """For an assembler. Raises `UnsupportedError` if the function cannot leave its file."""
+        function, lines = self._cfg.function, self.code()
+        if self._cfg.frames:
+            lines = [".cfi_startproc", *lines, ".cfi_endproc"]
+        tables = self.tables()
+        return file_text(
+            function.name, lines, self.syntax, self.symbols, function, platform, tables
+        )
+
+    def code(self) -> list[str]:
+        """The instructions of `file`, with their labels and unwind directives."""
         cfg = self._cfg
         self._check_movable()
         notes = defaultdict(list)
@@ -69,13 +80,7 @@ class Disassembly:
         for index, item in self._items:
             lines += [*self._label(index), *notes[index]]
             lines += self._exact(item) if isinstance(item, Step) else code_lines(item, self.syntax)
-        lines += self._label(len(cfg.steps))
-        if cfg.frames:
-            lines = [".cfi_startproc", *lines, ".cfi_endproc"]
-        function, tables = cfg.function, self._tables()
-        return file_text(
-            function.name, lines, self.syntax, self.symbols, function, platform, tables
-        )
+        return lines + self._label(len(cfg.steps))
 
     def _named_references(self) -> Iterator[tuple[Step, Reference]]:
         cfg = self._cfg
@@ -90,14 +95,14 @@ class Disassembly:
                 yield step, reference
 
     def _label(self, index: int) -> list[str]:
-        return [f".L{index}:"] if index in self._labelled else []
+        return [f"{self._prefix}{index}:"] if index in self._labelled else []
 
     def _table_label(self, step: Step) -> str:
-        return f".Ltable{self._cfg.tables[step].place.address:x}"
+        return f"{self._prefix}table{self._cfg.tables[step].place.address:x}"
 
     def _text(self, step: Step) -> str:
         if (index := self._cfg.destination(step)) is not None:
-            return f"{step.raw.mnemonic} .L{index}"
+            return f"{step.raw.mnemonic} {self._prefix}{index}"
         if step.is_direct:
             return f"{step.raw.mnemonic} {_sum(self._references[step])}"
         if step.instruction and not (step.is_padding or self._cfg.cases(step)):
@@ -128,13 +133,14 @@ class Disassembly:
         )
         return [f"{byte_line(step.raw.bytes)} # {self._text(step)}", *filled_in]
 
-    def _tables(self) -> Iterator[str]:
+    def tables(self) -> Iterator[str]:
         cfg = self._cfg
         tables = {self._table_label(step): cfg.cases(step) for step in cfg.tables}
         for label, cases in tables.items():
             if cases:
-                yield from ('.section .rodata.cases,"a",@progbits', ".balign 4", f"{label}:")
-                yield from (f".long .L{index}-{label}" for index in cases)
+                yield from ('.pushsection .rodata.cases,"a",@progbits', ".balign 4", f"{label}:")
+                yield from (f".long {self._prefix}{index}-{label}" for index in cases)
+                yield ".popsection"
 
     def _check_movable(self) -> None:
         cfg, function = self._cfg, self._cfg.function

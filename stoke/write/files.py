@@ -12,10 +12,10 @@ from stoke.isa.errors import InputError, UnsupportedError
 from stoke.read.asm.assembler import AssemblyError, assemble
 from stoke.read.function import Function, Platform
 from stoke.read.source import ReadOptions, Source, read_bytes, read_text
-from stoke.write.assembly import assembly_text
+from stoke.write.assembly import assembly_text, constant_lines
 from stoke.write.atomic import write_atomically
 from stoke.write.disassembly import Disassembly
-from stoke.write.header import Header, assembly_in
+from stoke.write.header import Header, assembly_in, label_prefix
 from stoke.write.moving import check_movable, immovable
 from stoke.write.patch import Slot, patched, whole_slot
 from stoke.write.read_back import check_cfg, check_program
@@ -49,7 +49,8 @@ def program_file(
     if origin:
         check_movable(origin, program.symbols, contract, joins_file=is_header and origin.has_source)
     if is_header:
-        return _header(Header(name, program, contract), contract)
+        header = Header(name, program, contract, origin)
+        return _header(header, contract, lambda source: check_program(source, None, header.code))
     text = assembly_text(name, program, syntax, contract.abi, origin, _platform(suffix, origin))
 
     def check(source: Source) -> None:
@@ -62,20 +63,31 @@ def cfg_file(
     suffix: str, cfg: Cfg, rewrites: Rewrites, syntax: Syntax, contract: Contract
 ) -> Draft:
     """Raises `UnsupportedError` if the function cannot be taken out of its binary."""
-    function = cfg.function
-    if cfg.text:
-        text = spliced_text(cfg, rewrites, contract.abi, _platform(suffix, function))
-    else:
-        try:
-            disassembly = Disassembly(cfg, rewrites, syntax)
-            text = disassembly.file(_platform(suffix, function))
-        except UnsupportedError as error:
-            raise immovable(function, error) from None
-        check_movable(function, disassembly.symbols, contract)
+    function, is_header = cfg.function, suffix.lower() in HEADERS
 
     def check(source: Source) -> None:
-        check_cfg(source, function.name if len(source.names) > 1 else None, cfg, rewrites)
+        is_named = len(source.names) > 1 and not is_header
+        check_cfg(source, function.name if is_named else None, cfg, rewrites)
 
+    if cfg.text and is_header:
+        name = function.name
+        raise InputError(
+            f"{name} is cut into regions, and a C header of those needs C or ELF input"
+        )
+    if cfg.text:
+        text = spliced_text(cfg, rewrites, contract.abi, _platform(suffix, function))
+        return _assembly(suffix, text, contract, check)
+    spelling = (Syntax.ATT, label_prefix(function.name)) if is_header else (syntax, ".L")
+    disassembly = Disassembly(cfg, rewrites, *spelling)
+    check_movable(
+        function, disassembly.symbols, contract, joins_file=is_header and function.has_source
+    )
+    try:
+        text = disassembly.file(_platform(suffix, function))
+    except UnsupportedError as error:
+        raise immovable(function, error) from None
+    if is_header:
+        return _header(Header(function.name, disassembly, contract, function), contract, check)
     return _assembly(suffix, text, contract, check)
 
 
@@ -118,12 +130,12 @@ def _assembly(suffix: str, text: str, contract: Contract, check: Callable[[Sourc
     return Draft(content, lambda data: check(_read(data, contract)))
 
 
-def _header(header: Header, contract: Contract) -> Draft:
-    def check(data: bytes) -> None:
-        source = read_text(assembly_in(data.decode()), "written.s", _reading(contract))
-        check_program(source, None, header.code)
+def _header(header: Header, contract: Contract, check: Callable[[Source], None]) -> Draft:
+    def read(data: bytes) -> Source:
+        lines = [assembly_in(data.decode()), *constant_lines(header.shared_tables)]
+        return read_text("\n".join(lines), "written.s", _reading(contract))
 
-    return Draft(header.text().encode(), check)
+    return Draft(header.text().encode(), lambda data: check(read(data)))
 
 
 def _read(data: bytes, contract: Contract) -> Source:

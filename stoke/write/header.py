@@ -10,6 +10,7 @@ from dataclasses import replace
 
 from stoke.isa.bitvector.expr import FALSE
 from stoke.isa.code.abi import WIN64
+from stoke.isa.code.constants import PRIVATE_CONSTANT, digest, private_constant
 from stoke.isa.code.contract import Contract
 from stoke.isa.code.decode import CODE_ORIGIN
 from stoke.isa.code.instruction import Instruction, build
@@ -17,9 +18,11 @@ from stoke.isa.code.program import Program
 from stoke.isa.code.signature import TYPE_WIDTHS, pieces_of
 from stoke.isa.code.syntax import Syntax
 from stoke.isa.errors import InputError
-from stoke.isa.forms.operands import Label
+from stoke.isa.forms.operands import Label, Symbol
 from stoke.isa.forms.registers import FLAGS, GENERAL, VECTOR
-from stoke.read.elf.references import narrow_constant, with_memory
+from stoke.read.elf.names import plain_name
+from stoke.read.elf.references import narrow_constant, split_suffix, with_memory
+from stoke.read.function import Function
 from stoke.write.assembly import code_lines, constant_lines, data_lines
 from stoke.write.c_types import (
     TYPES,
@@ -30,19 +33,32 @@ from stoke.write.c_types import (
     returned,
     taken_apart,
 )
+from stoke.write.disassembly import Disassembly
+from stoke.write.linkage import declaration_lines, label_for
+from stoke.write.moving import hands_out, is_private
+from stoke.write.unwinding import notes_for, with_notes
 
 _COPY = "_COPY_NUMBER_"  # stands for `%=`, which differs in each inlined copy
 _NAKED = "__attribute__((naked, noinline, unused, no_stack_protector"
+_CFI = "STOKE_CFI"  # an unwind directive is an error where the compiler opens no frame
+_CFI_MACRO = ["#ifdef __GCC_HAVE_DWARF2_CFI_ASM", f"#define {_CFI}(text) text", "#else"]
+_CFI_MACRO += [f"#define {_CFI}(text)", "#endif"]
 _STRING = re.compile(r'^ +"(.*)\\n"$', re.MULTILINE)
 
 
 class Header:
-    """Raises `InputError` if C cannot call the program. `code` is what the header spells."""
+    """Raises `InputError` if C cannot call the program. `code` is a program as it is spelled."""
 
-    def __init__(self, name: str, program: Program, contract: Contract) -> None:
+    def __init__(
+        self,
+        name: str,
+        program: Program | Disassembly,
+        contract: Contract,
+        origin: Function | None = None,
+    ) -> None:
         if contract.signature is None:
             raise InputError("a C header needs the function's types: give --sig, as in 'u32(u32)'")
-        stores = any(each.effect.store for each in program)
+        stores = not isinstance(program, Program) or any(each.effect.store for each in program)
         self._declared = prototype_for(contract.signature, stores=stores)
         self._name, self._label = self._declared.name or c_name(name), c_name(name)
         self._contract, self._signature = contract, contract.signature
@@ -52,11 +68,18 @@ class Header:
             raise InputError("a C header returns the result of --sig, which --live-out leaves out")
         if CODE_ORIGIN in program.symbols:
             raise InputError("a C header cannot hold an address that is relative to the old code")
-        statement = _without_returns(program)
-        self._is_inline = self._can_inline(statement)
-        if not (self._is_inline or program.is_function):
-            raise InputError("a snippet that uses the stack or a variable makes no C function")
-        self.code = statement if self._is_inline else program
+        if isinstance(program, Program) and origin:
+            program = Program(
+                tuple(_with_private_table(each, origin, contract) for each in program)
+            )
+        self._origin, self._whole = origin, program
+        self.code, self._is_inline = Program(()), False
+        if isinstance(program, Program):
+            statement = _without_returns(program)
+            self._is_inline = self._can_inline(statement)
+            if not (self._is_inline or program.is_function):
+                raise InputError("a snippet that uses the stack or a variable makes no C function")
+            self.code = statement if self._is_inline else program
 
     def text(self) -> str:
         declared, guard = self._declared, f"STOKE_{self._label}_H"
@@ -74,9 +97,24 @@ class Header:
         else:
             convention = ", ms_abi" if self._is_windows else ""
             prototype = self._prototype(" __attribute__((unused))")
-            lines += [f"{_NAKED}{convention}))", f"static {prototype}", "{"]
-            lines += _indented(self._whole_body())
+            body = list(self._whole_body())
+            lines += _CFI_MACRO if any(_CFI in each for each in body) else []
+            lines += self._static_variables()
+            if isinstance(self._whole, Program):
+                lines += [f"{_NAKED}{convention}))", f"static {prototype}", "{"]
+            else:
+                # A compiler takes `asm` for code that cannot throw, unless the function is weak.
+                label = f"{self._label}.{digest(str(body).encode())}"
+                marks = f'{_NAKED}{convention}, weak, visibility("hidden")))'
+                lines += [marks, f'{prototype} __asm__("{label}");', marks, prototype, "{"]
+            lines += _indented(body)
         return "\n".join([*lines, *"}" * (1 + len(declared.namespaces)), "", "#endif", ""])
+
+    @property
+    def shared_tables(self) -> list[Symbol]:
+        """The global tables that it only names, since the including file may define them later."""
+        tables = (each for each in self._whole.symbols if each.data and self._origin)
+        return [each for each in tables if not each.name.startswith(PRIVATE_CONSTANT)]
 
     def _can_inline(self, code: Program) -> bool:
         signature, arguments = self._signature, self._contract.arguments
@@ -101,12 +139,27 @@ class Header:
         listed = ", ".join(parameters) or "void"
         return declaration(self._declared.result.text, f"{self._name}({listed})")
 
+    def _static_variables(self) -> Iterator[str]:
+        """A compiler sees no use in a naked function, and would drop or fold them."""
+        names = (split_suffix(each)[0] for each in self._whole.symbols if each.data is None)
+        for number, name in enumerate(names):
+            if self._origin and is_private(self._origin, name):
+                pointer = f"static const volatile void *const stoke_{self._label}_{number}"
+                yield f"__attribute__((used)) {pointer} = &{plain_name(name)};"
+
     def _whole_body(self) -> Iterator[str]:
-        lines = code_lines(self.code, Syntax.ATT, f".L{self._label}_")
-        for symbol in self.code.symbols:
-            if definition := [line.strip() for line in constant_lines([symbol])]:
-                lines += [f".ifndef {symbol.name}", *definition, ".previous", ".endif"]
-        yield from ("__asm__(", *_indented(map(_string, lines)), ");")
+        whole = self._whole
+        lines = declaration_lines(whole.symbols, self._origin)
+        if isinstance(whole, Program):
+            code = code_lines(whole, Syntax.ATT, label_prefix(self._label))
+            lines += with_notes(code, notes_for(whole, self._contract.abi) or [])
+        else:
+            lines += [*whole.code(), *whole.tables()]
+        for symbol in (each for each in whole.symbols if each not in self.shared_tables):
+            if definition := constant_lines([symbol]):
+                lines += [f".ifndef {label_for(symbol.name)}", *definition, ".previous", ".endif"]
+        strings = (f"{_CFI}({_string(x)})" if x.startswith(".cfi_") else _string(x) for x in lines)
+        yield from ("__asm__(", *_indented(strings), ");")
 
     def _statement(self) -> Iterator[str]:
         written = {name for each in self.code for name in each.writes}
@@ -166,6 +219,11 @@ class Header:
         return lines
 
 
+def label_prefix(name: str) -> str:
+    """The labels of a naked function share a file with those of others."""
+    return f".L{c_name(name)}_"
+
+
 def assembly_in(header: str) -> str:
     """What a compiler hands to the assembler for a header of ours, as one function."""
     text = re.sub(r"\\(.)", r"\1", "\n".join(_STRING.findall(header)))
@@ -187,6 +245,19 @@ def _without_returns(program: Program) -> Program:
         return narrow_constant(instruction)
 
     return Program(tuple(map(inlined, program.instructions[start:stop])))
+
+
+def _with_private_table(
+    instruction: Instruction, origin: Function, contract: Contract
+) -> Instruction:
+    memory = instruction.memory
+    table = memory.symbol if memory else None
+    if not (memory and table and table.data) or table.name.startswith(PRIVATE_CONSTANT):
+        return instruction
+    if hands_out(origin, table, contract):
+        return instruction
+    copy = replace(private_constant(table.data, is_aligned=False), alignment=table.alignment)
+    return with_memory(instruction, replace(memory, symbol=copy))
 
 
 def _with_own_constant(instruction: Instruction) -> Instruction:

@@ -9,11 +9,14 @@ from elftools.elf.enums import ENUM_D_TAG, ENUM_DT_FLAGS_1
 
 from stoke.cfg.steps import steps_of
 from stoke.isa.code.contract import Contract
+from stoke.isa.code.decode import CODE_ORIGIN
 from stoke.isa.errors import UnsupportedError
 from stoke.isa.forms.operands import Symbol
-from stoke.read.elf.file import Elf
+from stoke.read.elf.encodings import split_version
+from stoke.read.elf.file import Elf, ElfSymbol
+from stoke.read.elf.names import is_clone
 from stoke.read.elf.pointers import AddressUse
-from stoke.read.elf.references import Pointer, is_made_up, split_suffix
+from stoke.read.elf.references import DOUBT_MARK, Pointer, is_made_up, split_suffix
 from stoke.read.function import Function
 
 _THREAD_LOCAL = re.compile(r"fs:\[(?!0x28\])")  # the stack protector's canary is in every program
@@ -54,11 +57,17 @@ def _obstacles(
     if not contract.is_function:  # a snippet is for reading
         return
     yield from (f"{table} names an address in it" for table in function.pins.values())
+    if _may_have_own_convention(function, elf, contract):
+        yield "its compiler may have changed its arguments, which only its own callers know"
     for name in sorted({split_suffix(each)[0] for each in symbols if each.data is None}):
-        namesakes = elf.symbols_named(name) if name != function.name else []
-        if namesakes and all(each.is_local for each in namesakes) and not joins_file:
+        namesakes = elf.symbols_named(name)
+        if is_private(function, name) and not (joins_file and _is_c_variable(namesakes[0])):
             yield f"`{name}` is private to its file"
-        if is_made_up(name) and not namesakes and name != function.name:
+        if elf.has_symbol(DOUBT_MARK + split_version(name)[0]):
+            yield f"the listing does not show whether it is `{name}` itself that it reaches"
+        if name == CODE_ORIGIN.name or (
+            is_made_up(name) and not namesakes and name != function.name
+        ):
             is_table = name.startswith("constants.")
             yield (
                 "its table cannot be copied" if is_table else "it holds an address that has no name"
@@ -66,6 +75,30 @@ def _obstacles(
     for field, pointer in function.pointers.items():
         if pointer.symbol in symbols:
             yield from _doubts(elf, pointer, function.use_of(field), contract)
+
+
+def hands_out(function: Function, symbol: Symbol, contract: Contract) -> bool:
+    """Whether other code may get the address of this table from the function."""
+    fields = (field for field, each in function.pointers.items() if each.symbol == symbol)
+    return any(_is_seen(function.use_of(field), contract) for field in fields)
+
+
+def is_private(function: Function, name: str) -> bool:
+    """Whether the name is of something else that is `static` in the function's file."""
+    namesakes = function.elf.symbols_named(name) if function.elf else []
+    return name != function.name and bool(namesakes) and all(each.is_local for each in namesakes)
+
+
+def _is_c_variable(symbol: ElfSymbol) -> bool:
+    """One that C can name from outside any function, and take the address of."""
+    return symbol.kind == "object" and bool(re.fullmatch(r"(?!_ZZ)\w+", symbol.name))
+
+
+def _may_have_own_convention(function: Function, elf: Elf, contract: Contract) -> bool:
+    """gcc renames a `static` function when it changes its arguments, but clang does not."""
+    if contract.signature or not (function.symbol and function.symbol.is_local):
+        return False
+    return is_clone(function.name) or b"clang" in elf.contents(elf.section_named(".comment"))
 
 
 def _numbers_for_addresses(function: Function, elf: Elf) -> Iterator[str]:

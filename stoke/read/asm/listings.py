@@ -6,13 +6,13 @@ instruction whose meaning depends on where it stands.
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 
 from stoke.isa.code.decode import disassemble
 from stoke.isa.errors import InputError, UnsupportedError
 from stoke.read.asm.listing_rows import HEX, Block, Row, blocks_of
 from stoke.read.asm.statements import Statement, quoted
-from stoke.read.elf.references import RIP_RELATIVE
+from stoke.read.elf.references import DOUBT_MARK, RIP_RELATIVE
 
 _BRANCH = re.compile(
     rf"(?:(?:bnd|[cd]s|addr32) )?(j\w+|callq?|loop\w*)(?:,p[nt])? (?:0x)?({HEX})(?: ?<(.*)>)?",
@@ -29,6 +29,11 @@ _SCALING = re.compile(r"lea.*(\(,|\[\w+\*)")
 _ZERO_FIELD = re.compile(
     r"[ ,]0x0(\((?!%rbp|%r13)|,%)|%\w+,0x0$|:0x0\b|\[(?!rbp\b|r13\b)[^\[\]]*\+0x0\]"
 )
+_LIBRARY = re.compile(r"\.so[.\d]*:\s+file format")
+_VERSIONED = re.compile(r"([^@]+)@([\w.]+)")
+_STORE = re.compile(r"v?mov\w* +(.*\(%rip\)$|[^,]*\[rip)", re.IGNORECASE)
+# Only these may be for a literal constant or for a slot of the GOT, neither of which has a name.
+_WIDE = re.compile(r"^(lea|f|\w+q |call|jmp|push)|mm\d|\br([abcd]x|[sd]i|bp|\d+)\b|qword", re.I)
 _UNSHOWN = "a symbol that only objdump -dr or the object itself shows"
 _LOWEST_LINKED_ADDRESS = 0x1000
 _SHORT_JUMP = 2
@@ -38,7 +43,7 @@ def from_listing(text: str, file: str) -> list[Statement]:
     blocks = blocks_of(text, file)
     counts = Counter(_symbol(block.name or "") for block in blocks)
     is_object, shows_relocations = bool(re.search(r"\.o:\s+file format", text)), "R_X86_64" in text
-    statements = [Statement(0, ".text")]
+    statements, is_library = [Statement(0, ".text")], bool(_LIBRARY.search(text))
     for number, block in enumerate(blocks):
         start = block.rows[0].address
         is_low = start is not None and start < _LOWEST_LINKED_ADDRESS
@@ -49,7 +54,7 @@ def from_listing(text: str, file: str) -> list[Statement]:
                     f"{file}:{row.line}: the bytes are one jump, but the text is another: "
                     "make them agree, or delete the column of bytes"
                 )
-        body = _Writer(block, number, hides_relocations).statements()
+        body = _Writer(block, number, hides_relocations, is_library).statements()
         if block.name is None:
             statements += body
             continue
@@ -62,7 +67,10 @@ def from_listing(text: str, file: str) -> list[Statement]:
 
 
 class _Writer:
-    def __init__(self, block: Block, number: int, hides_relocations: bool) -> None:
+    def __init__(
+        self, block: Block, number: int, hides_relocations: bool, is_library: bool
+    ) -> None:
+        self._is_library = is_library
         self._rows, self._hides_relocations = block.rows, hides_relocations
         self._end = None if block.name else block.rows[-1].end  # a snippet may jump to its end
         addresses = [*(row.address for row in block.rows), self._end]
@@ -93,6 +101,8 @@ class _Writer:
         text = "nop" if _PADDING.fullmatch(row.text) else row.text.removeprefix("bnd ")
         rip = _RIP.search(text)
         symbol = _reached(row, rip) if rip else None
+        if symbol and not row.relocations and (comment := _REACHED.fullmatch(row.comment)):
+            symbol = yield from self._declared(row, symbol, comment[2] or "", comment[3] or "")
         # A relocation at the start of an instruction has it refused, should it be reached.
         for each in row.relocations:
             if not (symbol and each.kind in RIP_RELATIVE):
@@ -105,6 +115,28 @@ class _Writer:
             yield Statement(row.line, text.replace(rip[0], operand))
         else:
             yield Statement(row.line, text, row.code)
+
+    def _declared(
+        self, row: Row, operand: str, name: str, offset: str
+    ) -> Generator[Statement, None, str]:
+        """Yields what the disassembler's name for an address implies, and returns the operand.
+
+        objdump counts from the nearest symbol, in hex, even to an address that is not that
+        symbol's. And it calls a slot of the GOT by the name of what the slot points to.
+        """
+        is_wide = bool(_WIDE.search(row.text)) and not _STORE.match(row.text)
+        is_doubtful = "x" in offset and (is_wide or "@" in name)
+        if versioned := _VERSIONED.fullmatch(name):
+            plain, version = versioned.groups()
+            if version == "Base":  # it has none, and is defined elsewhere
+                return f"{_operand(plain)}@GOTPCREL"
+            yield Statement(row.line, f".symver {quoted(_symbol(name))}, {name}")
+            if self._is_library and not offset:
+                return f"{operand}@GOTPCREL"
+            is_doubtful = is_doubtful or (is_wide and not row.text.startswith("lea"))
+        if is_doubtful:
+            yield Statement(row.line, f".set {quoted(DOUBT_MARK + name.partition('@')[0])}, 0")
+        return operand
 
 
 def _jump_agrees(row: Row) -> bool:

@@ -28,6 +28,7 @@ _PREPROCESSED = {"c": "cpp-output", "c++": "c++-cpp-output"}
 _READABLE = ("-g", "-gno-split-dwarf", "-fno-lto", "-fdata-sections")
 # clang has no -mabi=ms, but it can put code for Windows in an ELF file.
 _CLANG_FOR_WINDOWS = ["--target=x86_64-pc-windows-elf", "-ffreestanding"]
+_CLANG_FOR_COFF = ["--target=x86_64-pc-windows-gnu", "-fasynchronous-unwind-tables"]
 _DIRECTIVE = re.compile(r'^[ \t]*#[ \t]*(include *[<"]|endif\b)|^[ \t]*#define ', re.MULTILINE)
 _SHOWN_ERRORS = 3
 
@@ -46,7 +47,7 @@ class Compilation:
         return self._compile("-c", *_READABLE)
 
     def assembly(self) -> str:
-        coff = ["--target=x86_64-pc-windows-gnu"] if self.is_for_windows else []
+        coff = _CLANG_FOR_COFF if self.is_for_windows else []
         text = self._compile("-S", "-g0", "-fno-lto", "-fno-verbose-asm", *coff)
         return text.decode(errors="replace")
 

@@ -97,7 +97,8 @@ class ElfSymbol:
     def reference(self) -> str:
         """The name by which other code gets this very version."""
         plain = self.name.removesuffix(self.version)
-        return plain if self.version.startswith("@@") else plain + self.version
+        is_rewritten = plain == "__tls_get_addr"  # the linker knows calls to it by the plain name
+        return plain if self.version.startswith("@@") or is_rewritten else plain + self.version
 
 
 @dataclass(frozen=True)

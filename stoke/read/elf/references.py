@@ -25,6 +25,7 @@ from stoke.read.elf.file import LINE_MARK, Elf, ElfSymbol, Relocation, Section
 from stoke.read.elf.pointers import AddressUse
 
 UNPLACED_SECTION = ".stoke.unplaced"  # pasted data that may be a constant or a variable
+DOUBT_MARK = "stoke.doubt."  # with a name, says that a listing may mean something else by it
 UNKNOWN_SIZE = -1  # of an access by an instruction that we do not model
 USUAL_ALIGNMENT = 64  # a copy of a table gets up to this much without asking
 
