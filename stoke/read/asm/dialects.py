@@ -149,6 +149,9 @@ def _directive(statement: Statement) -> Iterator[Statement]:
     is_demangled_size = operation == ".size" and DEMANGLED.search(operands)
     if is_coff_type or is_demangled_size:
         return
+    if operation == ".lcomm" and operands.count(",") == 2:  # only COFF has its alignment
+        yield Statement(statement.line, f".local {operands.partition(',')[0]}")
+        operation = ".comm"
     text = f"{operation} {operands.lower() if operation in _SWITCHES else operands}".strip()
     if operation == ".section":
         text = next((new for old, new in _OTHER_SECTIONS.items() if re.match(old, operands)), text)

@@ -114,3 +114,8 @@ def test_perf_shows_an_operand_through_rip_as_its_symbol():
 def test_an_instruction_under_a_strange_margin_is_not_dropped():
     with pytest.raises(stoke.InputError, match=r"t\.txt:2: this line's margin"):
         text_target("  1.00 │  inc %rax\n  ?!?  │  inc %rax\n       │← ret\n", "t.txt")
+
+
+def test_a_local_variable_as_mingw_declares_it():
+    (symbol,) = text_target(".lcomm n,4,4\nf:\n mov n(%rip), %eax\n ret\n").program.symbols
+    assert (symbol.name, symbol.data) == ("n", None)
