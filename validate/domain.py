@@ -5,7 +5,7 @@ from contextlib import suppress
 from stoke.isa.errors import InputError, UnsupportedError
 from stoke.isa.machine.cases import generate_cases
 from stoke.isa.machine.state import State
-from stoke.validate.concrete.scenes import realistic, replayable, state_of
+from stoke.validate.concrete.states import realistic, replayable, state_of
 from stoke.validate.smt.backend import Status
 from stoke.validate.smt.solver import Solver
 from stoke.validate.symbolic.addresses import RSP
@@ -22,7 +22,7 @@ def require_balanced_stack(specification: Specification) -> None:
         return
     for run in specification.runs:
         balance = Obligation(run.final("rsp", 0, 64), RSP).given(specification.premises)
-        if Solver(Budget()).satisfy(balance.breach, _EFFORT, "rsp").status is not Status.UNSAT:
+        if Solver(Budget()).satisfy(balance.negation, _EFFORT, "rsp").status is not Status.UNSAT:
             raise UnsupportedError(
                 "the target may reach `ret` with another rsp than it started with"
             )

@@ -13,7 +13,7 @@ from stoke.isa.machine.cases import complete, generate_cases
 from stoke.isa.machine.state import State
 from stoke.validate.concrete.emulation import EmulationCheck, WitnessError
 from stoke.validate.concrete.replay import refutation, replay
-from stoke.validate.concrete.scenes import values_of
+from stoke.validate.concrete.states import values_of
 from stoke.validate.domain import find_examples, require_balanced_stack
 from stoke.validate.portfolio import Portfolio
 from stoke.validate.smt.solver import OutOfBudget, QueryObserver, Solver, Stopped
@@ -76,28 +76,28 @@ class Validator:
             if solver.on_query:
                 solver.report(claim.query(), "claim")
             state = self._emulation.find_difference(rewrite) if emulates else None
-            verdict = (state and refutation(claim, state, {})) or self._climb(claim, solver)
+            verdict = (state and refutation(claim, state, {})) or self._prove(claim, solver)
         except (Stopped, WitnessError, EncodingError) as obstacle:
             return Undecided(str(obstacle), is_out_of_budget=isinstance(obstacle, OutOfBudget))
         if emulates and isinstance(verdict, Proved):
             return replace(verdict, witness=self._emulation.witness)
         return verdict
 
-    def _climb(self, claim: Claim, solver: Solver) -> Verdict:
+    def _prove(self, claim: Claim, solver: Solver) -> Verdict:
         samples = cache(lambda: values_of(self._cases, claim.memory))
-        ladder = Portfolio(claim.obligations, claim.premises, samples, solver)
+        portfolio = Portfolio(claim.obligations, claim.premises, samples, solver)
         is_in_doubt = False
-        while breach := ladder.climb():
-            if refuted := replay(claim, breach.obligation, breach.values, solver, self._seed):
+        while broken := portfolio.run():
+            if refuted := replay(claim, broken.obligation, broken.values, solver, self._seed):
                 return refuted
-            informed = breach.obligation.given(claim.premises + claim.layout)
-            if informed == breach.obligation:  # no proof now, but another may break in plain sight
+            informed = broken.obligation.given(claim.premises + claim.layout)
+            if informed == broken.obligation:  # no proof now, but another may break in plain sight
                 is_in_doubt = True
-                ladder.pending.remove(breach.obligation)
+                portfolio.pending.remove(broken.obligation)
             else:
-                ladder.pending[ladder.pending.index(breach.obligation)] = informed
+                portfolio.pending[portfolio.pending.index(broken.obligation)] = informed
         if is_in_doubt:
             return Undecided(
                 "the solver found a difference that running both programs does not show"
             )
-        return Proved(ladder.steps_used, time.monotonic() - solver.started)
+        return Proved(portfolio.tactics_used, time.monotonic() - solver.started)

@@ -1,4 +1,4 @@
-"""Soundness by mutation: no step may prove a changed rewrite that execution tells apart.
+"""Soundness by mutation: no tactic may prove a changed rewrite that execution tells apart.
 
 python tests/benchmarks/mutation.py [--count 10000] [--first 0]
 """
@@ -54,7 +54,7 @@ def main():
         if subject is None or number % MUTANTS_PER_PAIR == 0:
             subject = Subject(pairs[number // MUTANTS_PER_PAIR % len(pairs)]())
         result = subject.trial(number)
-        tally.update([result.verdict, *result.steps_tried, *["faults"] * bool(result.fault)])
+        tally.update([result.verdict, *result.tactics_tried, *["faults"] * bool(result.fault)])
         if result.fault:
             print(result.fault, flush=True)
     print(f"{options.count} mutants, {tally['faults']} faults:", dict(tally))

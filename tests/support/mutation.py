@@ -15,8 +15,8 @@ from stoke.isa.forms.registers import GENERAL, Register
 from stoke.isa.machine.cases import generate_cases
 from stoke.isa.machine.expectation import CHOOSERS, find_violation
 from stoke.isa.semantics import FORMS
-from stoke.validate.concrete.scenes import values_of
-from stoke.validate.portfolio import STEPS
+from stoke.validate.concrete.states import values_of
+from stoke.validate.portfolio import TACTICS
 from stoke.validate.smt.solver import Exhausted, Solver
 from stoke.validate.symbolic.rules import Claim
 from stoke.validate.symbolic.specification import Specification
@@ -35,7 +35,7 @@ class Result:
     """`fault` says what the prover did wrong, if anything."""
 
     verdict: str
-    steps_tried: list[str]
+    tactics_tried: list[str]
     fault: str | None
 
 
@@ -59,7 +59,7 @@ class Subject:
             fault = "it is proved" if witness and isinstance(verdict, Proved) else None
             if "does not show" in getattr(verdict, "reason", ""):
                 fault = "its counterexample does not replay"
-        answers = list(self._answers_of_steps(mutant, witness)) if witness else []
+        answers = list(self._answers_of_tactics(mutant, witness)) if witness else []
         wrong = (f"{name} proves it" for name, answer in answers if answer == z3.unsat)
         if fault := fault or next(wrong, None):
             fault = f"{self.pair.name}, seed {seed}: {fault}: {'; '.join(listing(mutant))}"
@@ -77,15 +77,15 @@ class Subject:
         state = replace(verdict.state, interference=verdict.interference)
         return any(self._violation(mutant, state, [*CHOOSERS, *x]) for x in ([], more))
 
-    def _answers_of_steps(self, mutant, witness):
-        """Each step alone, on the first obligation that the witness breaks. It must admit it."""
+    def _answers_of_tactics(self, mutant, witness):
+        """Each tactic alone, on the first obligation that the witness breaks. It must admit it."""
         claim = Claim(self._specification, mutant)
         [values] = values_of([witness], claim.memory)
         given = (each.given(claim.premises) for each in claim.obligations)
         broken = next((each for each in given if each.is_broken_by(values)), None)
         solver = Solver(Budget())
         for obligation in [broken, *generalizations(broken)] if broken else []:
-            for name, encode in STEPS.items():
+            for name, encode in TACTICS.items():
                 try:
                     query = encode(obligation, solver.meter(_EFFORT))
                 except Exhausted:

@@ -41,5 +41,5 @@ def test_a_long_chain_in_another_order_needs_no_solver():
     assert carry_chain(200, 0).prove().step == "terms"
 
 
-def test_a_respelled_chain_is_merged_link_by_link():
-    assert "merging" in carry_chain(60, 0, is_respelled=True).prove().step
+def test_a_respelled_chain_has_the_same_normal_form():
+    assert carry_chain(60, 0, is_respelled=True).prove().step == "words"

@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from stoke.validate import portfolio as ladder
+from stoke.validate import portfolio
 from stoke.validate.smt.smtlib import ABSURD, Query
 from support.hard_pairs import carry_chain
 from support.mutation import Subject
@@ -23,7 +23,7 @@ def test_no_mutant_that_differs_is_proved(entry):
     assert Counter(each.verdict for each in results)["Refuted"] > 0
 
 
-def test_an_unsound_step_is_caught(monkeypatch):
-    monkeypatch.setitem(ladder.STEPS, "integers", lambda *_: Query("QF_LIA", ABSURD))
+def test_an_unsound_tactic_is_caught(monkeypatch):
+    monkeypatch.setitem(portfolio.TACTICS, "integers", lambda *_: Query("QF_LIA", ABSURD))
     subject = Subject(pair_from(next(each for each in PROVED if each["kind"] == "multiply")))
     assert any(subject.trial(seed).fault for seed in range(4))

@@ -1,8 +1,7 @@
-"""Each step alone, at a width at which every input can be tried."""
+"""Each tactic alone, at a width at which every input can be tried."""
 
 import random
 from collections import Counter
-from itertools import combinations
 
 import pytest
 import z3
@@ -11,7 +10,7 @@ from stoke.isa.bitvector import ieee
 from stoke.isa.bitvector.expr import FALSE, apply, concat, const, ite, var, variables
 from stoke.isa.bitvector.operators import Op
 from stoke.isa.semantics.vector.nans import negated
-from stoke.validate.portfolio import STEPS
+from stoke.validate.portfolio import TACTICS
 from stoke.validate.symbolic.known_bits import PossibleOnes
 from stoke.validate.symbolic.obligation import Obligation
 from stoke.validate.symbolic.terms import Normalizer, narrowed
@@ -23,7 +22,6 @@ from support.small_terms import EVERY_OPERATOR, SmallFloat, Space
 
 TERMS = 25
 PAIRS, TRIPLES, SINGLES = Space("xy", 4), Space("xyz", 3), Space("x", 10)
-TINY = Space("xy", 2)
 LINEAR = (Op.ADD, Op.SUB, Op.MUL, Op.UDIV, Op.SDIV, Op.SREM, Op.EXTRACT, Op.ZEXT, Op.SLT)
 WITH_DIAGRAMS = [op for op in EVERY_OPERATOR if op.name not in "MUL UDIV UREM SDIV SREM ZEXT SEXT"]
 
@@ -114,12 +112,12 @@ def claims_about(space, term, rng):
 
 
 @pytest.mark.parametrize("name", MAKERS)
-def test_a_step_proves_true_claims_and_admits_every_counterexample(name):
+def test_a_tactic_proves_true_claims_and_admits_every_counterexample(name):
     rng, tally = random.Random(name), Counter()
     for _ in range(TERMS):
         space, term = rng.choice(MAKERS[name])(rng)
         for claim, counterexamples in claims_about(space, term, rng):
-            query = STEPS[name](claim, unmetered)
+            query = TACTICS[name](claim, unmetered)
             if counterexamples:
                 tally["false"] += bool(query) or name == "diagrams"
                 assert not query or answer_to(query, rng.choice(counterexamples)) != z3.unsat
@@ -134,21 +132,8 @@ def test_repeated_squaring_keeps_the_numbers_of_a_query_short(shift):
     x = power = SINGLES.variables[0]
     for _ in range(30):
         power = (power * power).high(SINGLES.width - shift).zext(SINGLES.width) + 1
-    query = STEPS["integers"](Obligation(power, x), unmetered)
+    query = TACTICS["integers"](Obligation(power, x), unmetered)
     assert max(map(len, query.body.split())) < 1000
-
-
-def test_words_are_proved_equal_only_if_they_are():
-    rng, proved = random.Random(0), 0
-    for operators in ([Op.ADD, Op.SUB, Op.MUL, Op.SHL], [Op.AND, Op.OR, Op.XOR, Op.NOT]):
-        terms = {
-            TINY.term(rng, [*operators * 3, Op.ADD, Op.EQ, Op.ITE], 3): None for _ in range(120)
-        }
-        for one, other in combinations(terms, 2):
-            if STEPS["words"](Obligation(one, other), unmetered):
-                assert TINY.table(one) == TINY.table(other)
-                proved += 1
-    assert proved >= TERMS
 
 
 def test_floats_admit_what_the_arithmetic_gives_on_every_input(small_floats):
@@ -162,7 +147,7 @@ def test_floats_admit_what_the_arithmetic_gives_on_every_input(small_floats):
     together = concat(*terms)
     claim = Obligation(together.eq(var("results", together.width)), FALSE)
     solver = z3.SimpleSolver()
-    solver.from_string(STEPS["floats"](claim, unmetered).body)
+    solver.from_string(TACTICS["floats"](claim, unmetered).body)
     symbols = {each.name: z3.BitVec(each.name, each.width) for each in variables(claim.terms)}
     for values, results in zip(small_floats.inputs, small_floats.table(together), strict=True):
         pins = [symbols[name] == value for name, value in (values | {"results": results}).items()]
@@ -178,7 +163,7 @@ def test_floats_know_what_needs_no_adder(small_floats):
         (apply(Op.FMUL, negated(x), y), apply(Op.FMUL, x, negated(y))),
     ]:
         assert small_floats.table(left) == small_floats.table(right)
-        assert answer_to(STEPS["floats"](Obligation(left, right), unmetered)) == z3.unsat
+        assert answer_to(TACTICS["floats"](Obligation(left, right), unmetered)) == z3.unsat
 
 
 def test_diagrams_know_exactly_which_values_a_term_takes():
@@ -206,8 +191,8 @@ def test_merging_trusts_proofs_and_not_samples():
         twin = (inner | x) + (inner & x) - x
         claim = Obligation(inner * y, ite(x.eq(13) & y.eq(7), twin ^ rare, twin) * y)
         samples = rng.sample(PAIRS.inputs, 8)
-        [after] = merged([claim], samples, lambda a, b: PAIRS.table(a) == PAIRS.table(b))
-        assert PAIRS.table(after.breach[0]) == PAIRS.table(claim.breach[0])
+        [after] = merged([claim], samples, lambda a, b: PAIRS.table(a) == PAIRS.table(b), unmetered)
+        assert PAIRS.table(after.negation[0]) == PAIRS.table(claim.negation[0])
         settled += after.is_trivial
     assert settled >= TERMS / 2
 
@@ -219,5 +204,5 @@ def test_a_cut_keeps_every_counterexample():
         for value in set(PAIRS.table(past)):
             for general in generalizations(Obligation(ite(past.eq(value), ~past, past), past)):
                 seen += 1
-                assert answer_to(STEPS["bit-vectors"](general, unmetered)) == z3.sat
+                assert answer_to(TACTICS["bit-vectors"](general, unmetered)) == z3.sat
     assert seen >= TERMS

@@ -4,13 +4,12 @@ import pytest
 import z3
 
 from stoke.isa.errors import InputError
-from stoke.validate import portfolio as ladder
-from stoke.validate import validator
+from stoke.validate import portfolio, validator
 from stoke.validate.smt.backend import Answer, Status
 from stoke.validate.smt.solver import Solver
 from stoke.validate.validator import Validator
 from stoke.validate.verdict import Budget, Proved, Refuted, Undecided
-from support.proofs import AMPLE, listed_pairs, pair, pair_from
+from support.proofs import AMPLE, pair
 
 # To tell these apart is to factor the product of two 32-bit primes.
 FACTORING = pair(
@@ -19,6 +18,7 @@ FACTORING = pair(
     "xor eax,eax; ret",
     "u32(u32,u32)",
 )
+NEEDS_A_SOLVER = pair("blsi eax,edi; blsi eax,eax; ret", "blsi eax,edi; ret", "u32(u32)")
 
 
 def saved_queries(both):
@@ -33,11 +33,9 @@ def answer_to(text):
 
 
 def test_a_saved_query_gets_the_answer_that_it_records():
-    [entry] = (each for each in listed_pairs("multiply") if each["name"] == "divide_by_ten")
-    verdict, files = saved_queries(pair_from(entry))
-    assert verdict.step == "integers"
+    verdict, files = saved_queries(NEEDS_A_SOLVER)
     steps = {name: text for name, text in files.items() if name != "000-claim.smt2"}
-    assert any(name.endswith("-integers.smt2") for name in steps)
+    assert any(name.endswith(f"-{verdict.step}.smt2") for name in steps)
     for text in steps.values():
         assert text.startswith(f"; Z3 answered: {answer_to(text)}\n(set-logic ")
 
@@ -63,12 +61,11 @@ def test_a_spent_budget_is_no_pass(budget, reason):
     assert verdict.is_out_of_budget
 
 
-def test_the_ladder_ends_when_its_last_step_gives_up(monkeypatch):
+def test_the_portfolio_ends_when_its_last_tactic_gives_up(monkeypatch):
     monkeypatch.setattr(Solver, "solve", lambda *_: Answer(Status.UNKNOWN, {}, 0))
-    both = pair("lea eax,[rdi-1]; and eax,edi; ret", "blsi eax,edi; xor eax,edi; ret", "u32(u32)")
-    monkeypatch.setattr(ladder, "_plan", lambda _, effort: [("bit-vectors", effort)])
+    monkeypatch.setattr(portfolio, "_plan", lambda _, effort: [("bit-vectors", effort)])
     monkeypatch.setattr(validator, "require_balanced_stack", lambda _: None)
-    assert both.prove() == Undecided("the solver gave up")
+    assert NEEDS_A_SOLVER.prove() == Undecided("the solver gave up")
 
 
 def test_an_interrupted_check_is_undecided():

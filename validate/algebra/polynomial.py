@@ -77,6 +77,19 @@ class Polynomial:
         narrower.low, narrower.high = max(low, self.low), min(high, self.high)
         return narrower
 
+    def substituted(self, atom: Atom, meaning: Polynomial, most_terms: int) -> Polynomial | None:
+        """With `meaning` in place of `atom`. None if that takes too many terms."""
+        parts, size = [], 0
+        for monomial, factor in self.terms.items():
+            part = Polynomial({tuple(each for each in monomial if each is not atom): 1})
+            for _ in range(monomial.count(atom)):
+                if size + len(part.terms) * len(meaning.terms) > most_terms:
+                    return None
+                part *= meaning
+            parts.append((part, factor))
+            size += len(part.terms)
+        return weighted_sum(parts)
+
     def __add__(self, other: Polynomial | int) -> Polynomial:
         return weighted_sum([(self, 1), (Polynomial.of(other), 1)])
 
@@ -125,7 +138,7 @@ def weighted_sum(parts: Iterable[tuple[Polynomial, int]]) -> Polynomial:
 
 
 def highest(monomial: Monomial) -> int:
-    return prod(atom.high for atom in monomial)
+    return monomial[0].high if len(monomial) == 1 else prod([atom.high for atom in monomial])
 
 
 def numbers(monomial: Monomial) -> list[int]:

@@ -5,10 +5,10 @@ from math import gcd
 from stoke.validate.algebra.bounds import tightened
 from stoke.validate.algebra.polynomial import Polynomial, highest, numbers
 
-_LARGEST_DIVISOR = 1 << 512
+LARGEST_DIVISOR = 1 << 512
 
 
-def _without_small_terms(value: Polynomial, divisor: int) -> tuple[Polynomial, int] | None:
+def without_small_terms(value: Polynomial, divisor: int) -> tuple[Polynomial, int] | None:
     """`(g*u + s) // (g*d)` is `u // d` if `s` lies in `0..g-1`."""
     terms = sorted(value.variable_terms, key=lambda term: gcd(term[1], divisor))
     commons = [divisor]  # commons[n]: the factor that the last n terms share with the divisor
@@ -39,7 +39,7 @@ def unnested(value: Polynomial, divisor: int) -> tuple[Polynomial, int] | None:
     if not inner:
         return None
     atom, sign = max(inner, key=lambda each: each[0].number)
-    if atom.dividend is None or atom.divisor * divisor > _LARGEST_DIVISOR:
+    if atom.dividend is None or atom.divisor * divisor > LARGEST_DIVISOR:
         return None
     others = value - Polynomial.of(atom) * sign
     dividend = atom.dividend if sign > 0 else atom.divisor - 1 - atom.dividend
@@ -68,7 +68,7 @@ def _without_reciprocal(value: Polynomial, divisor: int) -> tuple[Polynomial, in
     return None
 
 
-RULES = (_without_small_terms, unnested, _without_reciprocal)
+RULES = (without_small_terms, unnested, _without_reciprocal)
 
 
 def leads_negative(value: Polynomial, divisor: int) -> bool:

@@ -41,7 +41,10 @@ class Ring:
 
     def charge(self, value: Polynomial, passes: int = 1) -> None:
         """For going over its terms so many times."""
-        self._spend(passes * _WORK_PER_TERM * (len(value.terms) + 2))
+        self.charge_for(passes * (len(value.terms) + 2))
+
+    def charge_for(self, terms: int) -> None:
+        self._spend(_WORK_PER_TERM * terms)
 
     def unknown(self, key: Hashable, low: int, high: int) -> Polynomial:
         """An integer in `low..high`, the same one for the same key."""
@@ -64,7 +67,7 @@ class Ring:
             or a.degree + b.degree > _HIGHEST_DEGREE
             or max(map(highest, (*a.terms, *b.terms))).bit_length() > MOST_FACTOR_BITS
         ):
-            a, b = self._named(a), self._named(b)
+            a, b = self.named(a), self.named(b)
         result = a * b
         self.charge(result, passes=8)
         about = Polynomial({each: 1 for each in result.terms if len(each) > 1})
@@ -124,7 +127,8 @@ class Ring:
             self._made[key] = Polynomial.of(Atom(next(self._numbers), high, dividend, divisor))
         return self._made[key]
 
-    def _named(self, value: Polynomial) -> Polynomial:
+    def named(self, value: Polynomial) -> Polynomial:
+        """The same value, with one atom."""
         if len(value.terms) == 1 and value.degree == 1:
             return value
         key = "name", value.key

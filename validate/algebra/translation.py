@@ -5,7 +5,7 @@ such meaning becomes a bounded unknown, which can only lose a proof.
 """
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import pairwise
 
 from stoke.isa.bitvector.expr import Expr, const, walk
@@ -101,9 +101,12 @@ class Translation:
         return self._opaque(node)
 
     def _variable(self, node: Expr) -> Polynomial:
+        return self._limbs(node, lambda part: mask(part.width))
+
+    def _limbs(self, node: Expr, highest: Callable[[Expr], int]) -> Polynomial:
         edges = sorted({0, *self._cuts.get(node, ()), node.width})
         self.variables[node] = weighted_sum(
-            (self.ring.unknown((node, low), 0, mask(top - low)), 1 << low)
+            (self.ring.unknown((node, low), 0, highest(node.bits(low, top - low))), 1 << low)
             for low, top in pairwise(edges)
         )
         return self.variables[node]

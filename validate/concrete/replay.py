@@ -12,7 +12,7 @@ from stoke.isa.ir.liveness import used_widths
 from stoke.isa.machine.cases import complete
 from stoke.isa.machine.expectation import CHOOSERS, Rule, find_violation
 from stoke.isa.machine.state import State
-from stoke.validate.concrete.scenes import realistic, replayable, state_of, values_of
+from stoke.validate.concrete.states import realistic, replayable, state_of, values_of
 from stoke.validate.smt.backend import Status
 from stoke.validate.smt.solver import Solver
 from stoke.validate.symbolic.execution import INTERFERENCE_PREFIX, interference_name, undefined_name
@@ -89,7 +89,7 @@ def _scenes(
     touches_memory = any(not each.address.is_slot for run in runs for each in run.accesses)
     if not touches_memory and values.keys() <= WIDTHS.keys() - {"rsp"}:
         yield dict(values)
-    needed = [*obligation.breach, *claim.premises, *claim.layout]
+    needed = [*obligation.negation, *claim.premises, *claim.layout]
     needed += replayable(runs, claim.memory)
     symbols = dict.fromkeys(symbol for run in runs for symbol in run.symbols.values())
     wished = realistic(runs[0], symbols)

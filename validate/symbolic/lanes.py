@@ -81,8 +81,11 @@ class _Slicer:
         return self._pushed[root]
 
     def bits(self, term: Expr, low: int, width: int) -> Expr:
-        """Only whole bytes are followed, or a chain of shifts would make too many slices."""
-        start, stop = low & -8, min(low + width + 7 & -8, term.width)
+        """Cuts only between lanes, or a chain of rotations would make too many slices."""
+        possible = self.seams(term).possible
+        start = next((at for at in range(low & -8, 0, -8) if possible >> at & 1), 0)
+        above = range(low + width + 7 & -8, term.width, 8)
+        stop = next((at for at in above if possible >> at & 1), term.width)
         pending = [wanted := (term, start, stop - start)]
         while pending:  # a long program is deeper than Python's stack
             if missing := [each for each in _sources(*pending[-1]) if each not in self._slices]:

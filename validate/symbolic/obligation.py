@@ -32,13 +32,13 @@ class Obligation:
         return list(walk(self.terms))
 
     @property
-    def breach(self) -> tuple[Expr, ...]:
+    def negation(self) -> tuple[Expr, ...]:
         """The conditions that a counterexample meets."""
         return (self.left.ne(self.right), *self.premises)
 
     def is_broken_by(self, values: Mapping[str, int]) -> bool:
         """A variable without a value is 0."""
-        return all(evaluate(self.breach, values))
+        return all(evaluate(self.negation, values))
 
     def rewritten(self, rewrite: Callable[[Expr], Expr]) -> Obligation:
         left, right, *premises = map(rewrite, self.terms)

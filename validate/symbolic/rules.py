@@ -38,7 +38,7 @@ class Claim:
 
     def query(self) -> Query:
         """All of it in plain bit-vectors, for whoever trusts none of the ladder's steps."""
-        broken = _any_of(reduce(and_, each.breach) for each in self.obligations)
+        broken = _any_of(reduce(and_, each.negation) for each in self.obligations)
         return bit_vector_query([broken, *self.premises, *self.layout])
 
     def _values(self) -> Iterator[Obligation]:

@@ -6,4 +6,4 @@ from stoke.validate.verdict import Meter
 
 
 def encode(obligation: Obligation, _: Meter) -> Query:
-    return bit_vector_query(obligation.breach)
+    return bit_vector_query(obligation.negation)

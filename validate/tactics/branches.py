@@ -29,7 +29,7 @@ def encode(obligation: Obligation, spend: Meter) -> Query | None:
     pending: list[tuple[Obligation, tuple[Expr, ...]]] = [(obligation, ())]
     while pending:
         case, taken = pending.pop()
-        if FALSE in case.breach:
+        if FALSE in case.negation:
             continue
         spend(_WORK_PER_NODE * len(case.nodes))
         if len(taken) < _MOST_DECISIONS and (decisions := _decisions(case)):
@@ -39,7 +39,7 @@ def encode(obligation: Obligation, spend: Meter) -> Query | None:
                 if ~turn not in taken
             ]
         elif len(open_cases) < _MOST_OPEN_CASES:
-            open_cases.append(reduce(and_, (*case.breach, *taken)))
+            open_cases.append(reduce(and_, (*case.negation, *taken)))
         else:
             return None
     return bit_vector_query([reduce(or_, open_cases, FALSE)])

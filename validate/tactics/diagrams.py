@@ -29,7 +29,7 @@ def encode(obligation: Obligation, spend: Meter) -> Query | None:
         and sum(each.width for each in variables(obligation.terms)) <= _MOST_BITS
     )
     try:
-        is_proved = is_suited and never_hold(obligation.breach, spend)
+        is_proved = is_suited and never_hold(obligation.negation, spend)
     except TooLarge:
         return None
     return bit_vector_query([FALSE]) if is_proved else None

@@ -40,7 +40,7 @@ def encode(obligation: Obligation, spend: Meter) -> Query | None:
     for results in unknowns.values():
         spend(_WORK_FOR_A_PAIR * len(results) ** 2 // 2)
         alike += [a.ne(b) | x.eq(y) for (a, x), (b, y) in combinations(results.items(), 2)]
-    return bit_vector_query([*obligation.rewritten(done.__getitem__).breach, *alike])
+    return bit_vector_query([*obligation.rewritten(done.__getitem__).negation, *alike])
 
 
 def _plainest(op: Op, args: list[Expr]) -> tuple[Op, list[Expr]]:

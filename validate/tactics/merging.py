@@ -12,26 +12,33 @@ from stoke.isa.bitvector.expr import Expr, apply, const, walk
 from stoke.isa.bitvector.operators import Op
 from stoke.validate.symbolic.obligation import Obligation
 from stoke.validate.symbolic.terms import Normalizer
+from stoke.validate.verdict import Meter
 
 _MOST_CANDIDATES = 2
+_MOST_ALIKE = 16
+_WORK_PER_NODE = 10
 
 
 def merged(
     obligations: Sequence[Obligation],
     samples: Sequence[Mapping[str, int]],
     are_equal: Callable[[Expr, Expr], bool],
+    spend: Meter,
 ) -> list[Obligation]:
     """The same obligations, with the left sides' terms in place of equal ones on the right."""
     on_the_left = set(walk(each.left for each in obligations))
     nodes = list(
         walk([*(each.left for each in obligations), *(each.right for each in obligations)])
     )
-    evaluate = evaluator(nodes)
-    columns = zip(*(evaluate(defaultdict(int, sample)) for sample in samples), strict=True)
+    evaluate, rows = evaluator(nodes), []
+    for sample in samples:
+        spend(len(nodes) // 2)
+        rows.append(evaluate(defaultdict(int, sample)))
     normal = Normalizer()
     alike: dict[tuple[int, ...], list[Expr]] = defaultdict(list)
     new: dict[Expr, Expr] = {}
-    for node, values in zip(nodes, columns, strict=True):
+    for node, values in zip(nodes, zip(*rows, strict=True), strict=True):
+        spend(_WORK_PER_NODE)
         term = normal.build(node, [new[arg] for arg in node.args])
         if len(set(values)) == 1:
             candidates = [const(values[0], node.width)]
@@ -43,7 +50,7 @@ def merged(
         else:
             resized = (
                 normal(each.zext(max(each.width, node.width)).low(node.width))
-                for each in alike[values]
+                for each in alike[values][-_MOST_ALIKE:]
             )
             candidates = [x for x in dict.fromkeys(resized) if not _differ_on_a_tie(x, term)]
         if term not in candidates:

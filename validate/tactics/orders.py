@@ -16,7 +16,7 @@ _CONNECTIVES = frozenset({Op.NOT, Op.AND, Op.OR, Op.XOR})
 
 
 def encode(obligation: Obligation, _: Meter) -> Query | None:
-    roots = list(map(Normalizer(), obligation.breach))
+    roots = list(map(Normalizer(), obligation.negation))
     nodes = list(walk(roots, skip=_is_opaque))
     orders = {(node.op, node.args[0].width) for node in nodes if node.op in (Op.ULT, Op.SLT)}
     if len(orders) != 1 or sum(node.op is Op.ITE for node in nodes) < 2:

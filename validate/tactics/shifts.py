@@ -31,5 +31,5 @@ def encode(obligation: Obligation, spend: Meter) -> Query | None:
     for chosen in product(*choices):
         spend(0)
         fix = substitution(dict(zip(inputs, chosen, strict=True)))
-        cases.append(reduce(and_, (normal(fix(each)) for each in obligation.breach)))
+        cases.append(reduce(and_, (normal(fix(each)) for each in obligation.negation)))
     return bit_vector_query([reduce(or_, cases, FALSE)])

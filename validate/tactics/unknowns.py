@@ -26,7 +26,7 @@ def encode(obligation: Obligation, _: Meter) -> Query | None:
             )
         else:
             done[node] = rebuild(node, args)
-    return bit_vector_query(obligation.rewritten(done.__getitem__).breach)
+    return bit_vector_query(obligation.rewritten(done.__getitem__).negation)
 
 
 def is_costly(node: Expr) -> bool:
