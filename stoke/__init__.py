@@ -1,5 +1,6 @@
 """A superoptimizer for x86-64. docs/usage.md describes this interface."""
 
+import logging
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -23,6 +24,8 @@ __all__ = [
     "verify",
 ]
 __version__ = "0.1.0"
+
+logging.getLogger(__name__).addHandler(logging.NullHandler())  # the library prints nothing
 
 # Every child process imports this package, so its names are loaded on first use.
 _HOMES = {

@@ -38,7 +38,12 @@ class Builds:
     """One file as each compiler builds it. `known` is the build that `options` give."""
 
     def __init__(
-        self, file: InputFile, options: ReadOptions, builds: Sequence[Build], known: Source
+        self,
+        file: InputFile,
+        options: ReadOptions,
+        builds: Sequence[Build],
+        known: Source,
+        function: str | None,
     ) -> None:
         self.searched = next((each.label for each in builds if each.is_given_by(options)), None)
         self._sources: dict[str, Source | str] = {}
@@ -46,7 +51,7 @@ class Builds:
             try:
                 is_known = build.label == self.searched
                 self._sources[build.label] = (
-                    known if is_known else file.read(build.reading(options))
+                    known if is_known else file.read(build.reading(options)).exposing(function)
                 )
             except InputError as error:
                 self._sources[build.label] = cause_of(error)

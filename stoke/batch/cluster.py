@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from importlib import metadata
 from typing import Any
 
-from stoke.batch.pool import Pool
+from stoke.batch.pool import WorkerPool
 from stoke.batch.workers import run_here
 from stoke.isa.errors import InputError
 
@@ -17,12 +17,12 @@ _SECONDS_WITHOUT_WORKERS = 60
 
 
 @contextlib.contextmanager
-def cluster_pool(address: str) -> Iterator[Pool]:
+def cluster_pool(address: str) -> Iterator[WorkerPool]:
     with _connect(address) as client:
         _capacity(client, address)
         _check_versions(client)
         executor = client.get_executor(pure=False)
-        yield Pool(executor, run_here, lambda: _capacity(client, address))
+        yield WorkerPool(executor, run_here, lambda: _capacity(client, address))
 
 
 def _connect(address: str) -> Any:

@@ -73,13 +73,13 @@ class Entries:
     def __iter__(self) -> Iterator[Entry | Result]:
         for file in self._files:
             try:
-                source = file.read(self._options.reading)
+                source = file.read(self._options.reading).exposing(self._function)
                 names = _by_code(source, self._names(source, file))
             except Exception as error:
                 yield Result.failure(Path(file.name).stem, file.name, error)
                 continue
             self.expected += len(names) - 1
-            builds = Builds(file, self._options.reading, self._builds, source)
+            builds = Builds(file, self._options.reading, self._builds, source, self._function)
             for name, *aliases in names:
                 try:
                     plan = plan_for(source, name, self._options)

@@ -20,7 +20,7 @@ _LOOK_UP_SECONDS = 2.0
 
 
 @dataclass(frozen=True)
-class Pool:
+class WorkerPool:
     executor: Executor
     run: Callable[[bytes, float], WorkerReply]
     capacity: Callable[[], int]  # searches at once; raises `InputError` if none can run any more
@@ -64,7 +64,7 @@ def with_error(findings: Findings, error: str) -> Findings:
 
 
 @contextlib.contextmanager
-def open_pool(options: Options, on_compiling: Callable[[], None]) -> Iterator[Pool]:
+def open_pool(options: Options, on_compiling: Callable[[], None]) -> Iterator[WorkerPool]:
     """Local processes, or the cluster that the options name."""
     if options.scheduler:
         from stoke.batch.cluster import cluster_pool
@@ -75,4 +75,4 @@ def open_pool(options: Options, on_compiling: Callable[[], None]) -> Iterator[Po
     load_engine(on_compiling)  # once, rather than in every worker
     workers = Workers()
     with ThreadPoolExecutor(options.cores) as executor, contextlib.closing(workers):
-        yield Pool(executor, workers.run, lambda: options.cores)
+        yield WorkerPool(executor, workers.run, lambda: options.cores)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from stoke.batch.pool import Pool, Ticket, with_error
+from stoke.batch.pool import Ticket, WorkerPool, with_error
 from stoke.batch.workers import WorkerError
 from stoke.isa.code.goal import Goal
 from stoke.isa.code.job import Job, SearchBudget
@@ -23,7 +23,7 @@ _NOTHING = Findings((), SearchStatistics())
 
 
 def search_in_rounds(
-    pool: Pool,
+    pool: WorkerPool,
     patience: float,
     job: Job,
     on_progress: Callable[[Progress], None] | None = None,
@@ -80,7 +80,7 @@ def _interrupted(found: Findings) -> Findings:
     return replace(found, statistics=replace(found.statistics, stop=StopReason.INTERRUPTED))
 
 
-def _answers(pool: Pool, tickets: list[Ticket]) -> list[Findings]:
+def _answers(pool: WorkerPool, tickets: list[Ticket]) -> list[Findings]:
     """A round stands if any of its workers answers."""
     answers, failures = [], []
     for ticket in tickets:

@@ -16,7 +16,7 @@ from stoke.batch.builds import with_target_as
 from stoke.batch.entries import Entries, Entry
 from stoke.batch.folder import ResultsFolder, open_folder
 from stoke.batch.journal import UNFINISHED, Journal, open_journal
-from stoke.batch.pool import Pool, Ticket, open_pool
+from stoke.batch.pool import Ticket, WorkerPool, open_pool
 from stoke.isa.errors import UnsupportedError
 from stoke.options import Options
 from stoke.pipeline.budget import search_in_turn, weighted_jobs
@@ -85,7 +85,12 @@ class _Ledger:
 
 class _Batch:
     def __init__(
-        self, entries: Entries, options: Options, pool: Pool, journal: Journal, ledger: _Ledger
+        self,
+        entries: Entries,
+        options: Options,
+        pool: WorkerPool,
+        journal: Journal,
+        ledger: _Ledger,
     ) -> None:
         self._options, self._pool, self._journal, self._ledger = options, pool, journal, ledger
         self._unread = enumerate(entries)

@@ -3,6 +3,7 @@
 `ProcessPoolExecutor` will not do: it cannot end one task, and one death fails them all.
 """
 
+import logging
 import signal
 import subprocess
 import sys
@@ -30,13 +31,21 @@ class WorkerReply:
     failure: InputError | None = None
 
 
-class _Child:
+class _WorkerProcess:
     def __init__(self) -> None:
         self.tasks = 0
         self._connection, far_end = Pipe()
+        level = logging.getLogger("stoke").getEffectiveLevel()
         with far_end:
             self.process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "stoke.batch.child", str(far_end.fileno())],
+                [
+                    sys.executable,
+                    "-P",
+                    "-m",
+                    "stoke.batch.child",
+                    str(far_end.fileno()),
+                    str(level),
+                ],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 pass_fds=[far_end.fileno()],
@@ -44,7 +53,7 @@ class _Child:
             )
 
     def ask(self, request: bytes, seconds: float) -> WorkerReply:
-        """Before its reply a child sends the name of each stage, and its outcomes so far."""
+        """Before its reply a child sends each stage, its log and its outcomes so far."""
         self.tasks += 1
         kept, patience, since = None, max(seconds, _STARTING_SECONDS), time.monotonic()
         try:
@@ -55,6 +64,8 @@ class _Child:
                         return WorkerReply(outcomes or kept, failure)
                     case bytes(outcomes):
                         kept = outcomes
+                    case logging.LogRecord() as record:
+                        logging.getLogger(record.name).handle(record)
                     case stage:
                         patience = _COMPILING_SECONDS if stage == "compiling" else seconds
                         since = time.monotonic()
@@ -73,8 +84,8 @@ class Workers:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._idle: list[_Child] = []
-        self._busy: set[_Child] = set()
+        self._idle: list[_WorkerProcess] = []
+        self._busy: set[_WorkerProcess] = set()
         self._is_closed = False
 
     def run(self, request: bytes, seconds: float) -> WorkerReply:
@@ -96,12 +107,12 @@ class Workers:
             for child in (*self._idle, *self._busy):
                 child.stop()
 
-    def _take(self) -> _Child:
+    def _take(self) -> _WorkerProcess:
         with self._lock:
             if self._is_closed:
                 raise WorkerError("the run has ended")
             self._idle = [child for child in self._idle if child.process.poll() is None]
-            child = self._idle.pop() if self._idle else _Child()
+            child = self._idle.pop() if self._idle else _WorkerProcess()
             self._busy.add(child)
             return child
 

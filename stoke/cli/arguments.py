@@ -51,6 +51,8 @@ def parse(words: Sequence[str]) -> Namespace:
         else:
             each.add_argument("--listing", action="store_true", help="list long code too")
         each.add_argument("--json", action="store_true", help="print the result as JSON")
+        text = "log each step to standard error; -vv logs more"
+        each.add_argument("-v", "--verbose", action="count", default=0, help=text)
         _add_input(each, name)
         _add_contract(each)
         _add_search(each, is_search=name != "verify")

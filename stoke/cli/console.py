@@ -1,6 +1,7 @@
 """Results go to standard output; progress and messages go to standard error."""
 
 import contextlib
+import logging
 import os
 import sys
 import threading
@@ -25,6 +26,26 @@ _UNWRAPPED = 10_000  # a pipe has no width, and a wrapped line is harder to grep
 
 def say(message: str) -> None:
     print(f"stoke: {printable(message)}", file=sys.stderr, flush=True)
+
+
+class _LogHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        name = record.name.removeprefix("stoke.")
+        say(f"{record.relativeCreated / 1000:7.3f} {name}: {self.format(record)}")
+
+
+@contextlib.contextmanager
+def logging_to_stderr(verbosity: int) -> Iterator[None]:
+    logger, handler = logging.getLogger("stoke"), _LogHandler()
+    level = logger.level
+    if verbosity:
+        logger.setLevel(logging.INFO if verbosity == 1 else logging.DEBUG)
+        logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
+        logger.removeHandler(handler)
 
 
 def emit(text: str, stream: TextIO | None = None) -> None:

@@ -7,7 +7,7 @@ from argparse import Namespace
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from stoke.cli.status import Exit
+from stoke.cli.status import ExitStatus
 
 if TYPE_CHECKING:
     from stoke.options import Options
@@ -24,16 +24,17 @@ def main(words: Sequence[str] | None = None) -> int:
         return _run(parse(sys.argv[1:] if words is None else words))
     except KeyboardInterrupt:
         print("stoke: interrupted", file=sys.stderr)
-        return Exit.INTERRUPTED
+        return ExitStatus.INTERRUPTED
 
 
-def _run(arguments: Namespace) -> Exit:
+def _run(arguments: Namespace) -> ExitStatus:
     from stoke.cli.arguments import options_of
-    from stoke.cli.console import emit, say
+    from stoke.cli.console import emit, logging_to_stderr, say
     from stoke.result import Result, cause_of
 
     try:
-        return _dispatch(arguments, options_of(arguments))
+        with logging_to_stderr(arguments.verbose):
+            return _dispatch(arguments, options_of(arguments))
     except Exception as error:
         if os.environ.get("STOKE_TRACEBACK"):
             raise
@@ -41,10 +42,10 @@ def _run(arguments: Namespace) -> Exit:
         if arguments.json and "file" in arguments:
             name = arguments.function or arguments.file
             emit(Result.failure(name, arguments.file, error).to_json())
-        return Exit.BAD_INPUT
+        return ExitStatus.BAD_INPUT
 
 
-def _dispatch(arguments: Namespace, options: "Options") -> Exit:
+def _dispatch(arguments: Namespace, options: "Options") -> ExitStatus:
     from stoke.cli.console import if_slow
     from stoke.isa.cost.cpu import load_cpu
 

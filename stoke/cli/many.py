@@ -10,7 +10,7 @@ from stoke.batch.entries import Entries
 from stoke.batch.files import input_files
 from stoke.batch.run import Listener, run_batch
 from stoke.cli.console import COMPILING, emit, progress_bar, say, show
-from stoke.cli.status import Exit
+from stoke.cli.status import ExitStatus
 from stoke.isa.errors import InputError
 from stoke.llm.chat import client_for
 from stoke.options import Options
@@ -23,11 +23,11 @@ from stoke.report.wording import counted, headline, model_lines, printable
 from stoke.result import ModelUse, Result, Status, json_of
 
 
-def batch(arguments: Namespace, options: Options) -> Exit:
+def batch(arguments: Namespace, options: Options) -> ExitStatus:
     return _run(arguments, options, SUFFIXES, [])
 
 
-def compare(arguments: Namespace, options: Options) -> Exit:
+def compare(arguments: Namespace, options: Options) -> ExitStatus:
     for path in arguments.paths:
         if path.is_file() and path.suffix not in LANGUAGES:
             raise InputError(f"{path}: compare needs C or C++; `stoke batch` takes other input")
@@ -37,7 +37,7 @@ def compare(arguments: Namespace, options: Options) -> Exit:
 
 def _run(
     arguments: Namespace, options: Options, suffixes: Collection[str], builds: Sequence[Build]
-) -> Exit:
+) -> ExitStatus:
     files = input_files(arguments.paths, arguments.out, suffixes)
     if options.model_settings and not options.scheduler:
         client_for(options.model_settings)  # so that what it lacks is one error, not one a function
@@ -61,9 +61,9 @@ def _run(
         say(f"the report is {arguments.out / PAGE}")
     if not run.complete:
         say("interrupted: the same command resumes")
-        return Exit.INTERRUPTED
+        return ExitStatus.INTERRUPTED
     has_error = any(each.status is Status.ERROR for each in run.results)
-    return Exit.BAD_INPUT if has_error else Exit.DONE
+    return ExitStatus.BAD_INPUT if has_error else ExitStatus.DONE
 
 
 def _say_of_attempts(run: Run, options: Options) -> None:

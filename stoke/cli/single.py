@@ -9,29 +9,29 @@ from typing import TextIO
 
 from stoke import api
 from stoke.cli.console import emit, search_progress, show
-from stoke.cli.status import Exit
+from stoke.cli.status import ExitStatus
 from stoke.isa.errors import InputError
 from stoke.options import Options
 from stoke.report.terminal import result_view, verification_view
 from stoke.result import Answer, Result
 
 _EXITS = {
-    Answer.PROVED: Exit.DONE,
-    Answer.DIFFERS: Exit.NOT_EQUIVALENT,
-    Answer.UNDECIDED: Exit.UNDECIDED,
+    Answer.PROVED: ExitStatus.DONE,
+    Answer.DIFFERS: ExitStatus.NOT_EQUIVALENT,
+    Answer.UNDECIDED: ExitStatus.UNDECIDED,
 }
 
 
-def optimize(arguments: Namespace, options: Options) -> Exit:
+def optimize(arguments: Namespace, options: Options) -> ExitStatus:
     if arguments.output == "-":
         result = _optimize_to_stdout(arguments, options)
     else:
         result = _search(arguments, options, arguments.output)
         _report(result, arguments, sys.stdout)
-    return Exit.INTERRUPTED if result.interrupted else Exit.DONE
+    return ExitStatus.INTERRUPTED if result.interrupted else ExitStatus.DONE
 
 
-def verify(arguments: Namespace, options: Options) -> Exit:
+def verify(arguments: Namespace, options: Options) -> ExitStatus:
     report = api.verify(
         arguments.file, arguments.rewrite, options, function=arguments.function, smt=arguments.smt
     )

@@ -3,7 +3,7 @@
 from enum import IntEnum
 
 
-class Exit(IntEnum):
+class ExitStatus(IntEnum):
     DONE = 0
     NOT_EQUIVALENT = 1
     BAD_INPUT = 2

@@ -1,5 +1,6 @@
 """One budget for several jobs, which take their turns."""
 
+import logging
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -19,6 +20,8 @@ JobOutcome = Findings | InputError | None  # None if the budget did not reach it
 _LEAST_SECONDS = 0.2
 _LEAST_ITERATIONS = 5000
 _UNROLLED_WEIGHT = 4  # against the regions within it
+
+_log = logging.getLogger(__name__)
 
 
 def weighted_jobs(plan: Plan, threads: int) -> list[tuple[Job, float]]:
@@ -73,7 +76,9 @@ def search_in_turn(
         amount = min(left, max(least, left * weight / weight_left))
         requests = sum(each.model.requests for each in done if each.model)
         own_model = _part_of(model, requests, weight / weight_left)
-        started = time.monotonic()
+        started, count = time.monotonic(), job.target.instruction_count
+        unit = "s" if is_timed else "iterations"
+        _log.info("searching %d instructions for %g %s", count, amount, unit)
         try:
             found = search(replace(job, budget=budget.of(amount)), report, own_model)
         except InputError as error:

@@ -1,7 +1,6 @@
 """What is searched of a function: all of it, with its loops unrolled if need be, or its regions."""
 
 import logging
-from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from stoke.cfg.cutting import Region, cut
@@ -239,21 +238,20 @@ class _Planner:
         is_bound = bool(obstacle_to_moving(self.function, symbols, contract))
         if not (names or is_bound):
             return None
-        with suppress(InputError):
+        try:
             cfg = self._in_text(Cfg(self.source, self.function))
-            text = cfg.text
-            if (
-                text
-                and text.is_plain
-                and (is_bound or names & text.local_names)
-                and not cfg.entries
-            ):
-                return cfg
-        return None
+        except InputError as error:
+            _log.info("%s is not written into its text: %s", self.function.name, error)
+            return None
+        if not (cfg.text and cfg.text.is_plain) or cfg.entries:
+            return None
+        return cfg if is_bound or names & cfg.text.local_names else None
 
     def _in_text(self, cfg: Cfg) -> Cfg:
         """A compiler's assembly has what its object would not give back: tables and handlers."""
-        with suppress(InputError):
+        try:
             if not self.is_header and (text := self.source.as_assembly()) is not self.source:
                 return Cfg(text, text.function(self.function.name))
+        except InputError as error:
+            _log.info("the assembly of %s is not used: %s", self.function.name, error)
         return cfg

@@ -20,15 +20,15 @@ from stoke.ufunc.loop import fallback_text, loop_text
 
 
 @dataclass(frozen=True)
-class Build:
+class ProvedLoop:
     result: Result
     loop: str
     needs: Features
 
 
-def build(kernel: Kernel, file: str, options: Options) -> Build:
+def build(kernel: Kernel, file: str, options: Options) -> ProvedLoop:
     stored = cached("python", _key(kernel, options), lambda: _search(kernel, file, options))
-    found = msgspec.json.decode(stored, type=Build)
+    found = msgspec.json.decode(stored, type=ProvedLoop)
     return replace(found, result=replace(found.result, file=file))
 
 
@@ -58,4 +58,4 @@ def _search(kernel: Kernel, file: str, options: Options) -> bytes:
             raise KeyboardInterrupt
         program = read_source(output, options.reading).target().program
     loop = loop_text(program, kernel.signature, abi, fallback)
-    return msgspec.json.encode(Build(replace(result, output=None), loop, program.features))
+    return msgspec.json.encode(ProvedLoop(replace(result, output=None), loop, program.features))

@@ -12,7 +12,7 @@ import pytest
 from stoke.batch.entries import Entries
 from stoke.batch.files import InputFile, input_files
 from stoke.batch.folder import JOURNAL, open_folder
-from stoke.batch.pool import Pool
+from stoke.batch.pool import WorkerPool
 from stoke.isa.errors import UnsupportedError
 from stoke.options import Options
 from stoke.read.source import SUFFIXES, ReadOptions
@@ -132,7 +132,7 @@ def test_kill_9_loses_only_what_was_under_way(capsys):
 
 def test_a_hang_and_a_death_cost_one_row_each_and_ctrl_c_keeps_the_rest(capsys, monkeypatch):
     Path("a.s").write_text("".join(wasteful(f"f{n}", n + 1) for n in range(5)))
-    submit, workers = Pool.submit, []
+    submit, workers = WorkerPool.submit, []
 
     def submit_with_mishaps(pool, task, patience):
         workers.append(workers_of(os.getpid()))
@@ -145,7 +145,7 @@ def test_a_hang_and_a_death_cost_one_row_each_and_ctrl_c_keeps_the_rest(capsys, 
                 signal.raise_signal(signal.SIGINT)
         return submit(pool, task, patience)
 
-    monkeypatch.setattr(Pool, "submit", submit_with_mishaps)
+    monkeypatch.setattr(WorkerPool, "submit", submit_with_mishaps)
     ending = run_stoke(capsys, "batch", "a.s", *BRIEF)
     rows = list(results().values())
     assert ending.status == 130
@@ -199,6 +199,19 @@ def test_two_names_for_one_function_are_searched_once(capsys):
     Path("a.s").write_text(f".globl _f, f, g\n_f:\n{wasteful('f')}{wasteful('g')}")
     run_stoke(capsys, "batch", "a.s", *BRIEF)
     assert {name: each["aliases"] for name, each in results().items()} == {"f": ["_f"], "g": []}
+
+
+def test_verbose_shows_the_log_of_the_workers(capsys):
+    Path("a.s").write_text(wasteful("f"))
+    assert "searching 3" in run_stoke(capsys, "batch", "a.s", *BRIEF, "-v").err
+    assert "searching 3" not in run_stoke(capsys, "batch", "a.s", *BRIEF, "--seed", "1").err
+
+
+@needs_gcc
+def test_a_file_of_nothing_but_static_functions_is_searched(capsys):
+    Path("k.c").write_text("static inline unsigned k(unsigned x) { return x + 1; }")
+    run_stoke(capsys, "compare", "k.c", *BRIEF)
+    assert all(each["code"] for each in results()["k"]["baselines"])
 
 
 def test_refusals(capsys):
