@@ -34,7 +34,8 @@ def simplified(state: SearchState) -> Program | None:
 def adjacent_scalars(state: SearchState) -> list[AccessRun]:
     """The runs of them in memory that a rewrite may access as one vector."""
     contract, features = state.job.contract, state.job.features
-    is_free = contract.memory is MemoryModel.ORDINARY and set(VECTOR) - set(contract.live_out)
+    spare = set(VECTOR) - set(contract.live_out) - contract.reserved
+    is_free = contract.memory is MemoryModel.ORDINARY and spare
     graph = state.get(simplified_graph) if is_free else None
     with state.contained("vectorization"):
         return store_runs(graph, features) + load_runs(graph, features) if graph else []

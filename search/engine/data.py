@@ -17,7 +17,7 @@ def words_of(value: int, count: int = WORDS) -> list[int]:
 
 def repeated(value: int, width: int) -> int:
     """A vector with this in every lane."""
-    return (value & mask(width)) * (mask(256) // mask(width))
+    return (value & mask(width)) * (mask(64 * WORDS) // mask(width))
 
 
 def constant_of(instruction: Instruction) -> int | None:

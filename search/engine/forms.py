@@ -16,7 +16,7 @@ from stoke.isa.forms.roles import Port, roles_of
 from stoke.isa.semantics import FORMS, VECTOR_FORMS
 from stoke.isa.semantics.conditions import opposite
 from stoke.search.engine import layout
-from stoke.search.engine.layout import FAULT, MEMORY, NUMBER_OF_LOCATION, TRACE, FormInfo
+from stoke.search.engine.layout import FAULT, MEMORY, NUMBER_OF_LOCATION, TRACE, FormInfo, packed
 
 SCALAR_FORMS = [form for form in FORMS.values() if not form.is_jump]
 STRAIGHT_FORMS = [*SCALAR_FORMS, *VECTOR_FORMS.values()]
@@ -54,7 +54,7 @@ def _operands(form: Form) -> dict[str, Any]:
         condition = form.mnemonic.removeprefix("cmov")
         mirror = FORMS[form.name.replace(form.mnemonic, f"cmov{opposite(condition)}")]
     return {
-        "kinds": [*kinds, *[layout.FIXED] * 4][:4],
+        "kinds": kinds + [layout.FIXED] * (layout.MAX_OPERANDS - len(kinds)),
         "operand_count": len(kinds),
         "byte_operands": _positions(n for n, kind in enumerate(form.kinds) if kind.width == 8),
         "has_high_byte": layout.HIGH_BYTE in kinds,
@@ -103,10 +103,10 @@ def _locations(form: Form) -> dict[str, Any]:
     if effect.load or effect.store:
         accumulated |= 1 << FAULT | 1 << TRACE | (MEMORY if effect.store else 0)
     return {
-        "reads": _rows(roles.reads) | (MEMORY if effect.load else 0),
-        "writes": _rows(roles.writes) | accumulated,
-        "kept": _rows(roles.kept) | accumulated,
-        "garbled": _rows(roles.garbled),
+        "reads": packed(_rows(roles.reads) | (MEMORY if effect.load else 0)),
+        "writes": packed(_rows(roles.writes) | accumulated),
+        "kept": packed(_rows(roles.kept) | accumulated),
+        "garbled": packed(_rows(roles.garbled)),
         "read_operands": _positions(roles.reads),
         "written_operands": _positions(roles.writes),
         "kept_operands": _positions(roles.kept),

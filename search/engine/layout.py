@@ -1,32 +1,35 @@
 """The memory that Python, the compiled chain and the kernels share.
 
 A row holds one location's value in each of `LANES` test cases. A set of locations is a bit mask
-over the numbers of their rows. A vector register has a number too, but its value is in four rows
-elsewhere, one for each 64-bit word.
+over the numbers of their rows. A vector register has a number too, but its value is in rows
+elsewhere, one for each 64-bit word. All sizes follow from the tables of registers and forms.
 """
 
 from enum import IntEnum
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
+
+import numpy as np
 
 from stoke.isa.compiled.struct import Array, Byte, Short, Struct
-from stoke.isa.forms.registers import FLAGS, FS_BASE, GENERAL, HAS_BMI, VECTOR
+from stoke.isa.forms.registers import FLAGS, GENERAL, VECTOR, WIDTHS
+from stoke.isa.semantics import FORMS, VECTOR_FORMS
 
 LANES = 16
 ROW_BYTES = 8 * LANES
 
-ROW_OF = {name: row for row, name in enumerate((*GENERAL, *FLAGS, FS_BASE, HAS_BMI))}
+ROW_OF = {name: row for row, name in enumerate(each for each in WIDTHS if each not in VECTOR)}
 RSP = ROW_OF["rsp"]
 FIRST_FLAG = ROW_OF["cf"]
-ZERO = 24
-JUNK = 25  # what undefined results are made of
-LOAD_ADDRESS, LOADED, STORE_ADDRESS, STORED = 26, 27, 28, 29
-FAULT = 30  # not zero in the lanes that have faulted
-TRACE = 31  # a digest of the accesses whose order matters
+ZERO = len(ROW_OF)
+JUNK = ZERO + 1  # what undefined results are made of
+LOAD_ADDRESS, LOADED, STORE_ADDRESS, STORED = range(JUNK + 1, JUNK + 5)
+FAULT = STORED + 1  # not zero in the lanes that have faulted
+TRACE = FAULT + 1  # a digest of the accesses whose order matters
 TRACE_ROTATION = 7
-CASE = 32  # which test case the lane holds
-FIRST_SYMBOL = 33
+CASE = TRACE + 1  # which test case the lane holds; no row from here on is in a set
+FIRST_SYMBOL = CASE + 1
 MAX_SYMBOLS = 31
-WORDS = 4
+WORDS = WIDTHS[VECTOR[0]] // 64
 FIRST_WORD = FIRST_SYMBOL + MAX_SYMBOLS
 LOADED_WORDS = FIRST_WORD + WORDS * len(VECTOR)  # for an access of more than eight bytes
 STORED_WORDS = LOADED_WORDS + WORDS
@@ -35,15 +38,36 @@ MAX_CELLS = 191
 ROWS = FIRST_CELL + MAX_CELLS
 
 # A register file is known by the number of its first register.
-GENERAL_FILE, VECTOR_FILE = 0, 40
+GENERAL_FILE, VECTOR_FILE = 0, CASE
+GENERAL_COUNT, LARGEST_FILE = len(GENERAL), max(len(GENERAL), len(VECTOR))
 NUMBER_OF_LOCATION = ROW_OF | {name: VECTOR_FILE + number for number, name in enumerate(VECTOR)}
+LOCATION_COUNT = VECTOR_FILE + len(VECTOR)
+LOCATION_WORDS = -(-LOCATION_COUNT // 64)
 
-REGISTER_ROWS = (1 << len(GENERAL)) - 1
-VECTORS = (1 << len(VECTOR)) - 1 << VECTOR_FILE
-BOTH_FILES = REGISTER_ROWS | VECTORS
-FLAG_ROWS = (1 << len(FLAGS)) - 1 << FIRST_FLAG
+if TYPE_CHECKING:
+    Locations = int
+else:
+
+    class Locations(int):
+        """A set of them. Python reads and writes such a field with `unpacked` and `packed`."""
+
+        dtype = np.dtype(f"V{8 * LOCATION_WORDS}")
+
+
+def packed(locations: int) -> bytes:
+    return locations.to_bytes(8 * LOCATION_WORDS, "little")
+
+
+def unpacked(field: Any) -> int:
+    return int.from_bytes(field, "little")
+
+
+REGISTER_ROWS = Locations((1 << len(GENERAL)) - 1)
+VECTORS = Locations((1 << len(VECTOR)) - 1 << VECTOR_FILE)
+BOTH_FILES = Locations(REGISTER_ROWS | VECTORS)
+FLAG_ROWS = Locations((1 << len(FLAGS)) - 1 << FIRST_FLAG)
 RARE_FLAG_ROWS = 1 << ROW_OF["pf"] | 1 << ROW_OF["af"]
-MEMORY = 1 << STORED  # in a set of locations, all of memory
+MEMORY = Locations(1 << STORED)  # all of it
 
 # The kinds of operand, as moves tell them apart.
 FIXED, REGISTER, HIGH_BYTE, VECTOR_REGISTER, IMMEDIATE, COUNT, CONTROL, IN_MEMORY, ADDRESS = range(
@@ -51,8 +75,9 @@ FIXED, REGISTER, HIGH_BYTE, VECTOR_REGISTER, IMMEDIATE, COUNT, CONTROL, IN_MEMOR
 )
 
 MAX_SLOTS = 48
-MAX_OUTPUTS = len(GENERAL) + len(FLAGS) + 2 + WORDS * len(VECTOR)
-MAX_FORMS = 2560
+MAX_OUTPUTS = len(ROW_OF) + WORDS * len(VECTOR)
+FORM_COUNT = len(FORMS) + len(VECTOR_FORMS)
+MAX_OPERANDS = max(len(form.kinds) for form in (FORMS | VECTOR_FORMS).values())
 PRESSURE_STEPS = 12  # to a cycle
 DRAWS = 4096
 RELATIVES = 32
@@ -87,10 +112,10 @@ class Slot(Struct):
     kernel: int
     immediate: int
     displacement: int
-    reads: int
-    writes: int
-    kills: int  # the writes that nothing of the old value survives
-    registers: Annotated[Array, Byte, 4]
+    reads: Locations
+    writes: Locations
+    kills: Locations  # the writes that nothing of the old value survives
+    registers: Annotated[Array, Byte, MAX_OPERANDS]
     base_row: Byte
     index_row: Byte
     segment_row: Byte
@@ -108,11 +133,11 @@ class FormInfo(Struct):
 
     kernel: int
     address_kernel: int
-    reads: int
-    writes: int
-    kept: int
-    garbled: int
-    kinds: Annotated[Array, Byte, 4]
+    reads: Locations
+    writes: Locations
+    kept: Locations
+    garbled: Locations
+    kinds: Annotated[Array, Byte, MAX_OPERANDS]
     operand_count: Byte
     read_operands: Byte
     written_operands: Byte
@@ -145,9 +170,9 @@ class Pool(Struct):
 class Vocabulary(Struct):
     """What moves draw from. An entry stands in a table as often as it is to be drawn."""
 
-    forms: Annotated[Array, FormInfo, MAX_FORMS]
+    forms: Annotated[Array, FormInfo, FORM_COUNT]
     draws: Annotated[Array, Short, DRAWS]
-    relatives: Annotated[Array, Short, MAX_FORMS, RELATIVES]
+    relatives: Annotated[Array, Short, FORM_COUNT, RELATIVES]
     constants: Annotated[Array, int, CONSTANTS]
     counts: Annotated[Array, int, CONSTANTS]
     places: Annotated[Array, Slot, PLACES]  # the target's memory operands
@@ -188,10 +213,10 @@ class Block(Struct):
     expected: Annotated[Array, int, MAX_OUTPUTS, LANES]
     care: Annotated[Array, int, MAX_OUTPUTS, LANES]
     cells: Annotated[Array, Cell, MAX_CELLS]
-    stale: int  # where `work` may differ from `checkpoint`
-    moved: int  # where `checkpoint` may differ from `entry`
+    stale: Locations  # where `work` may differ from `checkpoint`
+    moved: Locations  # where `checkpoint` may differ from `entry`
     checkpoint_version: int
-    padding: Annotated[Array, int, LANES - 3]
+    padding: Annotated[Array, int, LANES - 1 - 2 * LOCATION_WORDS]
 
 
 class Tests(Struct):
@@ -205,9 +230,9 @@ class Tests(Struct):
     scalar_count: int  # these outputs come first; each of the others has `words` expected rows
     output_count: int
     outputs: Annotated[Array, Byte, MAX_OUTPUTS]
-    live: int  # the outputs as a set, with `MEMORY`
-    inputs: int  # the locations that hold something worth reading
-    writable: int
+    live: Locations  # the outputs as a set, with `MEMORY`
+    inputs: Locations  # the locations that hold something worth reading
+    writable: Locations
 
 
 class Code(Struct):
@@ -248,10 +273,10 @@ class Chain(Struct):
     focus: int
     move: int
     version: int
-    defined: int  # before the focus
-    written_before: int
+    defined: Locations  # before the focus
+    written_before: Locations
     latest: int  # the register written last before the focus
-    spare: int  # a register of each file that nothing uses, as a set
+    spare: Locations  # a register of each file that nothing uses, as a set
     residual: int  # expected minus actual, for the first output in some lane
     proposals: int
     evaluated: int
@@ -262,4 +287,4 @@ class Chain(Struct):
     trial_wrong_bits: int
     trial_is_right: int  # also, each output is in its place
     holders: Annotated[Array, Byte, MAX_OUTPUTS]  # the row that comes closest to each output
-    ready: Annotated[Array, float, 64]
+    ready: Annotated[Array, float, LOCATION_COUNT]

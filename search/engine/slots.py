@@ -1,7 +1,8 @@
 """Between instructions and the slots that compiled code works on."""
 
 from collections.abc import Iterable
-from functools import lru_cache
+from functools import lru_cache, reduce
+from operator import or_
 
 import numpy as np
 
@@ -21,6 +22,7 @@ from stoke.search.engine.layout import (
     VECTOR_FILE,
     ZERO,
     Slot,
+    unpacked,
 )
 
 
@@ -97,13 +99,13 @@ def _operand(slot: Array, position: int, kind: Kind, data: Data) -> Operand:
 
 def union_of(slots: Array, field: str) -> int:
     """All that the slots read, write or kill."""
-    return int(np.bitwise_or.reduce(slots[field]))
+    return reduce(or_, map(unpacked, slots[field].tolist()), 0)
 
 
 def live_before(slots: Array, live_after: int) -> int:
     live = live_after
     for reads, kills in slots[["reads", "kills"]][::-1].tolist():
-        live = live & ~kills | reads
+        live = live & ~unpacked(kills) | unpacked(reads)
     return live
 
 

@@ -1,6 +1,7 @@
 """What all chains on one target share: the engine, the test suite and the tables of proposals."""
 
 import threading
+from collections.abc import Iterable
 
 from stoke.isa.code.job import Job
 from stoke.isa.code.program import Program
@@ -16,6 +17,7 @@ from stoke.search.engine.layout import (
     NUMBER_OF_LOCATION,
     RSP,
     VECTOR_FILE,
+    WORDS,
 )
 from stoke.search.engine.slots import live_before, to_instructions, to_slots, union_of
 from stoke.search.engine.task import Task
@@ -26,7 +28,7 @@ from stoke.search.lowering import (
     program_with,
     simplified,
 )
-from stoke.search.mcmc.suite import TestSuite, live_rows, make_case
+from stoke.search.mcmc.suite import TestSuite, make_case
 from stoke.search.mcmc.walker import MAX_CASES
 from stoke.search.proposals.hints import Hints
 from stoke.search.proposals.vector_hints import VectorHints, shuffle_controls
@@ -66,10 +68,12 @@ class Setup:
             runs = [(run.lane, run.width) for run in state.get(adjacent_scalars)]
             own = [*plain, *(each for each in body_of(target) if each.form.is_vector)]
             vector_hints = VectorHints.of(own, job.features, runs)
-            words = 4 if vector_hints.is_wide or has_live_upper_halves(job.contract) else 2
+            words = WORDS if vector_hints.is_wide or has_live_upper_halves(job.contract) else 2
         inputs = generate_cases(target, job.contract, count, job.seed, state.examples)
         cases = [case for each in inputs if (case := make_case(target, job.contract, each, words))]
-        self.suite = TestSuite(tuple((cases * count)[:count]), live_rows(job.contract), words)
+        allowed = set(job.writable or NUMBER_OF_LOCATION) - job.contract.reserved
+        live, forbidden = map(_as_set, (job.contract.live_out, NUMBER_OF_LOCATION.keys() - allowed))
+        self.suite = TestSuite(tuple((cases * count)[:count]), live, words, forbidden)
         self._inputs, self._counterexamples, self._lock = _inputs_of(job), 0, threading.Lock()
         self.nothing = to_slots([], self.data)
         shuffles = shuffle_controls(self.task_for(self.nothing)) if words else []
@@ -117,4 +121,8 @@ def _inputs_of(job: Job) -> int:
         written |= instruction.writes
     if job.contract.signature:
         read &= {argument.place for argument in job.contract.arguments}
-    return sum(1 << NUMBER_OF_LOCATION[name] for name in read - {"rsp"}) & (BOTH_FILES | FLAG_ROWS)
+    return _as_set(read - {"rsp"}) & (BOTH_FILES | FLAG_ROWS)
+
+
+def _as_set(locations: Iterable[str]) -> int:
+    return sum(1 << NUMBER_OF_LOCATION[each] for each in locations)

@@ -1,7 +1,7 @@
 """The target's test cases, with what a rewrite must do on each."""
 
 import random
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -165,15 +165,17 @@ class TestSuite:
     cases: tuple[Case, ...]
     live: int  # the registers and flags that the contract names
     words: int = 0
+    forbidden: int = 0  # the locations that a rewrite may not write, unless the target does
     _tasks: dict[tuple[int, int, bool, bool], Task] = field(default_factory=dict)
 
     def with_case(self, case: Case) -> "TestSuite":
         at = _FIRST_COUNTEREXAMPLE
-        return TestSuite((*self.cases[:at], case, *self.cases[at:-1]), self.live, self.words)
+        return replace(self, cases=(*self.cases[:at], case, *self.cases[at:-1]), _tasks={})
 
     def task(self, inputs: int, written: int, uses_stack: bool) -> Task:
         """A live location that the target preserves may be written only if it is in `written`."""
-        key = inputs, written & self.live, uses_stack, bool((inputs | written) & layout.VECTORS)
+        guarded = self.live | self.forbidden
+        key = inputs, written & guarded, uses_stack, bool((inputs | written) & layout.VECTORS)
         if key not in self._tasks:
             self._tasks[key] = self._make_task(*key)
         return self._tasks[key]
@@ -191,7 +193,7 @@ class TestSuite:
         changed, cared_for = self._having((rows ^ expected) & care), self._having(care)
         words = self.words if uses_vectors or changed & layout.VECTORS else 0
         locations = _LOCATIONS | (layout.VECTORS if words else 0)
-        writable = locations & ~(1 << RSP) & ~cared_for | changed | written
+        writable = locations & ~(1 << RSP | self.forbidden | cared_for) | changed | written
         outputs = members(writable & cared_for & self.live | changed & 1 << TRACE)
         stores = bool(cells[:, 1 + layout.WRITABLE].any())
         return Task(
@@ -214,7 +216,3 @@ class TestSuite:
         in_use = set(np.flatnonzero(rows.any(axis=1)))
         locations = members(_LOCATIONS | 1 << TRACE | (layout.VECTORS if self.words else 0))
         return sum(1 << each for each in locations if in_use & {*rows_of([each], self.words)})
-
-
-def live_rows(contract: Contract) -> int:
-    return sum(1 << layout.NUMBER_OF_LOCATION[location] for location in contract.live_out)

@@ -16,7 +16,7 @@ from stoke.isa.ir.branches import Environment
 from stoke.isa.ir.builder import Builder, Copy
 from stoke.isa.ir.graph import Graph, Node, Value
 from stoke.isa.ir.lift import lift
-from stoke.search.engine.layout import NUMBER_OF_LOCATION
+from stoke.search.engine.layout import NUMBER_OF_LOCATION, unpacked
 from stoke.search.engine.task import rows_of
 from stoke.search.mcmc.walker import Walker
 
@@ -51,7 +51,7 @@ class Dataflow:
 
         def record(index: int, values: Environment) -> None:
             walker.run_on(slots[index : index + 1])
-            written = int(slots[index]["writes"])
+            written = unpacked(slots[index]["writes"])
             for number, location in zip(numbers, locations, strict=True):
                 if written >> number & 1 and values[location] not in self.rows:
                     self.rows[values[location]] = walker.work_rows(rows_of([number], 1))[0]

@@ -11,7 +11,7 @@ import numpy as np
 from stoke.isa.compiled.struct import Array, address_of, allocate, new
 from stoke.search.engine import layout
 from stoke.search.engine.build import Engine
-from stoke.search.engine.layout import FIRST_CELL, LANES, Block, Chain, Code, Move, Tests
+from stoke.search.engine.layout import FIRST_CELL, LANES, Block, Chain, Code, Move, Tests, packed
 from stoke.search.engine.task import Task
 from stoke.search.proposals.vocabulary import Vocabularies
 from stoke.search.statistics import Counters
@@ -63,7 +63,7 @@ def lay_out(task: Task, blocks: Array, tests: Tests) -> Array:
         used[copy][:, FIRST_CELL : FIRST_CELL + cell_count] = contents
         if task.vectors is not None:
             used[copy][:, VECTOR_WORDS] = in_blocks(task.vectors)
-    used["stale"] = used["moved"] = 0
+    used["stale"] = used["moved"] = packed(0)
     used["expected"][:, : len(task.expected)] = in_blocks(task.expected)
     used["care"][:, : len(task.care)] = in_blocks(task.care)
     if cell_count:
@@ -73,7 +73,8 @@ def lay_out(task: Task, blocks: Array, tests: Tests) -> Array:
     tests.row_count = VECTOR_WORDS.stop if task.words else len(task.rows)
     tests.cell_count, tests.words, tests.scalar_count = cell_count, task.words, task.scalar_count
     tests.output_count, tests.outputs[:output_count] = output_count, task.outputs
-    tests.live, tests.inputs, tests.writable = task.live, task.inputs, task.writable
+    for field in ("live", "inputs", "writable"):
+        setattr(tests, field, packed(getattr(task, field)))
     return used
 
 
@@ -95,7 +96,7 @@ class Walker:
         self._seal_all = engine.function("seal_all", _INT, _INT, _INT, _INT)
         self._run_on = engine.function("run_on", _INT, _INT, _INT, _INT)
         self._first_failure = engine.function("first_failure", _INT, _INT, _INT, _INT)
-        self._performance = engine.function("performance", _FLOAT, _INT, _INT, _INT, _INT, _FLOAT)
+        self._cost_of = engine.function("cost_of", _FLOAT, _INT, _INT, _INT)
 
     def load(self, task: Task, *, afresh: bool = False) -> None:
         """Else a task that is loaded already keeps in front the cases that walks have failed on.
@@ -116,13 +117,12 @@ class Walker:
         return bool(self._first_failure(self._address, address_of(own), len(own)) < 0)
 
     def cost(self, slots: Array) -> float:
-        own, live = slots.copy(), self.chain.tests.live
-        self.chain.trial_wrong_bits = 0
-        return float(self._performance(self._address, address_of(own), len(own), live, math.inf))
+        own = slots.copy()
+        return float(self._cost_of(self._address, address_of(own), len(own)))
 
     def without_dead_code(self, slots: Array) -> Array:
-        own, live = slots.copy(), self.chain.tests.live
-        self._performance(self._address, address_of(own), len(own), live, 0.0)
+        own = slots.copy()
+        self._cost_of(self._address, address_of(own), len(own))
         return np.compress(own["is_live"], own)
 
     def rewind(self) -> None:

@@ -43,9 +43,14 @@ class InstructionStrategy(Strategy):
         return self.weight_at(parent.length) if is_wanted and self.can_run(parent) else 0.0
 
     def can_run(self, candidate: Candidate) -> bool:
-        program = candidate.program
-        has_kernels = not program.has_vectors or uses_vectors(self.context.state)
-        return has_kernels and not program.has_branches
+        """Only the target may have branches, or instructions that the job does not allow."""
+        if candidate is self.context.state.target:
+            return self._can_run_target
+        return not candidate.program.has_vectors or uses_vectors(self.context.state)
+
+    @cached_property
+    def _can_run_target(self) -> bool:
+        return not self.job.target.has_branches and self.job.target.features <= self.job.features
 
     def propose(self, parent: Candidate, steps: int) -> Iterator[Candidate]:
         walkers = self.walkers  # if they cannot be had, the strategy gives up for good

@@ -201,7 +201,8 @@ class Cegis:
         best, since = self._state.best.costs, self._queue.history[-1][0]
         is_single = best.instructions <= 1 and best.latency <= _SINGLE_INSTRUCTION_LATENCY
         has_stood = self._state.clock() - since > _SECONDS_TO_SETTLE
-        return is_single and has_stood and not self.workers[0].pending
+        is_allowed = self._state.best.program.features <= self._job.features
+        return is_single and has_stood and is_allowed and not self.workers[0].pending
 
     def _prove(self, workers: list[Future[StopReason]]) -> None:
         queue, has_changed = self._queue, self._state.pool.has_changed

@@ -5,7 +5,15 @@ import math
 import numpy as np
 
 from stoke.isa.compiled.jit import compiled, count_bits
-from stoke.search.engine.layout import REGISTER_ROWS, VECTOR_FILE, Chain
+from stoke.search.engine.chain.locations import low_bits
+from stoke.search.engine.layout import (
+    LARGEST_FILE,
+    REGISTER_ROWS,
+    VECTOR_FILE,
+    VECTORS,
+    Chain,
+    Locations,
+)
 
 _MULTIPLIER = 0xF1357AEA2E62A9C5 - 2**64  # Steele and Vigna, 2022
 _EXPONENTIAL = np.array([-math.log((n + 0.5) / 4096) for n in range(4096)], np.float32)
@@ -31,22 +39,23 @@ def exponential(chain: Chain) -> float:
 
 
 @compiled
-def one_in(chain: Chain, file: int, locations: int) -> int:
+def registers_in(file: int) -> Locations:
+    return VECTORS if file == VECTOR_FILE else REGISTER_ROWS
+
+
+@compiled
+def one_in(chain: Chain, file: int, locations: Locations) -> int:
     """A member of the set that is in this register file; the file's first if there is none."""
-    registers = locations >> file
-    low, high = registers & 0xFF, registers >> 8 & 0xFF
-    rank = below(chain, count_bits(registers & 0xFFFF))
-    is_high = rank >= count_bits(low) and high != 0
-    entry = 8 * high + rank - count_bits(low) if is_high else 8 * low + rank
-    bit: int = _SET_BITS[entry & 0x7FF]
-    return file + bit + 8 * is_high
+    registers = low_bits((locations & registers_in(file)) >> file)
+    rank, start, skipped = below(chain, count_bits(registers)), 0, 0
+    for byte in range(8, LARGEST_FILE, 8):
+        before = count_bits(registers & (1 << byte) - 1)
+        is_later = rank >= before and registers >> byte != 0
+        start, skipped = (byte, before) if is_later else (start, skipped)
+    bit: int = _SET_BITS[8 * (registers >> start & 0xFF) + rank - skipped]
+    return file + start + bit
 
 
 @compiled
 def file_of(register: int) -> int:
     return VECTOR_FILE * (register >= VECTOR_FILE)
-
-
-@compiled
-def registers_in(file: int) -> int:
-    return REGISTER_ROWS << file

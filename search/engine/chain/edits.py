@@ -1,9 +1,18 @@
 """Edits of a program's slots, which moves are made of."""
 
 from stoke.isa.compiled.jit import compiled
+from stoke.search.engine.chain.locations import only
 from stoke.search.engine.chain.operands import seal
 from stoke.search.engine.chain.pointers import vocabulary_at
-from stoke.search.engine.layout import BOTH_FILES, VECTOR_FILE, Chain, Code, Slot
+from stoke.search.engine.layout import (
+    BOTH_FILES,
+    MAX_OPERANDS,
+    VECTOR_FILE,
+    Chain,
+    Code,
+    Locations,
+    Slot,
+)
 
 
 @compiled
@@ -46,7 +55,7 @@ def _renamed(row: int, old: int, new: int, back: int) -> int:
 @compiled
 def rename(chain: Chain, slot: Slot, old: int, new: int, back: int, operands: int) -> bool:
     """`old` becomes `new`, and `new` becomes `back`, in the address and in these operands."""
-    for position in range(4):
+    for position in range(MAX_OPERANDS):
         if operands >> position & 1:
             slot.registers[position] = _renamed(slot.registers[position], old, new, back)
     if old < VECTOR_FILE:
@@ -60,8 +69,8 @@ def exchange_registers(chain: Chain, code: Code, start: int, a: int, b: int) -> 
     is_valid = True
     for position in range(start, code.length):
         slot = code.slots[position]
-        if (slot.reads | slot.writes) & (1 << a | 1 << b):
-            is_valid &= rename(chain, slot, a, b, a, 0b1111)
+        if (slot.reads | slot.writes) & (only(a) | only(b)):
+            is_valid &= rename(chain, slot, a, b, a, -1)
     return is_valid
 
 
@@ -74,15 +83,15 @@ def reconnect(chain: Chain, code: Code, start: int, old: int, new: int) -> bool:
         slot = code.slots[position]
         form = forms[slot.form]
         inputs = form.read_operands | form.kept_operands
-        if slot.reads & 1 << old or slot.writes & ~slot.kills & 1 << old:
+        if slot.reads & only(old) or slot.writes & ~slot.kills & only(old):
             is_valid &= rename(chain, slot, old, new, new, inputs)
-        if slot.kills & 1 << old:
+        if slot.kills & only(old):
             break
     return is_valid
 
 
 @compiled
-def next_reader(code: Code, start: int, locations: int) -> int:
+def next_reader(code: Code, start: int, locations: Locations) -> int:
     """The program's length, if there is none."""
     position = start
     while position < code.length and not code.slots[position].reads & locations:
@@ -91,5 +100,5 @@ def next_reader(code: Code, start: int, locations: int) -> int:
 
 
 @compiled
-def registers_read(slot: Slot) -> int:
+def registers_read(slot: Slot) -> Locations:
     return slot.reads & BOTH_FILES

@@ -20,7 +20,7 @@ from stoke.search.engine.enumeration_layout import (
     Enumeration,
     Step,
 )
-from stoke.search.engine.layout import FIRST_FLAG, ZERO
+from stoke.search.engine.layout import FIRST_FLAG, LANES, ZERO
 
 _CHEAPEST_STEP = 10
 _MIXER = 0x9E3779B97F4A7C15 - 2**64
@@ -50,7 +50,7 @@ def _try_last_steps(search: Enumeration, level: int, low: int, high: int, state:
 @compiled
 def _digest(row: Lanes) -> int:
     digest = 0
-    for lane in range(16):
+    for lane in range(LANES):
         digest = (digest ^ lane_of(row, lane)) * _MIXER
         digest ^= digest >> 29
     return digest

@@ -10,6 +10,7 @@ from stoke.search.engine.chain.lanes import (
     nonzero_lanes,
     total,
 )
+from stoke.search.engine.chain.locations import first_in, only
 from stoke.search.engine.chain.pointers import (
     CARE,
     CELL_BYTES,
@@ -25,12 +26,14 @@ from stoke.search.engine.layout import (
     CELL_EXPECTED,
     FAULT,
     FIRST_CELL,
+    GENERAL_COUNT,
     LANES,
     MEMORY,
     REGISTER_ROWS,
     VECTORS,
     Chain,
     Code,
+    Locations,
     Tests,
 )
 
@@ -54,12 +57,12 @@ def _distance(chain: Chain, actual: Lanes, expected: Lanes, care: Lanes, limit: 
 
 @rarely_run
 @compiled
-def _vector_error(chain: Chain, block: int, written: int, is_first: bool, limit: int) -> int:
+def _vector_error(chain: Chain, block: int, written: Locations, is_first: bool, limit: int) -> int:
     """The mean over the words, so that a walk's temperature suits vectors as it does scalars."""
     tests, error = chain.tests, 0
     for output in range(tests.scalar_count, tests.output_count):
         vector = tests.outputs[output] if is_first else chain.holders[output]
-        others = written & VECTORS & ~(1 << vector) if is_first else 0
+        others = written & VECTORS & ~only(vector) if is_first else 0
         least_error, first = (limit - error) * tests.words + 1, first_expected(tests, output)
         while True:
             distance = word = 0
@@ -75,7 +78,7 @@ def _vector_error(chain: Chain, block: int, written: int, is_first: bool, limit:
                 chain.holders[output], least_error = vector, distance
             if not others or least_error <= 0:
                 break
-            vector = lowest_bit(others)
+            vector = first_in(others)
             others &= others - 1
         error += (least_error + tests.words - 1) // tests.words
         if error > limit:
@@ -84,7 +87,7 @@ def _vector_error(chain: Chain, block: int, written: int, is_first: bool, limit:
 
 
 @compiled
-def block_error(chain: Chain, block: int, written: int, is_first: bool, limit: int) -> int:
+def block_error(chain: Chain, block: int, written: Locations, is_first: bool, limit: int) -> int:
     """Or anything above `limit`. The first block chooses which register holds each output."""
     tests, work = chain.tests, block + WORK
     error = 0
@@ -93,8 +96,8 @@ def block_error(chain: Chain, block: int, written: int, is_first: bool, limit: i
     for output in range(tests.scalar_count):
         expected, care = load(block + EXPECTED, output), load(block + CARE, output)
         row = tests.outputs[output] if is_first else chain.holders[output]
-        may_stray = is_first and 1 << row & REGISTER_ROWS != 0
-        others = written & REGISTER_ROWS & ~(1 << row) if may_stray else 0
+        may_stray = is_first and row < GENERAL_COUNT
+        others = written & REGISTER_ROWS & ~only(row) if may_stray else 0
         least_error = limit - error + 1
         while True:
             distance = _distance(chain, load(work, row), expected, care, least_error - 1)
@@ -102,7 +105,7 @@ def block_error(chain: Chain, block: int, written: int, is_first: bool, limit: i
                 chain.holders[output], least_error = row, distance
             if not others or least_error <= 0:
                 break
-            row = lowest_bit(others)
+            row = first_in(others)
             others &= others - 1
         error += least_error
         if error > limit:

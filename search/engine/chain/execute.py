@@ -4,8 +4,9 @@ These functions take a range of slots, so they serve for an array of any length 
 `Code`, which begins with its slots.
 """
 
-from stoke.isa.compiled.jit import call_kernel, compiled, lowest_bit, rarely_run
+from stoke.isa.compiled.jit import call_kernel, compiled, rarely_run
 from stoke.search.engine.chain.lanes import load, store
+from stoke.search.engine.chain.locations import first_in, low_bits
 from stoke.search.engine.chain.memory import load_constant, load_memory, store_memory
 from stoke.search.engine.chain.pointers import (
     WORK,
@@ -24,36 +25,37 @@ from stoke.search.engine.layout import (
     VECTORS,
     Chain,
     Code,
+    Locations,
     Slot,
     Tests,
 )
 
 
 @compiled
-def copy_rows(tests: Tests, source: int, destination: int, locations: int) -> None:
+def copy_rows(tests: Tests, source: int, destination: int, locations: Locations) -> None:
     if locations & MEMORY:
         for row in range(FIRST_CELL, FIRST_CELL + tests.cell_count):
             store(destination, row, load(source, row))
     left = locations & ~(MEMORY | VECTORS)
     while left:
-        row = lowest_bit(left)
+        row = first_in(left)
         store(destination, row, load(source, row))
         left &= left - 1
     left = locations & VECTORS
     while left:
-        first = first_word(lowest_bit(left))
+        first = first_word(first_in(left))
         for row in range(first, first + tests.words):
             store(destination, row, load(source, row))
         left &= left - 1
 
 
 @compiled
-def mark_needed_flags(code: Code, start: int, stop: int, live: int) -> int:
+def mark_needed_flags(code: Code, start: int, stop: int, live: Locations) -> Locations:
     """Tells each slot which flags to compute, and returns those that must be there at `start`."""
     needed = live & FLAG_ROWS
     for position in range(stop - 1, start - 1, -1):
         slot = code.slots[position]
-        slot.needed_flags = (needed & slot.writes) >> FIRST_FLAG
+        slot.needed_flags = low_bits((needed & slot.writes) >> FIRST_FLAG)
         needed = (needed & ~slot.kills | slot.reads) & FLAG_ROWS
     return needed
 
@@ -74,7 +76,7 @@ def _run_with_memory(chain: Chain, slot: Slot, block: int, rows: int) -> None:
 
 
 @compiled
-def run_slots(chain: Chain, code: Code, start: int, stop: int, block: int, rows: int) -> int:
+def run_slots(chain: Chain, code: Code, start: int, stop: int, block: int, rows: int) -> Locations:
     """Returns the locations written."""
     written = 0
     for position in range(start, stop):

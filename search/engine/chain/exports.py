@@ -5,6 +5,6 @@ from stoke.search.engine.chain.error import first_failure
 from stoke.search.engine.chain.execute import run_on
 from stoke.search.engine.chain.metropolis import judge, propose, restart, walk
 from stoke.search.engine.chain.operands import seal_all
-from stoke.search.engine.chain.performance import performance
+from stoke.search.engine.chain.performance import cost_of
 
-EXPORTS = (explore, first_failure, judge, performance, propose, restart, run_on, seal_all, walk)
+EXPORTS = (cost_of, explore, first_failure, judge, propose, restart, run_on, seal_all, walk)

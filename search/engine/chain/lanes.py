@@ -5,12 +5,10 @@ from collections.abc import Callable
 from typing import Any, Protocol
 
 from llvmlite import ir
-from numba import types
-from numba.core.typing.templates import ConcreteTemplate, infer_global
-from numba.extending import lower_builtin, models, register_model
 
 from stoke.isa.compiled.host import declare
-from stoke.isa.compiled.jit import NUMBA_TYPES, emitted
+from stoke.isa.compiled.jit import emitted
+from stoke.search.engine.chain.operators import define_operator, define_type
 from stoke.search.engine.kernels import lowering
 from stoke.search.engine.kernels.lowering import constant, intrinsic, lanes_of
 from stoke.search.engine.layout import LANES
@@ -31,9 +29,7 @@ class Lanes(Protocol):
     def __rshift__(self, other: "Lanes") -> "Lanes": ...
 
 
-_LanesType = type("LanesType", (types.Type,), {})
-_LANES = NUMBA_TYPES[Lanes] = _LanesType("Lanes")
-register_model(_LanesType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _ROW))
+_LANES = define_type(Lanes, _ROW)
 
 
 def _total_shift(shift: Callable[..., Any]) -> Callable[..., Any]:
@@ -44,20 +40,16 @@ def _total_shift(shift: Callable[..., Any]) -> Callable[..., Any]:
     return emit
 
 
-def _define_operator(function: Callable[..., Any], emit: Callable[..., Any]) -> None:
-    infer_global(function)(
-        type("Template", (ConcreteTemplate,), {"cases": [_LANES(_LANES, _LANES)]})
-    )
-    lower_builtin(function, _LANES, _LANES)(lambda _, builder, __, args: emit(builder, *args))
-
-
-_define_operator(operator.add, ir.IRBuilder.add)
-_define_operator(operator.sub, ir.IRBuilder.sub)
-_define_operator(operator.and_, ir.IRBuilder.and_)
-_define_operator(operator.or_, ir.IRBuilder.or_)
-_define_operator(operator.xor, ir.IRBuilder.xor)
-_define_operator(operator.lshift, _total_shift(ir.IRBuilder.shl))
-_define_operator(operator.rshift, _total_shift(ir.IRBuilder.lshr))
+for _function, _emit in {
+    operator.add: ir.IRBuilder.add,
+    operator.sub: ir.IRBuilder.sub,
+    operator.and_: ir.IRBuilder.and_,
+    operator.or_: ir.IRBuilder.or_,
+    operator.xor: ir.IRBuilder.xor,
+    operator.lshift: _total_shift(ir.IRBuilder.shl),
+    operator.rshift: _total_shift(ir.IRBuilder.lshr),
+}.items():
+    define_operator(_function, _LANES(_LANES, _LANES), _emit)
 
 
 def _row(builder: ir.IRBuilder, rows: Any, number: Any) -> Any:

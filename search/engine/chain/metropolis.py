@@ -8,12 +8,13 @@ a program passes them and fails on another, that case takes a place among them.
 
 import math
 
-from stoke.isa.compiled.jit import compiled, lowest_bit, rarely_run
+from stoke.isa.compiled.jit import compiled, rarely_run
 from stoke.search.engine.chain.chance import below, exponential, percent
 from stoke.search.engine.chain.edits import copy_code
 from stoke.search.engine.chain.error import block_error, first_failure
 from stoke.search.engine.chain.execute import copy_rows, mark_needed_flags, run_slots
 from stoke.search.engine.chain.lanes import lane_of, load
+from stoke.search.engine.chain.locations import first_in, only
 from stoke.search.engine.chain.moves import make_move
 from stoke.search.engine.chain.performance import mark_live, performance
 from stoke.search.engine.chain.pointers import (
@@ -34,6 +35,7 @@ from stoke.search.engine.layout import (
     REGISTER_ROWS,
     VECTORS,
     Chain,
+    Locations,
 )
 
 _MOST_UNUSABLE_MOVES = 256  # in a row: a task may leave nothing to write, as a lone nop does
@@ -49,7 +51,7 @@ def _focus_on(chain: Chain, focus: int) -> None:
     current, tests = chain.current, chain.tests
     forms = vocabulary_at(chain.vocabulary).forms
     defined, written, used = tests.inputs | MEMORY, 0, tests.inputs | tests.live
-    chain.latest = lowest_bit(defined & BOTH_FILES) & 63
+    chain.latest = first_in(defined & BOTH_FILES) if defined & BOTH_FILES else 0
     for position in range(current.length):
         slot = current.slots[position]
         used |= slot.reads | slot.writes
@@ -57,7 +59,7 @@ def _focus_on(chain: Chain, focus: int) -> None:
             written |= slot.writes
             defined = (defined | slot.writes) & ~forms[slot.form].garbled
             if slot.writes & BOTH_FILES:
-                chain.latest = lowest_bit(slot.writes & BOTH_FILES)
+                chain.latest = first_in(slot.writes & BOTH_FILES)
     unused = tests.writable & ~used
     general, vectors = unused & REGISTER_ROWS, unused & VECTORS
     chain.focus, chain.defined, chain.written_before = focus, defined, written
@@ -78,7 +80,7 @@ def _make_checkpoint(chain: Chain, address: int) -> None:
 
 
 @compiled
-def _run_trial(chain: Chain, address: int, needed_flags: int) -> int:
+def _run_trial(chain: Chain, address: int, needed_flags: Locations) -> Locations:
     block, tests = block_at(address), chain.tests
     if block.checkpoint_version != chain.version:
         _make_checkpoint(chain, address)
@@ -97,7 +99,7 @@ def _add_performance(chain: Chain, error: int, limit: float) -> float:
     cost, held = chain.error_weight * error, tests.live & MEMORY
     chain.trial_wrong_bits, chain.trial_is_right = error, error == 0
     for output in range(tests.output_count):
-        held |= 1 << chain.holders[output]
+        held |= only(chain.holders[output])
         if chain.holders[output] != tests.outputs[output]:
             cost += _MISPLACED_COST
             chain.trial_is_right = False

@@ -1,6 +1,6 @@
 """The moves. Each changes the trial from the slot in focus on, and says if the result is usable."""
 
-from stoke.isa.compiled.jit import compiled, lowest_bit
+from stoke.isa.compiled.jit import compiled
 from stoke.search.engine.chain.chance import below, file_of, one_in, percent
 from stoke.search.engine.chain.edits import (
     close_slot,
@@ -11,6 +11,7 @@ from stoke.search.engine.chain.edits import (
     registers_read,
     relocate,
 )
+from stoke.search.engine.chain.locations import first_in, only
 from stoke.search.engine.chain.operands import (
     draw_destination,
     draw_place,
@@ -37,6 +38,7 @@ from stoke.search.engine.layout import (
     RELATIVES,
     VECTOR_REGISTER,
     Chain,
+    Locations,
     Move,
     Slot,
 )
@@ -70,7 +72,7 @@ def _result(chain: Chain, slot: Slot) -> int:
     """The register that the slot is there to write, or `_NONE`."""
     if vocabulary_at(chain.vocabulary).forms[slot.form].written_operands & 1:
         return int(slot.registers[0])
-    return lowest_bit(slot.writes & BOTH_FILES) if slot.writes & BOTH_FILES else _NONE
+    return first_in(slot.writes & BOTH_FILES) if slot.writes & BOTH_FILES else _NONE
 
 
 @compiled
@@ -102,7 +104,7 @@ def _change_operand(chain: Chain, slot: Slot) -> bool:
     if is_register(kind):
         old, file = slot.registers[position], file_for(kind)
         if form.read_operands >> position & 1:
-            new = one_in(chain, file, chain.defined & ~(1 << old))
+            new = one_in(chain, file, chain.defined & ~only(old))
         else:
             new = draw_destination(chain, file)
         slot.registers[position] = new
@@ -119,15 +121,15 @@ def _change_operand(chain: Chain, slot: Slot) -> bool:
 
 
 @compiled
-def _change_instruction(chain: Chain, slot: Slot, sources: int) -> bool:
+def _change_instruction(chain: Chain, slot: Slot, sources: Locations) -> bool:
     result = _result(chain, slot)
-    stays = result != _NONE and (sources != 0 or percent(chain, 70))
-    dress(chain, slot, _draw_form(chain), 1 << result if stays else 0, sources)
+    stays = result != _NONE and (bool(sources) or percent(chain, 70))
+    dress(chain, slot, _draw_form(chain), only(result) if stays else 0, sources)
     return seal(chain, slot)
 
 
 @compiled
-def _insert(chain: Chain, at: int, destinations: int) -> bool:
+def _insert(chain: Chain, at: int, destinations: Locations) -> bool:
     """A form that updates its operand gets a copy to work on, if the destination holds nothing."""
     trial = chain.trial
     if trial.length >= chain.capacity:
@@ -140,7 +142,7 @@ def _insert(chain: Chain, at: int, destinations: int) -> bool:
     empty = registers_read(slot) & ~chain.defined
     if empty and trial.length < chain.capacity:
         open_slot(trial, at)
-        return make_copy(chain, slot, lowest_bit(empty), 0)
+        return make_copy(chain, slot, first_in(empty), 0)
     return True
 
 
@@ -154,12 +156,12 @@ def _insert_and_connect(chain: Chain, at: int) -> bool:
     first = at + trial.length - length
     fresh = _result(chain, trial.slots[first - 1])
     if fresh == _NONE:  # it sets flags
-        fresh = lowest_bit(chain.spare)
+        fresh = first_in(chain.spare)
     user = trial.slots[first if percent(chain, 50) else first + below(chain, trial.length - first)]
-    old = 1 << one_in(chain, file_of(fresh), user.reads) & user.reads
+    old = only(one_in(chain, file_of(fresh), user.reads)) & user.reads
     if old and percent(chain, 30):
-        return reconnect(chain, trial, first, lowest_bit(old), fresh)
-    return _change_instruction(chain, user, 1 << fresh | old)
+        return reconnect(chain, trial, first, first_in(old), fresh)
+    return _change_instruction(chain, user, only(fresh) | old)
 
 
 @compiled
@@ -169,7 +171,7 @@ def _delete_and_reconnect(chain: Chain, at: int) -> bool:
     result = _result(chain, trial.slots[at])
     if result == _NONE:
         return False
-    others = registers_read(trial.slots[at]) & ~(1 << result)
+    others = registers_read(trial.slots[at]) & ~only(result)
     substitute = draw_source(chain, file_of(result), others if percent(chain, 70) else 0)
     close_slot(trial, at)
     if percent(chain, 50):
@@ -204,7 +206,7 @@ def _rename(chain: Chain, at: int) -> bool:
         if trial.length >= chain.capacity:
             return False
         open_slot(trial, at)
-        make_copy(chain, slot, new, 1 << old)
+        make_copy(chain, slot, new, only(old))
     elif form.cancels and form.operand_count == 2:
         slot.registers[1] = new
     slot.registers[0] = new

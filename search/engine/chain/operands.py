@@ -1,21 +1,23 @@
 """Choosing operands that can work: sources that hold a value, constants that are likely."""
 
-from stoke.isa.compiled.jit import compiled, lowest_bit
+from stoke.isa.compiled.jit import compiled
 from stoke.search.engine.chain.chance import below, one_in, percent, registers_in
+from stoke.search.engine.chain.locations import first_in, only, only_if
 from stoke.search.engine.chain.memory import constant_word
-from stoke.search.engine.chain.pointers import pool_at, vocabulary_at
+from stoke.search.engine.chain.pointers import address_registers, pool_at, vocabulary_at
 from stoke.search.engine.layout import (
     ADDRESS,
     CONSTANTS,
     CONTROL,
     FIXED,
+    GENERAL_COUNT,
     GENERAL_FILE,
     HIGH_BYTE,
     IMMEDIATE,
     IN_MEMORY,
+    MAX_OPERANDS,
     MEMORY,
     REGISTER,
-    REGISTER_ROWS,
     RSP,
     SPLAT,
     TRACE,
@@ -25,6 +27,7 @@ from stoke.search.engine.layout import (
     Chain,
     Code,
     FormInfo,
+    Locations,
     Slot,
 )
 
@@ -51,23 +54,23 @@ def seal(chain: Chain, slot: Slot) -> bool:
     reads, writes, kept, needs_rex = form.reads, form.writes, form.kept, False
     last = form.operand_count - 1
     cancelled = form.cancels and slot.registers[last - 1] == slot.registers[last]
-    for position in range(4):
+    for position in range(MAX_OPERANDS):
         row = slot.registers[position] + 0
-        reads |= (form.read_operands >> position & (not cancelled)) << row
-        writes |= (form.written_operands >> position & 1) << row
-        kept |= (form.kept_operands >> position & 1) << row
+        reads |= only_if(form.read_operands >> position & (not cancelled), row)
+        writes |= only_if(form.written_operands >> position & 1, row)
+        kept |= only_if(form.kept_operands >> position & 1, row)
     is_valid = True
     if form.has_address:
-        used = (1 << slot.base_row | 1 << slot.index_row) & REGISTER_ROWS
+        used = address_registers(slot)
         reads |= used
-        needs_rex, is_valid = used > 0xFF, slot.index_row != RSP
+        needs_rex, is_valid = bool(used >> 8), slot.index_row != RSP
     if slot.constant:
         if form.store_size or (form.load_size and not form.is_vector):
             return False
         slot.constant *= form.load_size != 0
         if slot.constant == SPLAT and form.immediate_bits:
             return False
-        reads, writes = reads & ~MEMORY, writes & ~(1 << TRACE)
+        reads, writes = reads & ~MEMORY, writes & ~only(TRACE)
     if form.has_high_byte:
         for position in range(form.operand_count):
             if form.kinds[position] in (REGISTER, HIGH_BYTE):
@@ -76,7 +79,7 @@ def seal(chain: Chain, slot: Slot) -> bool:
         is_valid &= not needs_rex
     slot.kernel, slot.touches_memory = form.kernel, form.load_size | form.store_size
     slot.reads, slot.writes, slot.kills = reads, writes, writes & ~kept
-    return is_valid and writes & ~chain.tests.writable == 0
+    return is_valid and not writes & ~chain.tests.writable
 
 
 @compiled
@@ -86,9 +89,9 @@ def seal_all(chain: Chain, code: Code, length: int) -> None:
 
 
 @compiled
-def draw_source(chain: Chain, file: int, wanted: int) -> int:
+def draw_source(chain: Chain, file: int, wanted: Locations) -> int:
     """One of `wanted` if the file has any; else any value, and most often the newest."""
-    newest = 1 << chain.latest & registers_in(file)
+    newest = only(chain.latest) & registers_in(file)
     likely = newest if percent(chain, 30) and newest else chain.defined
     return one_in(chain, file, wanted if wanted & registers_in(file) else likely)
 
@@ -180,17 +183,17 @@ def draw_place(chain: Chain, slot: Slot) -> None:
         _copy_address(slot, other)
         return
     _copy_address(slot, vocabulary.places[below(chain, vocabulary.place_count)])
-    if slot.base_row < 16 and not chain.defined >> slot.base_row & 1:
+    if slot.base_row < GENERAL_COUNT and not chain.defined >> slot.base_row & 1:
         slot.base_row = draw_source(chain, GENERAL_FILE, 0)
 
 
 @compiled
-def draw_sum(chain: Chain, slot: Slot, wanted: int) -> None:
+def draw_sum(chain: Chain, slot: Slot, wanted: Locations) -> None:
     """The operand of a `lea`."""
     shape = below(chain, 16)
     first = draw_source(chain, GENERAL_FILE, wanted)
     slot.base_row = first if shape < 14 else ZERO
-    others = wanted & ~(1 << first)
+    others = wanted & ~only(first)
     slot.index_row = ZERO if shape < 5 else draw_source(chain, GENERAL_FILE, others)
     slot.shift = 0 if shape < 10 else 1 + below(chain, 3)
     has_displacement = shape < 5 or percent(chain, 30)
@@ -228,7 +231,9 @@ def settle_immediate(slot: Slot, form: FormInfo, kind: int) -> None:
 
 
 @compiled
-def dress(chain: Chain, slot: Slot, number: int, destinations: int, sources: int) -> None:
+def dress(
+    chain: Chain, slot: Slot, number: int, destinations: Locations, sources: Locations
+) -> None:
     """Gives the slot a form and operands. It takes registers from the two sets while it can."""
     form = vocabulary_at(chain.vocabulary).forms[number]
     slot.form = number
@@ -239,11 +244,11 @@ def dress(chain: Chain, slot: Slot, number: int, destinations: int, sources: int
             file = file_for(kind)
             if form.written_operands >> position & 1:
                 given = destinations & registers_in(file) if position == 0 else 0
-                row = lowest_bit(given) if given else draw_destination(chain, file)
+                row = first_in(given) if given else draw_destination(chain, file)
             else:
                 row = draw_source(chain, file, wanted)
             if form.read_operands >> position & 1:
-                wanted &= ~(1 << row)
+                wanted &= ~only(row)
             slot.registers[position] = row
         elif is_immediate(kind):
             if slot.immediate == 0 or percent(chain, 40):
@@ -259,8 +264,8 @@ def dress(chain: Chain, slot: Slot, number: int, destinations: int, sources: int
 
 
 @compiled
-def make_copy(chain: Chain, slot: Slot, destination: int, sources: int) -> bool:
+def make_copy(chain: Chain, slot: Slot, destination: int, sources: Locations) -> bool:
     vocabulary = vocabulary_at(chain.vocabulary)
     form = vocabulary.vector_copy_form if destination >= VECTOR_FILE else vocabulary.copy_form
-    dress(chain, slot, form, 1 << destination, sources)
+    dress(chain, slot, form, only(destination), sources)
     return seal(chain, slot)

@@ -5,14 +5,17 @@ It steers the chain, and is cruder than the model that ranks what the chain find
 
 import math
 
-from stoke.isa.compiled.jit import compiled, count_bits, lowest_bit
-from stoke.search.engine.chain.pointers import vocabulary_at
+from stoke.isa.compiled.jit import compiled, count_bits
+from stoke.search.engine.chain.locations import first_in
+from stoke.search.engine.chain.pointers import address_registers, vocabulary_at
 from stoke.search.engine.layout import (
     BOTH_FILES,
     BYTES_GOAL,
     FLAG_ROWS,
+    GENERAL_COUNT,
     INSTRUCTIONS_GOAL,
     LATENCY_GOAL,
+    LOCATION_COUNT,
     MEMORY,
     PRESSURE_STEPS,
     REGISTER_ROWS,
@@ -25,6 +28,7 @@ from stoke.search.engine.layout import (
     Chain,
     Code,
     FormInfo,
+    Locations,
     Slot,
 )
 
@@ -37,12 +41,12 @@ _NO_INPUT = -1000.0  # when a constant is ready
 
 
 @compiled
-def mark_live(code: Code, length: int, outputs: int) -> int:
+def mark_live(code: Code, length: int, outputs: Locations) -> int:
     """Sets `is_live` of each slot, and returns how many are."""
     live, count = outputs, 0
     for position in range(length - 1, -1, -1):
         slot = code.slots[position]
-        is_live = slot.writes & live != 0
+        is_live = bool(slot.writes & live)
         slot.is_live = is_live
         live = live & ~slot.kills | slot.reads if is_live else live
         count += is_live
@@ -57,13 +61,13 @@ def _size(form: FormInfo, slot: Slot) -> int:
     if form.immediate_bits == 64 and not -(2**31) <= slot.immediate < 2**31:
         size += 3
     if form.width < 64 and not form.is_vector:
-        needs_rex = (slot.reads | slot.writes) & 0xFF00 != 0
+        needs_rex = bool(((slot.reads | slot.writes) & REGISTER_ROWS) >> 8)
         for position in range(form.operand_count):
             needs_rex |= form.byte_operands >> position & 1 == 1 and slot.registers[position] >= 4
         size += needs_rex
     if form.has_address:
         size += slot.index_row != ZERO or slot.base_row == RSP
-        is_long = slot.base_row > 15 or not -128 <= slot.displacement < 128
+        is_long = slot.base_row >= GENERAL_COUNT or not -128 <= slot.displacement < 128
         size += 4 if is_long else slot.displacement != 0
     return size
 
@@ -76,22 +80,22 @@ def _oddness(form: FormInfo, slot: Slot) -> int:
 
 
 @compiled
-def _last_ready(chain: Chain, locations: int) -> float:
+def _last_ready(chain: Chain, locations: Locations) -> float:
     ready, left = _NO_INPUT, locations
     while left:
-        ready = max(ready, chain.ready[lowest_bit(left)])
+        ready = max(ready, chain.ready[first_in(left)])
         left &= left - 1
     return ready
 
 
 @compiled
-def _latency(chain: Chain, code: Code, length: int, outputs: int) -> float:
+def _latency(chain: Chain, code: Code, length: int, outputs: Locations) -> float:
     """The longest dependency chain from an input to an output."""
     vocabulary = vocabulary_at(chain.vocabulary)
-    for row in range(32):
+    for row in range(VECTOR_FILE):
         chain.ready[row] = 0.0
     if chain.tests.words:
-        for row in range(VECTOR_FILE, VECTOR_FILE + 16):
+        for row in range(VECTOR_FILE, LOCATION_COUNT):
             chain.ready[row] = 0.0
     for position in range(length):
         slot = code.slots[position]
@@ -101,7 +105,7 @@ def _latency(chain: Chain, code: Code, length: int, outputs: int) -> float:
         merged = slot.writes & ~slot.kills & REGISTER_ROWS
         ready = _last_ready(chain, slot.reads & ~MEMORY | merged)
         if form.load_size and not slot.constant:
-            address_ready = _last_ready(chain, (1 << slot.base_row | 1 << slot.index_row) & 0xFFFF)
+            address_ready = _last_ready(chain, address_registers(slot))
             ready = max(ready, max(address_ready, 0.0) + vocabulary.load_latency)
             if slot.base_row == RSP:
                 ready = max(ready, chain.ready[STORED] + vocabulary.store_forwarding)
@@ -110,7 +114,7 @@ def _latency(chain: Chain, code: Code, length: int, outputs: int) -> float:
             chain.ready[STORED] = max(chain.ready[STORED], ready)
         left = slot.writes & (BOTH_FILES | FLAG_ROWS)
         while left:
-            chain.ready[lowest_bit(left)] = ready
+            chain.ready[first_in(left)] = ready
             left &= left - 1
     return max(1.0, _last_ready(chain, outputs))
 
@@ -132,7 +136,7 @@ def _issue_slots(chain: Chain, code: Code, length: int) -> float:
 
 
 @compiled
-def _timed_cost(chain: Chain, code: Code, length: int, outputs: int) -> float:
+def _timed_cost(chain: Chain, code: Code, length: int, outputs: Locations) -> float:
     goal = vocabulary_at(chain.vocabulary).goal
     latency, slots = _latency(chain, code, length, outputs), _issue_slots(chain, code, length)
     if goal == LATENCY_GOAL:
@@ -143,7 +147,7 @@ def _timed_cost(chain: Chain, code: Code, length: int, outputs: int) -> float:
 
 
 @compiled
-def performance(chain: Chain, code: Code, length: int, outputs: int, limit: float) -> float:
+def performance(chain: Chain, code: Code, length: int, outputs: Locations, limit: float) -> float:
     """The cost, or anything above `limit` as soon as it is known to be there.
 
     It takes longer than the tests, so a wrong trial gets no tie-breaks, and in synthesis a count.
@@ -169,3 +173,10 @@ def performance(chain: Chain, code: Code, length: int, outputs: int, limit: floa
             size += _size(vocabulary.forms[slot.form], slot)
             cost += _ODDNESS_TIE_BREAK * _oddness(vocabulary.forms[slot.form], slot)
     return cost + size * (1 / _BYTES_PER_INSTRUCTION if goal == BYTES_GOAL else _BYTE_TIE_BREAK)
+
+
+@compiled
+def cost_of(chain: Chain, code: Code, length: int) -> float:
+    """Of a program that is right."""
+    chain.trial_wrong_bits = 0
+    return performance(chain, code, length, chain.tests.live, math.inf)

@@ -2,12 +2,16 @@
 
 from stoke.isa.compiled.jit import address_taker, compiled, pointer_to
 from stoke.isa.compiled.struct import dtype_of, offset_of
+from stoke.search.engine.chain.locations import only
 from stoke.search.engine.layout import (
     FIRST_WORD,
+    REGISTER_ROWS,
     VECTOR_FILE,
     WORDS,
+    ZERO,
     Block,
     Cell,
+    Locations,
     Pool,
     Slot,
     Tests,
@@ -42,3 +46,8 @@ def first_word(vector: int) -> int:
 def first_expected(tests: Tests, output: int) -> int:
     """The first of a vector output's expected rows."""
     return tests.scalar_count + (output - tests.scalar_count) * tests.words
+
+
+@compiled
+def address_registers(slot: Slot) -> Locations:
+    return (only(min(slot.base_row, ZERO)) | only(slot.index_row)) & REGISTER_ROWS

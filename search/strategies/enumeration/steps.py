@@ -17,7 +17,7 @@ from stoke.search.engine import layout
 from stoke.search.engine.build import Engine
 from stoke.search.engine.enumeration_layout import FIRST_CONSTANT, FIRST_INPUT, FIRST_RESULT, Step
 from stoke.search.engine.forms import SCALAR_FORMS
-from stoke.search.engine.layout import FIRST_FLAG, ROW_OF, Slot
+from stoke.search.engine.layout import FIRST_FLAG, ROW_OF, Slot, unpacked
 from stoke.search.engine.slots import members
 from stoke.search.proposals.hints import Hints
 
@@ -103,7 +103,7 @@ class StepTables:
         )
 
     def _is_enumerated(self, number: int) -> bool:
-        form, reads = SCALAR_FORMS[number], self._forms[number]["reads"]
+        form, reads = SCALAR_FORMS[number], unpacked(self._forms[number]["reads"])
         width = form.kinds[0].width if form.kinds else 64
         if reads >> ROW_OF["rcx"] & 1 and form.mnemonic not in _BY_CL_ONLY:
             is_needed = Feature.BMI2 not in self._hints.features and len(form.kinds) == 2
@@ -120,11 +120,11 @@ class StepTables:
         step = allocate(Step, 1)[0]
         slot, places = step["slot"], _prepare(step, info)
         slot["form"], slot["kernel"] = number, info["kernel"]
-        step["reads_flags"] = info["reads"] >> FIRST_FLAG & _COMMON_FLAGS
-        step["writes_flags"] = info["writes"] >> FIRST_FLAG & _COMMON_FLAGS
-        flags = int(step["writes_flags"] & ~(info["garbled"] >> FIRST_FLAG))
+        step["reads_flags"] = unpacked(info["reads"]) >> FIRST_FLAG & _COMMON_FLAGS
+        step["writes_flags"] = unpacked(info["writes"]) >> FIRST_FLAG & _COMMON_FLAGS
+        flags = int(step["writes_flags"]) & ~(unpacked(info["garbled"]) >> FIRST_FLAG)
         results = [_SCRATCH[position] for position in members(int(info["written_operands"]))]
-        results += members(int(info["writes"]) & layout.REGISTER_ROWS)
+        results += members(unpacked(info["writes"]) & layout.REGISTER_ROWS)
         outcomes = [(row, 0, 1 / len(results)) for row in results]
         if flags:
             outcomes.append(
@@ -145,9 +145,13 @@ class StepTables:
 def _candidates(forms: Array) -> list[int]:
     """The forms that work on registers and counts alone."""
     unwanted_kinds = np.isin(forms["kinds"], (layout.IN_MEMORY, layout.HIGH_BYTE, layout.IMMEDIATE))
-    unwanted_rows = forms["reads"] & (layout.RARE_FLAG_ROWS | 1 << layout.RSP | layout.MEMORY)
-    has_effect = (forms["writes"] != 0) | (forms["written_operands"] != 0)
-    return np.flatnonzero(has_effect & ~unwanted_kinds.any(axis=1) & (unwanted_rows == 0)).tolist()
+    unwanted_rows = layout.RARE_FLAG_ROWS | 1 << layout.RSP | layout.MEMORY
+    return [
+        number
+        for number in np.flatnonzero(~unwanted_kinds.any(axis=1)).tolist()
+        if unpacked(forms["writes"][number]) or forms["written_operands"][number]
+        if not unpacked(forms["reads"][number]) & unwanted_rows
+    ]
 
 
 def _prepare(step: Array, info: Array) -> list[int]:
@@ -159,7 +163,7 @@ def _prepare(step: Array, info: Array) -> list[int]:
         return [offset_of(Slot, "base_row"), offset_of(Slot, "index_row")]
     read, written = int(info["read_operands"]), int(info["written_operands"])
     copied = [_SCRATCH[position] for position in members(read & written)]
-    copied += members(int(info["reads"]) & layout.REGISTER_ROWS)
+    copied += members(unpacked(info["reads"]) & layout.REGISTER_ROWS)
     step["copy_count"], step["copy_to"][: len(copied)] = len(copied), copied
     places = [offset_of(Step, "copy_from") + number for number in range(len(copied))]
     places += [offset_of(Slot, "registers") + position for position in members(read & ~written)]

@@ -90,10 +90,10 @@ def _bits_needed(row: int, after: Array, whole: Task) -> int:
     if not BOTH_FILES >> row & 1:
         return mask(64)
     width = 0
-    for slot in after[(after["reads"] | after["kills"]) >> row & 1 == 1]:
-        if slot["reads"] >> row & 1:
-            width = max(width, _width_read(slot, row))
-        if slot["kills"] >> row & 1:
+    for at, (reads, kills) in enumerate(after[["reads", "kills"]].tolist()):
+        if layout.unpacked(reads) >> row & 1:
+            width = max(width, _width_read(after[at], row))
+        if layout.unpacked(kills) >> row & 1:
             return mask(width)
     return mask(width) | (whole.bits_cared_for(row) if row in whole.outputs else 0)
 

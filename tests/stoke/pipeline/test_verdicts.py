@@ -107,10 +107,8 @@ def test_the_bytes_of_tzcnt_are_no_sign_of_bmi():
 
 
 @pytest.mark.parametrize("frame", ["f: {}; ret", "f: push rbx; call g; {}; pop rbx; ret"])
-def test_code_beyond_the_march_is_lowered(frame, tmp_path):
-    start = tmp_path / "s.s"
-    start.write_text(frame.format("mov eax, edi; not eax; and eax, esi").replace("; ", "\n"))
-    result = optimize(frame.format("andn eax, edi, esi"), march="x86-64", start=start)
+def test_code_beyond_the_march_is_lowered(frame):
+    result = optimize(frame.format("andn eax, edi, esi"), march="x86-64", iterations=400_000)
     assert (result.status, result.gain) == ("improved", "lowered")
     assert "andn" not in result.rewrite.asm
 
