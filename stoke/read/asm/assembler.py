@@ -26,7 +26,7 @@ class AssemblyError(Exception):
         self.line = line
 
 
-class _Child:
+class _AssemblerProcess:
     def __init__(self) -> None:
         caps = limits.ASSEMBLER_SECONDS, limits.ASSEMBLER_MEMORY, limits.ASSEMBLED_BYTES
         script = Path(__file__).with_name("assembler_process.py")
@@ -73,7 +73,7 @@ class _Child:
         return AssemblyError(f"the assembler gave up on it ({last_words})")
 
 
-_children: dict[int, _Child] = {}  # by parent: a forked process must not share the pipes
+_children: dict[int, _AssemblerProcess] = {}  # by parent: a forked process must not share the pipes
 _lock = threading.Lock()
 
 
@@ -81,7 +81,7 @@ def assemble(text: str) -> bytes:
     """Raises `AssemblyError`. The text can run nothing and open no file."""
     with _lock:
         if os.getpid() not in _children:
-            _children[os.getpid()] = _Child()
+            _children[os.getpid()] = _AssemblerProcess()
         try:
             return _children[os.getpid()].assemble(in_written_order(text))
         except BaseException as error:

@@ -71,7 +71,7 @@ class Row:
 
 
 @dataclass
-class Block:
+class ListedFunction:
     name: str | None
     rows: list[Row] = field(default_factory=list)
 
@@ -80,7 +80,7 @@ def is_listing(text: str) -> bool:
     return any(sign.search(text) for sign in (_SIGN, _SAMPLED_SIGN, _TWO_ROWS))
 
 
-def blocks_of(text: str, file: str) -> list[Block]:
+def blocks_of(text: str, file: str) -> list[ListedFunction]:
     """The functions, without headings and without the lines of source between instructions."""
     lines = [line.rstrip() for line in text.split("\n")]
     if _SAMPLED_SIGN.search(text):
@@ -88,12 +88,12 @@ def blocks_of(text: str, file: str) -> list[Block]:
     return [_with_ends(block, file) for block in _blocks(lines, file) if block.rows]
 
 
-def _blocks(lines: list[str], file: str) -> list[Block]:
-    blocks = [Block(None)]
+def _blocks(lines: list[str], file: str) -> list[ListedFunction]:
+    blocks = [ListedFunction(None)]
     for number, line in enumerate(lines, 1):
         relocation = _RELOCATION.search(line) if "R_X86_64" in line else None
         if header := _HEADER.fullmatch(line):
-            blocks.append(Block(header[1] or header[2] or header[3]))
+            blocks.append(ListedFunction(header[1] or header[2] or header[3]))
         elif parts := _ROW.fullmatch(line[: relocation.start()] if relocation else line):
             _add_row(blocks, number, parts)
         elif _looks_like_instruction(line):  # were it taken for source, it would be lost
@@ -112,27 +112,27 @@ def _looks_like_instruction(line: str) -> bool:
     return bool(has_register or words in ("ret", "retq")) and is_code(words)
 
 
-def _add_row(blocks: list[Block], number: int, parts: re.Match[str]) -> None:
+def _add_row(blocks: list[ListedFunction], number: int, parts: re.Match[str]) -> None:
     row = _row(number, parts["address"], bytes.fromhex(parts["code"]), parts["text"])
     if not row.text and blocks[-1].rows:  # the rest of a long instruction's bytes
         blocks[-1].rows[-1].code += row.code
     elif row.text and not row.text.endswith(_SOURCE_ENDINGS) and "file format" not in row.text:
         place = parts["place"] or parts["prefixed"]
         if place and not re.search(rf"[-+](0x{HEX}|\d+)$", place):  # a function starts here
-            blocks.append(Block(place))
+            blocks.append(ListedFunction(place))
         blocks[-1].rows.append(row)
 
 
-def _sampled_blocks(lines: list[str], file: str) -> list[Block]:
+def _sampled_blocks(lines: list[str], file: str) -> list[ListedFunction]:
     """perf's own layout: only jump targets have addresses, and source lines stand further left."""
     lines = [line.rstrip(_SCROLL_BAR).rstrip() for line in lines]
     margins = [_SAMPLED_MARGIN.match(line) for line in lines]
     columns = (each.end() for each in margins if each and is_code(each.string[each.end() :]))
     column = min(columns, default=0)
-    blocks = [Block(None)]
+    blocks = [ListedFunction(None)]
     for number, (line, margin) in enumerate(zip(lines, margins, strict=True), 1):
         if header := _HEADER.fullmatch(line):
-            blocks.append(Block(header[1]))
+            blocks.append(ListedFunction(header[1]))
         elif margin and margin.end() >= column and not line.endswith(_SOURCE_ENDINGS):
             row = _row(number, margin[1], b"", line[margin.end() :])
             if "%" in row.text:
@@ -152,7 +152,7 @@ def _row(number: int, address: str | None, code: bytes, rest: str) -> Row:
     return Row(number, int(address, 16) if address else None, code, " ".join(text.split()), comment)
 
 
-def _with_ends(block: Block, file: str) -> Block:
+def _with_ends(block: ListedFunction, file: str) -> ListedFunction:
     """Finds where each instruction ends, and that none is missing."""
     block.rows.sort(key=lambda row: row.address or 0)  # `disassemble /m` goes by source line
     starts = [row.address or 0 for row in block.rows]

@@ -10,7 +10,7 @@ from collections.abc import Generator, Iterator
 
 from stoke.isa.code.decode import disassemble
 from stoke.isa.errors import InputError, UnsupportedError
-from stoke.read.asm.listing_rows import HEX, Block, Row, blocks_of
+from stoke.read.asm.listing_rows import HEX, ListedFunction, Row, blocks_of
 from stoke.read.asm.statements import Statement, quoted
 from stoke.read.elf.references import DOUBT_MARK, RIP_RELATIVE
 
@@ -68,7 +68,7 @@ def from_listing(text: str, file: str) -> list[Statement]:
 
 class _Writer:
     def __init__(
-        self, block: Block, number: int, hides_relocations: bool, is_library: bool
+        self, block: ListedFunction, number: int, hides_relocations: bool, is_library: bool
     ) -> None:
         self._is_library = is_library
         self._rows, self._hides_relocations = block.rows, hides_relocations

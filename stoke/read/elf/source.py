@@ -1,6 +1,6 @@
 """Sources that are ELF files, or become one by the assembler."""
 
-import contextlib
+import logging
 import re
 from collections import defaultdict
 from collections.abc import Sequence
@@ -23,6 +23,8 @@ from stoke.read.evidence.gather import gather
 from stoke.read.function import Function, Platform
 from stoke.read.options import ReadOptions
 from stoke.read.target import Source, Target
+
+_log = logging.getLogger(__name__)
 
 
 class ElfSource(Source):
@@ -92,8 +94,10 @@ class AssemblySource(ElfSource):
         function = self.function(name)
         program = self.program(function)
         if self._by_text:
-            with contextlib.suppress(UnsupportedError):
+            try:
                 _check_agreement(function, program, self._by_text.function(name).program())
+            except UnsupportedError as error:
+                _log.info("the text of the listing is not compared with its bytes: %s", error)
         return self.target_for(function, program)
 
     def has_known_callers(self, function: Function) -> bool:

@@ -11,9 +11,9 @@ import numpy as np
 
 from stoke.isa.bitvector.expr import Expr, apply, const, ite
 from stoke.isa.bitvector.operators import Op, mask
-from stoke.read.python.numbers import WIDEST, Refusal, Span
+from stoke.read.python.numbers import WIDEST, Interval, Refusal
 
-_UNBOUNDED = Span(-(1 << WIDEST), 1 << WIDEST)
+_UNBOUNDED = Interval(-(1 << WIDEST), 1 << WIDEST)
 _WIDEST_DIVISION = 64  # for more, LLVM calls the C runtime
 
 
@@ -22,7 +22,7 @@ class Arithmetic:
     """`compute` is first told whether the type is signed."""
 
     compute: Callable[..., Expr]
-    bounds: Callable[..., Span]
+    bounds: Callable[..., Interval]
 
 
 def _plain(function: Callable[..., Expr]) -> Callable[..., Expr]:
@@ -76,38 +76,38 @@ def _power(is_signed: bool, base: Expr, exponent: Expr) -> Expr:
     return result
 
 
-def _at_corners(function: Callable[[int, int], int]) -> Callable[[Span, Span], Span]:
-    return lambda a, b: Span.of(function(x, y) for x in a.ends for y in b.ends)
+def _at_corners(function: Callable[[int, int], int]) -> Callable[[Interval, Interval], Interval]:
+    return lambda a, b: Interval.of(function(x, y) for x in a.ends for y in b.ends)
 
 
-def _bitwise_bounds(a: Span, b: Span) -> Span:
+def _bitwise_bounds(a: Interval, b: Interval) -> Interval:
     top = mask((a | b).magnitude.bit_length())
-    return Span(0 if (a | b).low >= 0 else ~top, top)
+    return Interval(0 if (a | b).low >= 0 else ~top, top)
 
 
-def _and_bounds(a: Span, b: Span) -> Span:
+def _and_bounds(a: Interval, b: Interval) -> Interval:
     masks = [each.high for each in (a, b) if each.low >= 0]
-    return Span(0, min(masks)) if masks else _bitwise_bounds(a, b)
+    return Interval(0, min(masks)) if masks else _bitwise_bounds(a, b)
 
 
-def _shift_bounds(shift: Callable[[int, int], int]) -> Callable[[Span, Span], Span]:
-    def bounds(a: Span, count: Span) -> Span:
+def _shift_bounds(shift: Callable[[int, int], int]) -> Callable[[Interval, Interval], Interval]:
+    def bounds(a: Interval, count: Interval) -> Interval:
         ends = (0, WIDEST + 1) if count.low < 0 else count.ends  # negative counts as huge
-        return _at_corners(shift)(a, Span.of(min(end, WIDEST + 1) for end in ends))
+        return _at_corners(shift)(a, Interval.of(min(end, WIDEST + 1) for end in ends))
 
     return bounds
 
 
-def _quotient_bounds(a: Span, b: Span) -> Span:
+def _quotient_bounds(a: Interval, b: Interval) -> Interval:
     top = -(-a.magnitude // max(b.low, 1))
-    return Span(0 if (a | b).low >= 0 else -top, top)
+    return Interval(0 if (a | b).low >= 0 else -top, top)
 
 
-def _power_bounds(base: Span, exponent: Span) -> Span:
+def _power_bounds(base: Interval, exponent: Interval) -> Interval:
     if exponent.high > WIDEST:
         return _UNBOUNDED
     top = max(base.magnitude, 1) ** max(exponent.high, 0)
-    return Span(0 if base.low >= 0 else -top, top)
+    return Interval(0 if base.low >= 0 else -top, top)
 
 
 ARITHMETIC: dict[np.ufunc, Arithmetic] = {
@@ -116,22 +116,23 @@ ARITHMETIC: dict[np.ufunc, Arithmetic] = {
     np.multiply: Arithmetic(_plain(operator.mul), _at_corners(operator.mul)),
     np.floor_divide: Arithmetic(lambda *each: _divide(*each)[0], _quotient_bounds),
     np.remainder: Arithmetic(
-        lambda *each: _divide(*each)[1], lambda _, b: Span(min(b.low + 1, 0), max(b.high - 1, 0))
+        lambda *each: _divide(*each)[1],
+        lambda _, b: Interval(min(b.low + 1, 0), max(b.high - 1, 0)),
     ),
     np.power: Arithmetic(_power, _power_bounds),
-    np.square: Arithmetic(lambda _, a: a * a, lambda a: Span(0, a.magnitude**2)),
+    np.square: Arithmetic(lambda _, a: a * a, lambda a: Interval(0, a.magnitude**2)),
     np.bitwise_and: Arithmetic(_plain(operator.and_), _and_bounds),
     np.bitwise_or: Arithmetic(_plain(operator.or_), _bitwise_bounds),
     np.bitwise_xor: Arithmetic(_plain(operator.xor), _bitwise_bounds),
-    np.invert: Arithmetic(_plain(operator.invert), lambda a: Span(~a.high, ~a.low)),
+    np.invert: Arithmetic(_plain(operator.invert), lambda a: Interval(~a.high, ~a.low)),
     np.left_shift: Arithmetic(_plain(operator.lshift), _shift_bounds(operator.lshift)),
     np.right_shift: Arithmetic(
         lambda is_signed, a, b: a.ashr(b) if is_signed else a >> b, _shift_bounds(operator.rshift)
     ),
     np.positive: Arithmetic(lambda _, a: a, lambda a: a),
-    np.negative: Arithmetic(_plain(operator.neg), lambda a: Span(-a.high, -a.low)),
-    np.absolute: Arithmetic(_absolute, lambda a: Span(0, a.magnitude)),
-    np.sign: Arithmetic(_sign, lambda a: Span(-(a.low < 0), 1)),
+    np.negative: Arithmetic(_plain(operator.neg), lambda a: Interval(-a.high, -a.low)),
+    np.absolute: Arithmetic(_absolute, lambda a: Interval(0, a.magnitude)),
+    np.sign: Arithmetic(_sign, lambda a: Interval(-(a.low < 0), 1)),
     np.minimum: Arithmetic(
         lambda is_signed, a, b: ite(_less(is_signed, a, b), a, b), _at_corners(min)
     ),
@@ -140,6 +141,6 @@ ARITHMETIC: dict[np.ufunc, Arithmetic] = {
     ),
     np.bitwise_count: Arithmetic(
         lambda is_signed, a: apply(Op.POPCOUNT, _absolute(is_signed, a)),
-        lambda a: Span(0, a.magnitude.bit_length()),
+        lambda a: Interval(0, a.magnitude.bit_length()),
     ),
 }

@@ -13,8 +13,8 @@ from stoke.isa.bitvector.expr import FALSE, TRUE, Expr
 from stoke.isa.bitvector.operators import Op
 from stoke.isa.errors import UnsupportedError
 from stoke.read.python.definitions import Definition, Lookup, parameters_of
-from stoke.read.python.library import Function, Library
-from stoke.read.python.numbers import Kind, Number, Refusal
+from stoke.read.python.library import Builtins, Function
+from stoke.read.python.numbers import Number, NumberType, Refusal
 from stoke.read.python.values import Unknown, items_of, merged, run, truth_of
 
 OPERATORS: dict[type[ast.AST], Function] = {
@@ -66,7 +66,7 @@ class Evaluator(ABC):
     def __init__(self, scope: Scope) -> None:
         self.scope = scope
         self.hazards: list[Hazard] = []
-        self._library = Library(self._forbid)
+        self._library = Builtins(self._forbid)
         self._reached = TRUE  # on which arguments control gets here
         self._at: tuple[str, ast.expr | ast.stmt] = scope.file, ast.Pass(lineno=1)
         self._steps = 0
@@ -250,4 +250,4 @@ class Evaluator(ABC):
 
 
 def _python_bool(condition: Expr) -> object:
-    return Number.typed(Kind.PYTHON_BOOL, condition).simplest()
+    return Number.typed(NumberType.PYTHON_BOOL, condition).simplest()

@@ -19,14 +19,14 @@ from stoke.isa.machine.values import Values
 from stoke.read.python import llvm
 from stoke.read.python.definitions import Definition
 from stoke.read.python.expressions import Hazard, Scope
-from stoke.read.python.numbers import Kind, Number, Refusal
+from stoke.read.python.numbers import Number, NumberType, Refusal
 from stoke.read.python.promotion import Forbid, construct
 from stoke.read.python.statements import Interpreter
 from stoke.validate.verdict import Budget
 
 Inputs = tuple[int, ...]  # the bits of each argument
 
-_TYPES = {kind.name.lower(): kind for kind in Kind if kind.name[1:].isdigit()}
+_TYPES = {kind.name.lower(): kind for kind in NumberType if kind.name[1:].isdigit()}
 _MOST_ARGUMENTS = 31  # NumPy's ufuncs have a limit
 _MOST_OPERATIONS = 10_000
 _MOST_CASES, _LEAST_CASES, _OPERATIONS_CHECKED = 500, 20, 20_000
@@ -68,11 +68,11 @@ class Kernel:
         return kernel
 
     @property
-    def argument_kinds(self) -> list[Kind]:
+    def argument_kinds(self) -> list[NumberType]:
         return [_TYPES[name] for name in self.signature.arguments]
 
     @property
-    def result_kind(self) -> Kind:
+    def result_kind(self) -> NumberType:
         return _TYPES[self.signature.result]
 
     def __call__(self, *arguments: Any) -> Any:
@@ -89,7 +89,7 @@ class Kernel:
         bindings = {}
         for variable, kind, number in zip(self.inputs, self.argument_kinds, arguments, strict=True):
             for given, case in number.cases.items():
-                if given is not Kind.PYTHON_INT and not np.can_cast(given.dtype, kind.dtype):
+                if given is not NumberType.PYTHON_INT and not np.can_cast(given.dtype, kind.dtype):
                     forbid(case.guard, f"a ufunc does not take {given.value} for {kind.value}")
             bindings[variable] = construct(kind, number, forbid).bits
         return Number.typed(self.result_kind, substitution(bindings)(self.result))
@@ -146,7 +146,7 @@ class Kernel:
         return f"{self.name}({', '.join(map(str, map(_value, self.argument_kinds, case)))})"
 
 
-def _value(kind: Kind, bits: int) -> int:
+def _value(kind: NumberType, bits: int) -> int:
     layout = kind.layout
     return signed(bits, layout.width) if layout.is_signed else bits & mask(layout.width)
 

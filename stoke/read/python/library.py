@@ -13,7 +13,7 @@ import numpy as np
 from stoke.isa.bitvector.expr import FALSE, TRUE, Expr, apply, concat, const
 from stoke.isa.bitvector.operators import Op
 from stoke.read.python.arithmetic import ARITHMETIC
-from stoke.read.python.numbers import Kind, Number, Refusal, Span
+from stoke.read.python.numbers import Interval, Number, NumberType, Refusal
 from stoke.read.python.promotion import PREDICATES, Forbid, construct, operate, promoted, where
 from stoke.read.python.values import (
     LONGEST_SEQUENCE,
@@ -64,14 +64,14 @@ class Method:
     receiver: object
 
 
-class Library:
+class Builtins:
     """Operands and results are `Number`s or plain values. On constants, Python does the work."""
 
     def __init__(self, forbid: Forbid) -> None:
         self._forbid = forbid
         self._functions: dict[Function, Function] = {
             int: lambda value: Number.of(value).as_python_int(),
-            bool: lambda value: Number.typed(Kind.PYTHON_BOOL, truth_of(value)),
+            bool: lambda value: Number.typed(NumberType.PYTHON_BOOL, truth_of(value)),
             min: lambda *values: self._extreme(operator.lt, values),
             max: lambda *values: self._extreme(operator.gt, values),
             divmod: lambda a, b: (
@@ -147,9 +147,9 @@ class Library:
         if not isinstance(index, Number):
             return run(operator.getitem, sequence, index)
         items = items_of(sequence)
-        if not 0 < len(items) <= _LARGEST_TABLE or Kind.BOOL in index.cases:
+        if not 0 < len(items) <= _LARGEST_TABLE or NumberType.BOOL in index.cases:
             raise Refusal(f"a table takes an integer, and has 1 to {_LARGEST_TABLE} items")
-        fails = index.is_outside(Span(-len(items), len(items) - 1))
+        fails = index.is_outside(Interval(-len(items), len(items) - 1))
         self._forbid(fails, "Python raises IndexError")
         position = index.at(32) + (index.is_below(Number.of(0)).sext(32) & len(items))
         for bit in map(position.bit, range((len(items) - 1).bit_length())):
@@ -165,7 +165,7 @@ class Library:
         if isinstance(function, np.ufunc) and (function in ARITHMETIC or function in PREDICATES):
             return lambda *operands: self._ufunc(function, *_exactly(function, operands))
         if isinstance(function, type) and issubclass(function, np.integer | np.bool_):
-            return lambda value: construct(Kind.of(function), Number.of(value), self._forbid)
+            return lambda value: construct(NumberType.of(function), Number.of(value), self._forbid)
         if function in _FOR_CONSTANTS:
             return _refuse_variables
         raise Refusal("this function is not supported")
@@ -193,7 +193,7 @@ class Library:
         """NumPy drops a Python int that is beyond the type of `a`, as it would change nothing."""
         number = Number.of(a)
         whole = _numpy_kind(number).layout.span
-        if number.kind is not Kind.BOOL:
+        if number.kind is not NumberType.BOOL:
             a_min = None if type(a_min) is int and a_min <= whole.low else a_min
             a_max = None if type(a_max) is int and a_max >= whole.high else a_max
         given = [(np.maximum, a_min), (np.minimum, a_max)]
@@ -231,10 +231,10 @@ def _refuse_variables(*_: object, **__: object) -> None:
 
 
 def _joined(join: Callable[[Expr, Expr], Expr], items: Sequence[object], start: Expr) -> Number:
-    return Number.typed(Kind.PYTHON_BOOL, reduce(join, map(truth_of, items), start))
+    return Number.typed(NumberType.PYTHON_BOOL, reduce(join, map(truth_of, items), start))
 
 
-def _numpy_kind(number: Number) -> Kind:
+def _numpy_kind(number: Number) -> NumberType:
     if number.kind.is_python:
         raise Refusal(f"this needs a NumPy scalar, and has a {number.kind.value}")
     return number.kind
@@ -251,11 +251,11 @@ def _type_of(value: object) -> type:
 def _astype(number: Number, dtype: object) -> Number:
     if any(kind.is_python for kind in number.cases):
         raise Refusal("a Python int, which this may be, has no astype")
-    return replace(number.cast(Kind.of(run(np.dtype, dtype))), arrays=number.arrays)
+    return replace(number.cast(NumberType.of(run(np.dtype, dtype))), arrays=number.arrays)
 
 
 def _view(number: Number, dtype: object) -> Number:
-    if Kind.of(run(np.dtype, dtype)).layout.width != _numpy_kind(number).layout.width:
+    if NumberType.of(run(np.dtype, dtype)).layout.width != _numpy_kind(number).layout.width:
         raise Refusal("a view must have the same width")
     return _astype(number, dtype)
 
@@ -272,7 +272,7 @@ def _of_magnitude(count: Callable[[Expr], Expr]) -> Callable[[Number], Number]:
         width = max(number.bits.width, 8)
         magnitude = ARITHMETIC[np.absolute].compute(number.is_signed, number.at(width))
         bits = Number(count(magnitude), False, {}).at(32)
-        return Number.typed(Kind.U32, bits, Span(0, width)).as_python_int()
+        return Number.typed(NumberType.U32, bits, Interval(0, width)).as_python_int()
 
     return method
 
@@ -281,7 +281,9 @@ _METHODS: dict[str, Function] = {
     "astype": _astype,
     "view": _view,
     "byteswap": _byteswap,
-    "item": lambda n: n.cast(Kind.PYTHON_BOOL) if n.kind is Kind.BOOL else n.as_python_int(),
+    "item": lambda n: (
+        n.cast(NumberType.PYTHON_BOOL) if n.kind is NumberType.BOOL else n.as_python_int()
+    ),
     "bit_count": _of_magnitude(lambda bits: apply(Op.POPCOUNT, bits)),
     "bit_length": _of_magnitude(lambda bits: const(bits.width, bits.width) - apply(Op.CLZ, bits)),
 }

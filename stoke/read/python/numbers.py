@@ -23,21 +23,21 @@ class Refusal(Exception):
 
 
 @dataclass(frozen=True)
-class Span:
+class Interval:
     """The integers from `low` to `high`, inclusive."""
 
     low: int
     high: int
 
     @staticmethod
-    def of(values: Iterable[int]) -> "Span":
+    def of(values: Iterable[int]) -> "Interval":
         ordered = sorted(values)
-        return Span(ordered[0], ordered[-1])
+        return Interval(ordered[0], ordered[-1])
 
-    def __or__(self, other: "Span") -> "Span":
-        return Span(min(self.low, other.low), max(self.high, other.high))
+    def __or__(self, other: "Interval") -> "Interval":
+        return Interval(min(self.low, other.low), max(self.high, other.high))
 
-    def __contains__(self, other: "Span") -> bool:
+    def __contains__(self, other: "Interval") -> bool:
         return self.low <= other.low and other.high <= self.high
 
     @property
@@ -50,15 +50,17 @@ class Span:
 
 
 @dataclass(frozen=True)
-class Layout:
+class Representation:
     """How bits stand for an integer."""
 
     width: int
     is_signed: bool
 
     @staticmethod
-    def holding(span: Span, preferred: Iterable["Layout"] = ()) -> "Layout":
-        usual = [Layout(width, sign) for width in (32, 64, 128, WIDEST) for sign in (False, True)]
+    def holding(span: Interval, preferred: Iterable["Representation"] = ()) -> "Representation":
+        usual = [
+            Representation(width, sign) for width in (32, 64, 128, WIDEST) for sign in (False, True)
+        ]
         for layout in (*preferred, *usual):
             if span in layout.span:
                 return layout
@@ -67,12 +69,12 @@ class Layout:
         )
 
     @property
-    def span(self) -> Span:
+    def span(self) -> Interval:
         low = -(1 << self.width - 1) if self.is_signed else 0
-        return Span(low, low + (1 << self.width) - 1)
+        return Interval(low, low + (1 << self.width) - 1)
 
 
-class Kind(Enum):
+class NumberType(Enum):
     """A type. NumPy's have the names of their dtypes as values, and of signatures as names."""
 
     PYTHON_BOOL = "Python bool"
@@ -88,14 +90,14 @@ class Kind(Enum):
     I64 = "int64"
 
     @staticmethod
-    def of(dtype: Any) -> "Kind":
+    def of(dtype: Any) -> "NumberType":
         if np.dtype(dtype).kind not in "biu":
             raise Refusal(f"this gives {np.dtype(dtype)}, and only integers are supported")
-        return Kind(np.dtype(dtype).name)
+        return NumberType(np.dtype(dtype).name)
 
     @property
     def is_python(self) -> bool:
-        return self in (Kind.PYTHON_BOOL, Kind.PYTHON_INT)
+        return self in (NumberType.PYTHON_BOOL, NumberType.PYTHON_INT)
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -103,17 +105,17 @@ class Kind(Enum):
         return np.dtype(self.value.removeprefix("Python "))
 
     @property
-    def layout(self) -> Layout:
+    def layout(self) -> Representation:
         dtype = self.dtype
-        return Layout(1 if dtype.kind == "b" else 8 * dtype.itemsize, dtype.kind == "i")
+        return Representation(1 if dtype.kind == "b" else 8 * dtype.itemsize, dtype.kind == "i")
 
 
 @dataclass(frozen=True)
-class Case:
+class TypeCase:
     """When a number has a certain type, and the values that it can then have."""
 
     guard: Expr
-    span: Span
+    span: Interval
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,14 +124,14 @@ class Number:
 
     bits: Expr
     is_signed: bool
-    cases: Mapping[Kind, Case]
+    cases: Mapping[NumberType, TypeCase]
     arrays: frozenset[object] = frozenset()
 
     @staticmethod
-    def typed(kind: Kind, bits: Expr, span: Span | None = None) -> "Number":
+    def typed(kind: NumberType, bits: Expr, span: Interval | None = None) -> "Number":
         """`span` bounds the value before it wrapped around, if it did."""
         whole = kind.layout.span
-        case = Case(TRUE, span if span and span in whole else whole)
+        case = TypeCase(TRUE, span if span and span in whole else whole)
         return Number(bits, kind.layout.is_signed, {kind: case})
 
     @staticmethod
@@ -137,31 +139,33 @@ class Number:
         if isinstance(value, Number):
             return value
         if type(value) is int:
-            span = Span(value, value)
-            layout = Layout.holding(span)
-            cases = {Kind.PYTHON_INT: Case(TRUE, span)}
+            span = Interval(value, value)
+            layout = Representation.holding(span)
+            cases = {NumberType.PYTHON_INT: TypeCase(TRUE, span)}
             return Number(const(value, layout.width), layout.is_signed, cases)
         if type(value) is bool:
-            return Number.typed(Kind.PYTHON_BOOL, const(value, 1), Span(int(value), int(value)))
+            return Number.typed(
+                NumberType.PYTHON_BOOL, const(value, 1), Interval(int(value), int(value))
+            )
         if isinstance(value, np.generic | np.ndarray) and not value.ndim:
-            kind, exact = Kind.of(value.dtype), int(value.item())
-            return Number.typed(kind, const(exact, kind.layout.width), Span(exact, exact))
+            kind, exact = NumberType.of(value.dtype), int(value.item())
+            return Number.typed(kind, const(exact, kind.layout.width), Interval(exact, exact))
         raise Refusal(f"only integers are supported, and this has a {type(value).__name__}")
 
     @property
-    def layout(self) -> Layout:
-        return Layout(self.bits.width, self.is_signed)
+    def layout(self) -> Representation:
+        return Representation(self.bits.width, self.is_signed)
 
     @property
-    def span(self) -> Span:
-        return reduce(Span.__or__, (case.span for case in self.cases.values()))
+    def span(self) -> Interval:
+        return reduce(Interval.__or__, (case.span for case in self.cases.values()))
 
     @property
     def truth(self) -> Expr:
         return self.bits.ne(0)
 
     @property
-    def kind(self) -> Kind:
+    def kind(self) -> NumberType:
         if len(self.cases) > 1:
             names = " or ".join(kind.value for kind in self.cases)
             raise Refusal(f"its type is {names}, depending on the arguments: cast it to one")
@@ -184,16 +188,16 @@ class Number:
         width = common_layout(self, other).width
         return self.at(width).eq(other.at(width))
 
-    def is_outside(self, span: Span) -> Expr:
+    def is_outside(self, span: Interval) -> Expr:
         return self.is_below(Number.of(span.low)) | Number.of(span.high).is_below(self)
 
-    def cast(self, kind: Kind) -> "Number":
+    def cast(self, kind: NumberType) -> "Number":
         """As `astype` does it, wrapping around."""
         bits = self.truth if kind.layout.width == 1 else self.at(kind.layout.width)
         return Number.typed(kind, bits, self.span)
 
     def as_python_int(self) -> "Number":
-        return Number(self.bits, self.is_signed, {Kind.PYTHON_INT: Case(TRUE, self.span)})
+        return Number(self.bits, self.is_signed, {NumberType.PYTHON_INT: TypeCase(TRUE, self.span)})
 
     def simplest(self) -> object:
         """The plain value, if it does not depend on the arguments after all."""
@@ -201,19 +205,19 @@ class Number:
             return self
         value = signed(self.bits.value, self.bits.width) if self.is_signed else self.bits.value
         if self.kind.is_python:
-            return bool(value) if self.kind is Kind.PYTHON_BOOL else value
+            return bool(value) if self.kind is NumberType.PYTHON_BOOL else value
         return self.kind.dtype.type(value)
 
 
-def layouts_of(numbers: Sequence[Number]) -> list[Layout]:
+def layouts_of(numbers: Sequence[Number]) -> list[Representation]:
     """Those to try first. In a NumPy type's own, the cases of an operation come out as one."""
     kinds = [kind for number in numbers for kind in number.cases if not kind.is_python]
     variables = [number for number in numbers if number.bits.op is not Op.CONST]
     return [*(kind.layout for kind in kinds), *(number.layout for number in variables)]
 
 
-def common_layout(a: Number, b: Number) -> Layout:
-    return Layout.holding(a.span | b.span, layouts_of([a, b]))
+def common_layout(a: Number, b: Number) -> Representation:
+    return Representation.holding(a.span | b.span, layouts_of([a, b]))
 
 
 def either(condition: Expr, then: Expr, otherwise: Expr) -> Expr:
@@ -234,8 +238,8 @@ def choose(condition: Expr, then: Number, otherwise: Number) -> Number:
     for kind in kinds:
         sides = then.cases.get(kind), otherwise.cases.get(kind)
         guard = either(condition, *(side.guard if side else FALSE for side in sides))
-        span = reduce(Span.__or__, (side.span for side in sides if side))
-        cases[kind] = Case(guard if len(kinds) > 1 else TRUE, span)
+        span = reduce(Interval.__or__, (side.span for side in sides if side))
+        cases[kind] = TypeCase(guard if len(kinds) > 1 else TRUE, span)
     layout = common_layout(then, otherwise)
     bits = ite(condition, then.at(layout.width), otherwise.at(layout.width))
     return Number(bits, layout.is_signed, cases, then.arrays | otherwise.arrays)

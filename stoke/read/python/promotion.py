@@ -10,12 +10,12 @@ import numpy as np
 from stoke.isa.bitvector.expr import FALSE, TRUE, Expr, ite
 from stoke.read.python.arithmetic import ARITHMETIC
 from stoke.read.python.numbers import (
-    Case,
-    Kind,
-    Layout,
+    Interval,
     Number,
+    NumberType,
     Refusal,
-    Span,
+    Representation,
+    TypeCase,
     choose,
     layouts_of,
 )
@@ -44,10 +44,10 @@ def operate(
 ) -> Number:
     """An operator on Python ints alone is Python's, and never wraps; a ufunc's call does."""
 
-    def on_kinds(kinds: Sequence[Kind], forbid: Forbid) -> Number:
+    def on_kinds(kinds: Sequence[NumberType], forbid: Forbid) -> Number:
         is_python = is_operator and all(kind.is_python for kind in kinds)
         if ufunc in PREDICATES:  # NumPy 2 compares values, whatever their types
-            kind = Kind.PYTHON_BOOL if is_python else Kind.BOOL
+            kind = NumberType.PYTHON_BOOL if is_python else NumberType.BOOL
             return Number.typed(kind, PREDICATES[ufunc](*operands))
         return (_in_python if is_python else _in_numpy)(ufunc, operands, kinds, forbid)
 
@@ -57,30 +57,34 @@ def operate(
 def where(condition: Expr, then: Number, otherwise: Number, forbid: Forbid) -> Number:
     """`np.where`, which gives a 0-d array, and wraps a Python int that does not fit its type."""
 
-    def on_kinds(kinds: Sequence[Kind], forbid: Forbid) -> Number:
+    def on_kinds(kinds: Sequence[NumberType], forbid: Forbid) -> Number:
         kind = promoted(kinds)
         for side in (then, otherwise):
-            forbid(side.is_outside(Span(-(2**63), 2**64 - 1)), "a Python int needs over 64 bits")
+            forbid(
+                side.is_outside(Interval(-(2**63), 2**64 - 1)), "a Python int needs over 64 bits"
+            )
         a, b = then.cast(kind), otherwise.cast(kind)
         return Number.typed(kind, ite(condition, a.bits, b.bits), a.span | b.span)
 
     return replace(_by_cases([then, otherwise], on_kinds, forbid), arrays=frozenset([object()]))
 
 
-def construct(kind: Kind, number: Number, forbid: Forbid) -> Number:
+def construct(kind: NumberType, number: Number, forbid: Forbid) -> Number:
     """`np.uint8(number)` and its like: a NumPy scalar wraps around, and a Python int must fit."""
-    if (case := number.cases.get(Kind.PYTHON_INT)) and kind is not Kind.BOOL:
+    if (case := number.cases.get(NumberType.PYTHON_INT)) and kind is not NumberType.BOOL:
         _must_fit(number, kind, lambda fails, cause: forbid(case.guard & fails, cause))
     return number.cast(kind)
 
 
-def promoted(kinds: Sequence[Kind]) -> Kind:
-    weakly = (0 if kind is Kind.PYTHON_INT else kind.dtype for kind in kinds)
+def promoted(kinds: Sequence[NumberType]) -> NumberType:
+    weakly = (0 if kind is NumberType.PYTHON_INT else kind.dtype for kind in kinds)
     return _integer_kind(np.result_type(*weakly), kinds)
 
 
 def _by_cases(
-    operands: Sequence[Number], on_kinds: Callable[[Sequence[Kind], Forbid], Number], forbid: Forbid
+    operands: Sequence[Number],
+    on_kinds: Callable[[Sequence[NumberType], Forbid], Number],
+    forbid: Forbid,
 ) -> Number:
     """Types that do not go together are no fault unless the operands can have them at once."""
     results, refusals = [], []
@@ -101,15 +105,15 @@ def _by_cases(
 
 
 def _in_numpy(
-    ufunc: np.ufunc, operands: Sequence[Number], kinds: Sequence[Kind], forbid: Forbid
+    ufunc: np.ufunc, operands: Sequence[Number], kinds: Sequence[NumberType], forbid: Forbid
 ) -> Number:
-    given = (int if kind is Kind.PYTHON_INT else kind.dtype for kind in kinds)
+    given = (int if kind is NumberType.PYTHON_INT else kind.dtype for kind in kinds)
     try:
         dtypes = ufunc.resolve_dtypes((*given, None))
     except TypeError:
         raise Refusal(f"NumPy has no {ufunc.__name__} for {_names(kinds)}: cast first") from None
     inner, outer = (_integer_kind(dtypes[index], kinds) for index in (0, -1))
-    if ufunc is np.power and kinds[0] is Kind.BOOL:
+    if ufunc is np.power and kinds[0] is NumberType.BOOL:
         raise Refusal("NumPy gives a bool's power one type as a scalar and another as an array")
     spans = []
     for operand, kind in zip(operands, kinds, strict=True):
@@ -126,36 +130,36 @@ def _in_numpy(
 
 
 def _in_python(
-    ufunc: np.ufunc, operands: Sequence[Number], kinds: Sequence[Kind], forbid: Forbid
+    ufunc: np.ufunc, operands: Sequence[Number], kinds: Sequence[NumberType], forbid: Forbid
 ) -> Number:
     spans = [each.cases[kind].span for each, kind in zip(operands, kinds, strict=True)]
     if ufunc in (np.floor_divide, np.remainder):
         forbid(~operands[1].truth, "Python raises ZeroDivisionError")
     if ufunc in (np.left_shift, np.right_shift, np.power):
         forbid(operands[1].is_below(_ZERO), "Python's ints have no negative shift or power")
-        spans[1] = Span.of(max(end, 0) for end in spans[1].ends)
+        spans[1] = Interval.of(max(end, 0) for end in spans[1].ends)
     span = ARITHMETIC[ufunc].bounds(*spans)
     wide_enough = [each for each in layouts_of(operands) if each.width > 1]
-    layout = Layout.holding(reduce(Span.__or__, spans, span), wide_enough)
-    is_bool = ufunc in _KEEPING_BOOLS and Kind.PYTHON_INT not in kinds
-    cases = {Kind.PYTHON_BOOL if is_bool else Kind.PYTHON_INT: Case(TRUE, span)}
+    layout = Representation.holding(reduce(Interval.__or__, spans, span), wide_enough)
+    is_bool = ufunc in _KEEPING_BOOLS and NumberType.PYTHON_INT not in kinds
+    cases = {NumberType.PYTHON_BOOL if is_bool else NumberType.PYTHON_INT: TypeCase(TRUE, span)}
     return Number(_compute(ufunc, layout, operands), layout.is_signed, cases)
 
 
-def _compute(ufunc: np.ufunc, layout: Layout, operands: Sequence[Number]) -> Expr:
+def _compute(ufunc: np.ufunc, layout: Representation, operands: Sequence[Number]) -> Expr:
     return ARITHMETIC[ufunc].compute(layout.is_signed, *(n.at(layout.width) for n in operands))
 
 
-def _must_fit(number: Number, kind: Kind, forbid: Forbid) -> None:
+def _must_fit(number: Number, kind: NumberType, forbid: Forbid) -> None:
     if (fails := number.is_outside(kind.layout.span)) is not FALSE:
         forbid(fails, f"NumPy raises OverflowError, as a Python int does not fit {kind.value}")
 
 
-def _integer_kind(dtype: np.dtype[np.generic], kinds: Sequence[Kind]) -> Kind:
+def _integer_kind(dtype: np.dtype[np.generic], kinds: Sequence[NumberType]) -> NumberType:
     if dtype.kind not in "biu":
         raise Refusal(f"NumPy makes {dtype} of {_names(kinds)}: cast one of them")
-    return Kind.of(dtype)
+    return NumberType.of(dtype)
 
 
-def _names(kinds: Sequence[Kind]) -> str:
+def _names(kinds: Sequence[NumberType]) -> str:
     return " and ".join(kind.value for kind in kinds)

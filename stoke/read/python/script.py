@@ -34,7 +34,7 @@ class Decorated:
     march: str | None
 
 
-class Script:
+class PythonFile:
     def __init__(self, text: str, file: str) -> None:
         self.decorated: dict[str, Decorated | InputError] = {}
         self._scope = Scope(file, builtin)

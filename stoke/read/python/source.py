@@ -21,7 +21,7 @@ from stoke.read.options import ReadOptions
 from stoke.read.python.definitions import Definition
 from stoke.read.python.kernel import Inputs, Kernel
 from stoke.read.python.llvm import object_code
-from stoke.read.python.script import Decorated, Script
+from stoke.read.python.script import Decorated, PythonFile
 from stoke.read.python.values import Unknown
 from stoke.read.target import Source, Target
 
@@ -60,7 +60,7 @@ class ScriptSource(Source):
 
     def __init__(self, text: str, file: str, options: ReadOptions) -> None:
         super().__init__(file, options)
-        self._script = Script(text, file)
+        self._script = PythonFile(text, file)
 
     @property
     def names(self) -> list[str]:

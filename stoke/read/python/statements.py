@@ -44,14 +44,14 @@ class Way(Enum):
 
 
 @dataclass(frozen=True)
-class Exit:
+class EarlyExit:
     """`guard` supposes that control reached the statements."""
 
     guard: Expr
     variables: Mapping[str, object]
 
 
-Exits = dict[Way, Exit]
+Exits = dict[Way, EarlyExit]
 
 
 class Interpreter(Evaluator):
@@ -148,7 +148,7 @@ class Interpreter(Evaluator):
         return self._leaving(Way.ONWARD)
 
     def _leaving(self, way: Way) -> Exits:
-        return {way: Exit(TRUE, dict(self.scope.variables))}
+        return {way: EarlyExit(TRUE, dict(self.scope.variables))}
 
     def _in_turn(self, steps: Iterable[Callable[[], Exits]]) -> Exits:
         """Joined from the last backwards, so that early returns give a plain chain of choices."""
@@ -157,7 +157,7 @@ class Interpreter(Evaluator):
         for step in steps:
             with self._given(reached):
                 exits = step()
-            goes_on = exits.pop(Way.ONWARD, Exit(FALSE, {}))
+            goes_on = exits.pop(Way.ONWARD, EarlyExit(FALSE, {}))
             early.append((exits, goes_on.guard))
             if goes_on.guard is FALSE:
                 onward = {}
@@ -183,7 +183,7 @@ class Interpreter(Evaluator):
             a, b = (side.get(way) for side in sides)
             guard = either(condition, a.guard if a else FALSE, b.guard if b else FALSE)
             present = [each.variables for each in (a, b) if each]
-            exits[way] = Exit(guard, _merged(condition, present[0], present[-1]))
+            exits[way] = EarlyExit(guard, _merged(condition, present[0], present[-1]))
         return exits
 
     def _loop(self, node: ast.For) -> Exits:
@@ -233,11 +233,11 @@ def _redirected(exits: Exits, way: Way, into: Way) -> Exits:
     return exits
 
 
-def _joined(first: Exit, second: Exit | None) -> Exit:
+def _joined(first: EarlyExit, second: EarlyExit | None) -> EarlyExit:
     if second is None:
         return first
     guard = TRUE if first.guard is ~second.guard else first.guard | second.guard
-    return Exit(guard, _merged(first.guard, first.variables, second.variables))
+    return EarlyExit(guard, _merged(first.guard, first.variables, second.variables))
 
 
 def _merged(

@@ -12,7 +12,7 @@ from stoke.isa.bitvector.evaluate import evaluator
 from stoke.isa.code.signature import Signature
 from stoke.isa.errors import UnsupportedError
 from stoke.read.python.kernel import Kernel
-from stoke.read.python.script import Script
+from stoke.read.python.script import PythonFile
 from stoke.read.python.source import KernelSource
 from stoke.read.source import ReadOptions
 
@@ -25,7 +25,7 @@ UNARY += ["np.bool_", *(f"np.{dtype}" for dtype in TYPES.values())]
 
 
 def lowered(text, signature):
-    definition = Script(f"import numpy as np\n{text}", "t.py").lookup("f")
+    definition = PythonFile(f"import numpy as np\n{text}", "t.py").lookup("f")
     return Kernel.lower(definition, Signature.parse(signature), definition)
 
 
