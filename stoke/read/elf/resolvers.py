@@ -15,7 +15,8 @@ def choices_of(elf: Elf, resolver: ElfSymbol) -> list[str]:
     choices = []
     for section, address in _addresses_taken(elf, resolver):
         if section and section.is_code:
-            names = (each.name for each in elf.symbols_within(section, address, address + 1))
+            symbols = elf.symbols_within(section, address, address + 1)
+            names = (each.name for each in symbols if each.name != resolver.name)  # an old version
             choices.append(next(names, f"{address:#x}"))
     return list(dict.fromkeys(choices))
 
