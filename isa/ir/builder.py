@@ -93,9 +93,11 @@ class Builder:
             source = vector_register(128) if is_copy else part_of("rax", memory.width)
             in_register = build(form.mnemonic, pattern.operands[0], source)
         elif _loads_one_float(pattern) and not operand.is_vector:
-            return {0: self._in_file(operand, is_vector=True)}
+            return {0: self._in_file(operand, memory.width, is_vector=True)}
         if form.effect.load:
-            operand = self._in_file(operand, is_vector=is_vector_port(in_register, position))
+            operand = self._in_file(
+                operand, memory.width, is_vector=is_vector_port(in_register, position)
+            )
         known = inputs | {position: operand}
         ports = input_ports(in_register)
         return self._add(in_register, {port: known.get(port) or Value() for port in ports})
@@ -113,7 +115,7 @@ class Builder:
             register = vector_register(memory.width)
             pattern = vector_move(memory, register, memory.width, is_vex=self._is_vex)
         else:
-            value = self._in_file(value, is_vector=False)
+            value = self._in_file(value, memory.width, is_vector=False)
             pattern = build("mov", memory, part_of("rax", memory.width))
         self._add(pattern, address | {1: value})
 
@@ -127,12 +129,13 @@ class Builder:
         source = store.pattern.operands[1]
         return self.constant(source.value) if isinstance(source, Immediate) else store.inputs[1]
 
-    def _in_file(self, value: Value, *, is_vector: bool) -> Value:
-        """Its low 64 bits in a vector register, or in a general one."""
+    def _in_file(self, value: Value, width: int, *, is_vector: bool) -> Value:
+        """Its low bits in a vector register, or in a general one."""
         if value.is_vector == is_vector:
             return value
-        operands = (vector_register(128), RAX) if is_vector else (RAX, vector_register(128))
-        return self._add(vector_move(*operands, 64, is_vex=self._is_vex), {1: value})[0]
+        general = RAX if width > 32 else EAX
+        operands = (vector_register(128), general) if is_vector else (general, vector_register(128))
+        return self._add(vector_move(*operands, general.width, is_vex=self._is_vex), {1: value})[0]
 
     def _add(self, pattern: Instruction, inputs: dict[Port, Value]) -> dict[Port, Value]:
         roles = roles_of(pattern.form)

@@ -20,7 +20,7 @@ from stoke.isa.ir.graph import (
     is_vector_port,
     register_positions,
 )
-from stoke.isa.ir.moves import vector_copy
+from stoke.isa.ir.moves import vector_copy, vector_move
 from stoke.search.codegen.flags import with_fresh_flags
 from stoke.search.codegen.fusion import fused, gives_flags, sparing_its_input
 
@@ -75,7 +75,7 @@ class _Allocator:
         self._features = features
         self._is_vex = any(node.pattern.form.is_vex for node in graph.nodes)
         self._graph, self._demand, self._may_spill = graph, demand, contract.is_function
-        self._wanted = _preferences(graph)
+        self._wanted, self._reserved = _preferences(graph), contract.reserved
         self._uses: dict[Value, list[int]] = defaultdict(list)  # those to come, the next last
         for value, _ in graph.results.values():
             self._uses[value].append(len(graph.nodes))
@@ -168,7 +168,7 @@ class _Allocator:
                         if at in self._busy - taken and not self._is_precious(at)
                     ]
                     chosen[port] = self._free_register(value, allowed, dying)
-                elif self._is_precious(chosen[port]) or chosen[port] in taken:
+                elif self._is_precious(chosen[port]) or chosen[port] in taken | self._reserved:
                     copy = self._free_register(value, allowed)
                     self._copy(inputs[port], copy)
                     chosen[port] = copy
@@ -226,7 +226,8 @@ class _Allocator:
         self, value: Value, allowed: Collection[str], also: Collection[str] = ()
     ) -> str:
         """For `value`. If all are taken, the one whose value is needed last gives way."""
-        idle = [location for location in allowed if location not in self._busy]
+        idle = [at for at in allowed if at not in self._busy and at not in self._reserved]
+        also = [at for at in also if at not in self._reserved]
         free = [*also, *(location for location in idle if not self._is_precious(location))]
         if self._wanted.get(value) in free:
             return self._wanted[value]
@@ -240,16 +241,19 @@ class _Allocator:
 
     def _spill(self, location: str) -> None:
         value = self._holds[location]
-        if not self._may_spill or location in VECTOR:
+        if not self._may_spill:
             raise NoDataflow("too few registers")
         if value not in self._spilled:
-            finished = (each for each in self._spilled if not self._uses[each])
+            width = 64 if location in GENERAL else 256 if self._is_vex else 128
+            finished = (
+                v for v, slot in self._spilled.items() if slot.width == width and not self._uses[v]
+            )
             if reusable := next(finished, None):
                 self._spilled[value] = self._spilled.pop(reusable)
             else:
-                self._lowest_slot -= 8
-                self._spilled[value] = Memory(64, _RSP, displacement=self._lowest_slot)
-            self._code.append(build("mov", self._spilled[value], REGISTERS[location]))
+                self._lowest_slot -= width // 8
+                self._spilled[value] = Memory(width, _RSP, displacement=self._lowest_slot)
+            self._move(self._spilled[value], part_of(location, width), width)
         self._holds[location] = Value()
 
     def _copy(self, value: Value, location: str) -> None:
@@ -264,5 +268,12 @@ class _Allocator:
             width = 32 if bits <= 32 else 64
             self._code.append(build("mov", part_of(location, width), part_of(sources[0], width)))
         elif value in self._spilled:
-            self._code.append(build("mov", REGISTERS[location], self._spilled[value]))
+            slot = self._spilled[value]
+            self._move(part_of(location, slot.width), slot, slot.width)
         self._holds[location] = value
+
+    def _move(self, to: Operand, source: Operand, width: int) -> None:
+        if width > 64:
+            self._code.append(vector_move(to, source, width, is_vex=self._is_vex))
+        else:
+            self._code.append(build("mov", to, source))

@@ -4,6 +4,7 @@ from stoke.search.strategies.algorithm import NewAlgorithm
 from stoke.search.strategies.cones.strategy import ConeSynthesis
 from stoke.search.strategies.enumeration.strategy import ConeEnumeration
 from stoke.search.strategies.mcmc import Optimization, Repair, Synthesis
+from stoke.search.strategies.packs.slp.strategy import SlpVectorization
 from stoke.search.strategies.packs.strategy import Vectorization
 from stoke.search.strategies.simplification import Simplification
 from stoke.search.strategies.start import Start
@@ -21,4 +22,5 @@ STRATEGIES: list[type[Strategy]] = [
     ConeEnumeration,
     NewAlgorithm,
     Vectorization,
+    SlpVectorization,
 ]

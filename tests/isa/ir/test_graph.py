@@ -6,8 +6,9 @@ import pytest
 
 from stoke.isa.machine.cases import generate_cases
 from stoke.isa.machine.expectation import find_violation
+from stoke.search.lowering import simplified
 from support.commands import needs_gcc
-from support.searching import is_proved, mnemonics, problem_for, problem_in_c
+from support.searching import context_for, is_proved, job_in_c, job_of, mnemonics
 
 
 @pytest.mark.parametrize(
@@ -25,13 +26,13 @@ from support.searching import is_proved, mnemonics, problem_for, problem_in_c
             "v128(v128,v128)",
             "addps movaps",
         ),
-        ("movss [rsp-4], xmm0; mov eax, [rsp-4]; ret", "u32(f32)", "movq"),
+        ("movss [rsp-4], xmm0; mov eax, [rsp-4]; ret", "u32(f32)", "movd"),
     ],
 )
 def test_simplification(target, sig, expected):
-    problem = problem_for(target, sig)
-    assert mnemonics(problem.simplified) == expected.split()
-    assert is_proved(problem, problem.simplified)
+    state = context_for(job_of(target, sig)).state
+    assert mnemonics(state.get(simplified)) == expected.split()
+    assert is_proved(state, state.get(simplified))
 
 
 @pytest.mark.parametrize(
@@ -46,8 +47,8 @@ def test_simplification(target, sig, expected):
     ids=["past a store", "unaligned", "flags", "narrower sum", "narrower address"],
 )
 def test_fusion_leaves_alone_what_it_would_change(target, sig):
-    problem = problem_for(target, sig, march="x86-64")
-    assert is_proved(problem, problem.simplified)
+    state = context_for(job_of(target, sig, march="x86-64")).state
+    assert is_proved(state, state.get(simplified))
 
 
 def random_function(rng):
@@ -70,12 +71,12 @@ def random_function(rng):
 @pytest.mark.parametrize("march", ["x86-64", "x86-64-v3"])
 @pytest.mark.parametrize("seed", range(2))
 def test_long_unoptimized_code_keeps_its_meaning(seed, march):
-    problem = problem_in_c(random_function(random.Random(seed)), march=march)
-    target, simplified, contract = problem.target, problem.simplified, problem.contract
-    assert not simplified.has_branches
-    assert simplified.instruction_count < 0.8 * target.instruction_count
-    for state in generate_cases(target, contract, 6, seed):
-        assert find_violation(target, simplified, contract, state) is None
+    state = context_for(job_in_c(random_function(random.Random(seed)), march=march)).state
+    target, rewrite, contract = state.job.target, state.get(simplified), state.job.contract
+    assert not rewrite.has_branches
+    assert rewrite.instruction_count < 0.8 * target.instruction_count
+    for case in generate_cases(target, contract, 6, seed):
+        assert find_violation(target, rewrite, contract, case) is None
 
 
 @needs_gcc
@@ -86,11 +87,11 @@ def test_a_store_on_every_path_becomes_one(cflags):
         else if (a & 1) { *p -= 7; *q = a; }
         else { *p ^= b; *q = b; }
         p[1] = 0; }"""
-    problem = problem_in_c(source, cflags)
-    assert problem.target.has_branches
-    assert is_proved(problem, problem.simplified)
+    state = context_for(job_in_c(source, cflags)).state
+    assert state.job.target.has_branches
+    assert is_proved(state, state.get(simplified))
 
 
 def test_a_store_on_one_path_has_no_simplification():
     target = "test esi, esi; je a; mov [rdi], esi; a: ret"
-    assert problem_for(target, "void(ptr,u32)").simplified is None
+    assert context_for(job_of(target, "void(ptr,u32)")).state.get(simplified) is None

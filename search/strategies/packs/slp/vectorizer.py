@@ -1,0 +1,74 @@
+"""Vector versions of a whole graph: one for each width and each way to factor and group."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from stoke.isa.code.contract import MemoryModel
+from stoke.isa.cost.cpu import Cpu
+from stoke.isa.forms.features import Feature, Features
+from stoke.isa.forms.registers import VECTOR
+from stoke.isa.ir.graph import Graph, NoDataflow
+from stoke.search.strategies.packs.slp.layout import Layout
+from stoke.search.strategies.packs.slp.linear import refactor_sums
+from stoke.search.strategies.packs.slp.reading import lanes_of
+from stoke.search.strategies.packs.slp.vectors import VectorTiming
+from stoke.search.terms.lifting import lift_terms
+
+WIDTHS = (256, 128)
+
+_LEAST_PARALLELISM = 2.0  # operations for each step of the longest chain
+_WITHOUT_LANES = frozenset({"adc", "adcx", "adox", "mul", "mulx", "div", "idiv"})
+
+
+class Variant(NamedTuple):
+    bits: int
+    butterflies: int | None = None  # levels of them; None leaves the sums as they are written
+    fills: bool = False  # see `group`
+
+
+def obstacle(graph: Graph, features: Features) -> str | None:
+    """Why it is not worth a try, as far as a glance shows."""
+    stores = (node.pattern.form.effect.store for node in graph.nodes if not node.on_stack)
+    if Feature.AVX2 not in features or not graph.contract.reserved.isdisjoint(VECTOR):
+        return "it needs AVX2"
+    if graph.contract.memory is MemoryModel.ORDERED:
+        return "memory is ordered"
+    if sum(store.size for store in stores if store) < 16:
+        return "less than a vector is stored"
+    if scalar := _WITHOUT_LANES & {node.pattern.mnemonic for node in graph.nodes}:
+        return f"no lane does `{min(scalar)}`"
+    return None
+
+
+class Vectorizer:
+    """Raises `NoDataflow`, with the reason, unless all of the graph can be done in lanes."""
+
+    def __init__(self, graph: Graph, features: Features, cpu: Cpu) -> None:
+        if reason := obstacle(graph, features):
+            raise NoDataflow(reason)
+        self.graph, self._terms = graph, lift_terms(graph, graph.facts)
+        depths = [each.depth for each in lanes_of(self._terms, graph).operations()]
+        if len(depths) < _LEAST_PARALLELISM * max(depths, default=0):
+            raise NoDataflow("too little of it is parallel")
+        self._timing = VectorTiming(cpu)
+        self.size = len(depths)
+
+    def layouts(self) -> Iterator[tuple[Variant, Layout]]:
+        """Of each variant that may differ from those before it."""
+        factorings: list[int | None] = [None]
+        sizes = {lanes_of(self._terms, self.graph).operand_count}
+        levels = 0
+        while refactor_sums(lanes := lanes_of(self._terms, self.graph), levels):
+            if lanes.operand_count not in sizes or levels:
+                factorings.append(levels)
+            levels += 1
+        for variant in (Variant(bits, each) for each in factorings for bits in WIDTHS):
+            yield variant, (layout := self.layout(variant))
+            if layout.can_fill:
+                yield (filled := variant._replace(fills=True)), self.layout(filled)
+
+    def layout(self, variant: Variant) -> Layout:
+        lanes = lanes_of(self._terms, self.graph)
+        if variant.butterflies is not None:
+            refactor_sums(lanes, variant.butterflies)
+        return Layout(lanes, variant.bits, self._timing, fills=variant.fills)
