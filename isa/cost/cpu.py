@@ -10,6 +10,7 @@ from stoke.isa.code.instruction import Instruction
 from stoke.isa.cost.table import FormSummary, Table, parse_table, row_name
 from stoke.isa.errors import InputError, UnsupportedError
 from stoke.isa.forms.form import Form
+from stoke.isa.forms.processors import PROCESSORS
 
 
 @dataclass(frozen=True)
@@ -18,7 +19,9 @@ class Cpu:
     table: Table = field(repr=False, hash=False)
 
     issue_width: float  # micro-ops a cycle
-    scheduler: float  # instructions that can wait for their operands
+    issue_efficiency: float  # the share of that which long, mixed code reaches
+    port_conflicts: float  # 1 if an instruction's port is chosen blindly, 0 if as it starts
+    scheduler: float  # instructions that can wait for their operands before the first queue fills
     window: float  # instructions in flight, as the reorder buffer and the register file allow
     op_cache: float  # micro-ops; longer code goes through the decoders
     decode_width: float  # instructions a cycle
@@ -27,9 +30,10 @@ class Cpu:
     # In cycles.
     load_latency: float
     store_forwarding: float  # from a store's data to the result of a load of the same bytes
-    stack_forwarding: float  # the same, through rsp, which some cores rename like a register
+    renamed_forwarding: float  # the same, between two plain moves, which some cores rename
     failed_forwarding: float  # the same, for a load that no one store covers
     misprediction: float
+    call_overhead: float  # for `call`, `ret` and the caller's loop
 
     def summary(self, form: Form) -> FormSummary:
         """What the form costs with ordinary operands."""
@@ -40,11 +44,15 @@ class Cpu:
         return self.table[row_name(instruction)]
 
 
-# The fields of `Cpu` from `issue_width` on.
+# The fields of `Cpu` from `issue_width` on. The second to the fifth were fitted to kernels timed
+# on Zen 3, and are scaled for the others by the sizes of their queues.
 _CORES = {
-    "alderlake": (6, 97, 280, 4096, 6, 32, 5, 5, 5, 19, 17),
-    "znver3": (6, 96, 192, 4096, 4, 16, 4, 6, 0, 25, 18),
-    "znver4": (6, 96, 224, 6750, 4, 16, 4, 6, 0, 25, 18),
+    "skylake": (4, 0.95, 1, 56, 160, 1536, 4, 16, 5, 5, 5, 15, 17, 3),
+    "icelake": (5, 0.9, 1, 80, 240, 2304, 4, 16, 5, 5, 5, 19, 17, 3),
+    "alderlake": (6, 0.9, 1, 96, 256, 4096, 6, 32, 5, 5, 5, 19, 17, 3),
+    "znver3": (6, 0.8, 1, 56, 160, 4096, 4, 16, 4, 7, 0, 20, 18, 5),
+    "znver4": (6, 0.8, 1, 56, 192, 6750, 4, 16, 4, 7, 0, 20, 18, 5),
+    "znver5": (8, 0.8, 0.5, 80, 224, 6144, 4, 32, 4, 7, 0, 20, 15, 5),
 }
 _GENERIC_BLEND = ("alderlake", "znver4")
 CPUS = ("generic", *_CORES, "native")
@@ -76,9 +84,11 @@ def _native() -> Cpu:
 
 
 def _nearest_core(host: str) -> str:
-    if not host.startswith("znver"):
-        return "alderlake"
-    return "znver3" if host in ("znver1", "znver2", "znver3") else "znver4"
+    """`host` is LLVM's name for the CPU. Any other gets the newest table of its vendor."""
+    core = PROCESSORS[host].core if host in PROCESSORS else "generic"
+    if core != "generic":
+        return core
+    return "znver5" if host.startswith("znver") else "alderlake"
 
 
 def _blend(name: str, cpus: list[Cpu]) -> Cpu:

@@ -11,7 +11,7 @@ TICKS = 1 << TICK_BITS  # in a cycle
 EARLY = -(1 << 50)  # the time of a value that waits for nothing
 
 # Registers go by number: the general ones as they are encoded, then vectors, then these.
-STACK_POINTER, FIRST_VECTOR = 4, 16
+FIRST_VECTOR = 16
 CARRY, OTHER_FLAGS = 48, 49  # cores rename the two apart
 ARGUMENTS_IN_MEMORY = 50  # stands for the data that a caller stores
 NO_REGISTER = 51
@@ -23,6 +23,7 @@ CONSTANT_BASE, BASES = 16, 32
 NO_STORE = -1
 
 # A cycle's use of ports is a word with a byte for each group of ports, and this fills a group.
+# The lowest byte is for the ALUs.
 FULL_GROUP = 120
 HORIZON = 1 << 12  # cycles ahead for which ports can be reserved
 LARGEST_WINDOW = 1 << 10
@@ -35,8 +36,10 @@ def place_of(base: int, offset: int) -> int:
 class TimingRow(Struct):
     """A row of a timing table, with what its form implies."""
 
-    ports: int  # what it takes of each group in one cycle, without its load
-    port_cycles: Int32
+    ports: int  # what it takes of each group as it starts, without its load
+    later_ports: int  # and in each of `later_cycles` more
+    later_cycles: Int32
+    conflict_delay: Int32  # for each share of the ALUs that older instructions have in its cycle
     dispatch: Int32
     latency: Int32
     second_delay: Int32  # of the upper half of a product
@@ -45,6 +48,7 @@ class TimingRow(Struct):
     flags_written: Annotated[Array, Byte, 2]
     load_size: Byte
     store_size: Byte
+    is_plain_move: Byte  # between memory and a general register
 
 
 class Operation(Struct):
@@ -68,7 +72,7 @@ class Simulation(Struct):
     load_port: int
     load_latency: int
     store_forwarding: int
-    stack_forwarding: int
+    renamed_forwarding: int
     failed_forwarding: int
     scheduler: int
     window: int

@@ -10,7 +10,7 @@ from stoke.isa.bitvector.expr import FALSE
 from stoke.isa.cache import cached
 from stoke.isa.code.instruction import Instruction, build
 from stoke.isa.compiled.library import build_key
-from stoke.isa.cost.dependencies import awaited_by
+from stoke.isa.cost.dependencies import awaited_by, written_by
 from stoke.isa.cost.samples import register_twin, sample, samples
 from stoke.isa.cost.table import GROUPS, FormSummary, Table, format_table, parse_table
 from stoke.isa.forms.features import host_features
@@ -110,8 +110,11 @@ def _chain(row: str) -> list[Instruction]:
     if single.mnemonic == "mulx":
         return []  # the row is for the lower half, and the first operand takes the upper
     if single.form.is_vector:  # one register as both sources might make an idiom
-        there, back = sample(row, ("rbx", "rcx", "rdx")), sample(row, ("rcx", "rbx", "rdx"))
-        return [there, back] if there.writes.intersection(awaited_by(back)) else []
+        for orders in (("bdc", "cdb"), ("bcd", "cbd")):  # the last source is often the slower
+            there, back = (sample(row, [f"r{each}x" for each in order]) for order in orders)
+            if set(written_by(there)).intersection(awaited_by(back)):
+                return [there, back]
+        return []
     there, back = sample(row, ("rbx", "rcx", "rcx")), sample(row, ("rcx", "rbx", "rbx"))
     if "rbx" in there.writes & back.reads and "rcx" in back.writes & there.reads:
         return [there, back]
@@ -133,8 +136,8 @@ def _memory_chains() -> dict[str, list[Instruction]]:
     slot = Memory(64, REGISTERS["rsp"], displacement=-8)
     return {
         "load_latency": [build("mov", rsi, Memory(64, rsi))],
-        "store_forwarding": [build("mov", word, rbx), build("mov", rbx, word)],
-        "stack_forwarding": [build("mov", slot, rbx), build("mov", rbx, slot)],
+        "store_forwarding": [build("mov", word, rbx), build("movzx", REGISTERS["ebx"], byte)],
+        "renamed_forwarding": [build("mov", slot, rbx), build("mov", rbx, slot)],
         "failed_forwarding": [build("mov", byte, REGISTERS["bl"]), build("mov", rbx, word)],
     }
 

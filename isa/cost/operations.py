@@ -30,6 +30,7 @@ REGISTER_NUMBERS = {
 _ROW_NUMBERS = {name: number for number, name in enumerate(ROWS)}
 _VECTOR_LOAD_DELAY = 2
 _JUMP_SIZE = 2
+_ALU = GROUPS.index("alu")
 
 
 def row_number(name: str) -> int:
@@ -83,17 +84,29 @@ def timing_rows(cpu: Cpu) -> Array:
     rows[:] = np.frombuffer(cached("forms", build_key(__name__), _untimed_rows), rows.dtype)
     uops, pressure = resources_of(cpu)[:, 0], resources_of(cpu)[:, 1:].copy()
     rows["latency"] = np.rint([cpu.table[name].latency * TICKS for name in ROWS])
-    rows["dispatch"] = np.rint(uops * TICKS / cpu.issue_width)
-    pressure[:, GROUPS.index("load")] = 0
-    cycles = np.ceil(pressure.max(axis=1)).clip(min=1)
-    rows["port_cycles"], rows["ports"] = cycles, packed(pressure / cycles[:, None])
+    rows["dispatch"] = np.rint(uops * TICKS / (cpu.issue_width * cpu.issue_efficiency))
+    pressure -= np.outer(rows["load_size"] > 0, load_pressure(cpu))
+
+    first = pressure.clip(0, 1)
+    one_alu = cpu.table["add r64, r64"].pressure[_ALU]
+    first[:, _ALU] = first[:, _ALU].clip(max=one_alu)
+    later = (pressure - first).clip(min=0).round(2)
+    cycles = np.maximum(np.ceil(later.max(axis=1)), np.rint(later[:, _ALU] / one_alu))
+    rows["ports"], rows["later_cycles"] = packed(first), cycles
+    rows["later_ports"] = packed(later / cycles.clip(min=1)[:, None])
+    delay = round(cpu.port_conflicts * TICKS / layout.FULL_GROUP)
+    rows["conflict_delay"] = delay * (first[:, _ALU] > 0)
     return rows
+
+
+def load_pressure(cpu: Cpu) -> Array:
+    return np.array(cpu.table["mov r64, m64"].pressure)
 
 
 def packed(pressure: Array) -> Array:
     """Each row of shares of the groups of ports, as one word."""
     shares: Array = np.rint(pressure * layout.FULL_GROUP).astype(np.uint8)
-    return shares.view(np.int64)[:, 0]
+    return shares.view(np.int64)[..., 0]
 
 
 def _flags(ports: Sequence[Port]) -> list[int]:
@@ -110,6 +123,7 @@ def _untimed_rows() -> bytes:
         row["flags_read"] = _flags(roles.reads)
         row["flags_written"] = _flags(roles.writes)
         row["load_size"], row["store_size"] = (each.size if each else 0 for each in (load, store))
+        row["is_plain_move"] = form.mnemonic in ("mov", "push", "pop")
         row["load_delay"] = _VECTOR_LOAD_DELAY * TICKS * form.is_vector
         row["second_delay"] = TICKS * (form.mnemonic in ("mul", "imul", "mulx"))
     return rows.tobytes()

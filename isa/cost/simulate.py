@@ -2,6 +2,10 @@
 
 A core gives its ports to the oldest instructions first, so none is delayed by a younger one. The
 simulation therefore visits each instruction once, in program order, and never steps through cycles.
+
+A real core picks an instruction's port before it knows when the operands will come, and so makes
+some wait while another port is idle. Which ones is not known. Here each is delayed by a part of a
+cycle, the chance that an older instruction has its port.
 """
 
 from stoke.isa.compiled.jit import compiled, lowest_bit, pointer_to
@@ -14,7 +18,6 @@ from stoke.isa.cost.layout import (
     NO_REGISTER,
     NO_STORE,
     OFFSET_BITS,
-    STACK_POINTER,
     TICK_BITS,
     TICKS,
     Operation,
@@ -60,10 +63,10 @@ def _link_load(s: Simulation, code: int, length: int, load: Operation) -> None:
     stamp = max(first, last)
     load.source = stamp - 1 - (length if stamp > length else 0)
     load.forwarding = s.store_forwarding if first == last else s.failed_forwarding
-    if stamp > length and first == last and load.address[0] == STACK_POINTER:
-        is_exact = _row_of(s, operation_at(code, load.source)).store_size == row.load_size
-        if is_exact and not row.load_delay:
-            load.forwarding = s.stack_forwarding
+    if stamp and first == last and row.is_plain_move:
+        store = _row_of(s, operation_at(code, load.source))
+        if store.is_plain_move and store.store_size == row.load_size:
+            load.forwarding = s.renamed_forwarding
 
 
 @compiled
@@ -171,8 +174,10 @@ def _run(s: Simulation, code: int, first: int, length: int, is_chained: bool) ->
             start = max(start, _loaded(s, code, index, issued, is_chained))
         if row.ports:
             issued = start = _reserve(s, row.ports, start)
-            for _ in range(1, row.port_cycles):
-                issued = _reserve(s, row.ports, issued + TICKS)
+            rivals = s.busy[issued >> TICK_BITS & HORIZON - 1] - row.ports & 0xFF
+            start += rivals * row.conflict_delay
+            for _ in range(row.later_cycles):
+                issued = _reserve(s, row.later_ports, issued + TICKS)
         is_scheduled = row.ports | row.load_size != 0
         s.issued[issued >> TICK_BITS & HORIZON - 1] += is_scheduled
         waiting += is_scheduled
@@ -229,7 +234,7 @@ def simulate(s: Simulation, code: int, length: int) -> None:
     link_memory(s, code, length)
     calls = 1 + s.least_instructions // max(length, 1)
     # The first calls only fill the pipeline. Of long code, the end of one call does.
-    _run(s, code, max(length - 2 * s.window, 0), length, False)
+    _run(s, code, max(length - s.window, 0), length, False)
     if calls > 1:
         _cycles_a_call(s, code, length, calls - 1, False)
     s.independent = _cycles_a_call(s, code, length, calls, False)

@@ -5,21 +5,17 @@ from ctypes import c_bool, c_int64, c_void_p
 from functools import cache
 from typing import Any
 
-import numpy as np
-
 from stoke.isa.code.contract import Contract
 from stoke.isa.code.program import Program
 from stoke.isa.compiled.library import load_library
 from stoke.isa.compiled.struct import Array, address_of, new
 from stoke.isa.cost.cpu import Cpu
 from stoke.isa.cost.layout import BASES, CONSTANT_BASE, EARLY, NO_STORE, TICKS, Simulation
-from stoke.isa.cost.operations import REGISTER_NUMBERS, packed, timing_rows
-from stoke.isa.cost.table import GROUPS
+from stoke.isa.cost.operations import REGISTER_NUMBERS, load_pressure, packed, timing_rows
 from stoke.isa.forms.registers import GENERAL
 from stoke.isa.measure.pattern import call_pattern
 
 SIMULATION = "stoke.isa.cost.simulate"
-CALL_OVERHEAD = 2.5  # cycles of the front end, for `call`, `ret` and the caller's loop
 
 _ARGUMENTS = {
     "simulate": (c_void_p, c_int64),
@@ -42,18 +38,17 @@ class Simulator:
         self.state = state = new(Simulation)
         self._address = address_of(state)
         state.rows = address_of(self._rows)
-        load = np.array([cpu.table["mov r64, m64"].pressure]) * [g == "load" for g in GROUPS]
-        (state.load_port,) = packed(load)
-        for name in ("load_latency", "store_forwarding", "stack_forwarding", "failed_forwarding"):
+        state.load_port = int(packed(load_pressure(cpu)))
+        for name in ("load_latency", "store_forwarding", "renamed_forwarding", "failed_forwarding"):
             setattr(state, name, round(getattr(cpu, name) * TICKS))
         state.scheduler, state.window = round(cpu.scheduler), round(cpu.window)
-        state.op_cache = round(cpu.op_cache * TICKS / cpu.issue_width)
+        state.op_cache = round(cpu.op_cache * TICKS / (cpu.issue_width * cpu.issue_efficiency))
         state.decode_instruction = round(TICKS / cpu.decode_width)
         state.decode_byte = round(TICKS / cpu.decode_bytes)
         state.least_instructions = state.window
 
         pattern = call_pattern(target, contract)
-        state.call_overhead = round(CALL_OVERHEAD * TICKS) * target.is_function
+        state.call_overhead = round(cpu.call_overhead * TICKS) * target.is_function
         state.inputs, state.results = _mask(pattern.inputs), _mask(pattern.results)
         state.chained_inputs = _mask(pattern.chained_inputs)
         state.feeds[:] = [base if base > CONSTANT_BASE else NO_STORE for base in range(BASES)]

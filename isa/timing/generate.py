@@ -32,7 +32,7 @@ class _Figures:
 
 def generate_table(core_name: str) -> Table:
     core, instructions = CORES[core_name], samples()
-    reported = _ask_llvm(core_name, list(instructions.values()))
+    reported = _ask_llvm(core, list(instructions.values()))
     figures = {
         name: _corrected(name, _fused(each, instruction.form, core), core)
         for (name, instruction), each in zip(instructions.items(), reported, strict=True)
@@ -44,7 +44,7 @@ def generate_table(core_name: str) -> Table:
             figures[name] = figures[wide.name]
     return {
         name: FormSummary(
-            _latency_without_load(name, instruction.form, figures),
+            _at_least(_latency_without_load(name, instruction.form, figures), instruction, core),
             figures[name].uops,
             _pressure(instruction, figures[name].ports, core),
         )
@@ -56,10 +56,10 @@ def _busy(figures: _Figures) -> float:
     return sum(figures.ports.values())
 
 
-def _ask_llvm(core_name: str, instructions: list[Instruction]) -> list[_Figures]:
+def _ask_llvm(core: Core, instructions: list[Instruction]) -> list[_Figures]:
     lines = [text_of(each).replace("rep bsf", "tzcnt") for each in instructions]
     answer = subprocess.run(
-        [LLVM_MCA, "-mtriple=x86_64", f"-mcpu={core_name}", "-instruction-tables", "-json"],
+        [LLVM_MCA, "-mtriple=x86_64", f"-mcpu={core.llvm_name}", "-instruction-tables", "-json"],
         input="\n".join([".intel_syntax noprefix", ".L0:", *lines, ""]),
         capture_output=True,
         text=True,
@@ -69,11 +69,11 @@ def _ask_llvm(core_name: str, instructions: list[Instruction]) -> list[_Figures]
     (region,), resources = report["CodeRegions"], report["TargetInfo"]["Resources"]
     usage: list[dict[str, float]] = [{} for _ in range(len(lines) + 1)]  # the last is the total
     for entry in region["ResourcePressureView"]["ResourcePressureInfo"]:
-        port = re.sub(r"^(Zn\d|ADLPPort)", "", resources[entry["ResourceIndex"]])
+        port = re.sub(r"^(Zn\d|(ADLP|SKL|ICX)Port)", "", resources[entry["ResourceIndex"]])
         usage[entry["InstructionIndex"]][port] = entry["ResourceUsage"]
     rows = region["InstructionInfoView"]["InstructionList"]
     return [
-        _Figures(row["Latency"], row["NumMicroOpcodes"], _port_sets(ports, CORES[core_name]))
+        _Figures(row["Latency"], row["NumMicroOpcodes"], _port_sets(ports, core))
         for row, ports in zip(rows, usage[:-1], strict=True)
     ]
 
@@ -130,9 +130,15 @@ def _latency_without_load(name: str, form: Form, figures: dict[str, _Figures]) -
     return max(figures[name].latency - load, 1)
 
 
+def _at_least(latency: float, instruction: Instruction, core: Core) -> float:
+    is_executed_vector = instruction.form.is_vector and latency
+    return max(latency, core.least_vector_latency) if is_executed_vector else latency
+
+
 def _pressure(instruction: Instruction, use: PortUse, core: Core) -> tuple[float, ...]:
     pressure = {
-        group: sum(busy for used, busy in use.items() if used <= set(ports)) / len(ports)
+        group: sum(busy for used, busy in use.items() if used <= set(ports))
+        / core.widths.get(group, len(ports))
         for group, ports in core.groups.items()
     }
     if instruction.form.is_vector:
@@ -140,7 +146,8 @@ def _pressure(instruction: Instruction, use: PortUse, core: Core) -> tuple[float
     else:
         pressure |= {"vector": 0, "shuffle": 0}  # Intel's vector units share the integer ports
     effect = instruction.form.effect
-    pressure |= {"load": bool(effect.load) / core.loads, "store": bool(effect.store) / core.stores}
+    addresses = bool(effect.load or (effect.store and core.stores_take_load_ports))
+    pressure |= {"load": addresses / core.loads, "store": bool(effect.store) / core.stores}
     return tuple(pressure[group] for group in GROUPS)
 
 

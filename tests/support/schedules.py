@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from stoke.isa.code.program import Program
 from stoke.isa.forms.registers import FLAGS
-from stoke.isa.ir.allocate import allocate
+from stoke.search.codegen.allocate import allocate
 from stoke.isa.ir.lift import lift
 from stoke.isa.ir.memory import memory_order
 from stoke.isa.measure.references import memory_references

@@ -47,7 +47,7 @@ def test_a_needless_copy_is_never_a_gain():
         ("mov rax, [rdi]; add eax, [rax]", "u32(ptr)", 2 * CPU.load_latency + 1),
         ("imul esi, esi; mov [rdi], esi", "void(ptr,u32)", 3 + CPU.store_forwarding),
         ("mov [rsp-8], edi; movzx eax, byte ptr [rsp-8]", "u32(u32)", CPU.store_forwarding),
-        ("mov [rsp-8], edi; imul eax, [rsp-8], 3", "u32(u32)", CPU.stack_forwarding + 3),
+        ("mov [rsp-8], edi; imul eax, [rsp-8], 3", "u32(u32)", CPU.renamed_forwarding + 3),
         (
             "mov [rsp-8], dil; mov [rsp-7], dil; movzx eax, word ptr [rsp-8]",
             "u16(u8)",
