@@ -60,10 +60,15 @@ def encode(program: Program, address: int = 0, symbols: Mapping[str, int] | None
 
 
 def encode_each(
-    program: Program, address: int = 0, symbols: Mapping[str, int] | None = None
+    program: Program,
+    address: int = 0,
+    symbols: Mapping[str, int] | None = None,
+    *,
+    is_trusted: bool = True,
 ) -> list[bytes]:
-    """As `encode`, instruction by instruction."""
-    pieces = [b"\0\0" if each.label else encode_instruction(each) for each in program]
+    """As `encode`, instruction by instruction. Code that is only timed need not be trusted."""
+    encoder = encode_instruction if is_trusted else encode_unchecked
+    pieces = [b"\0\0" if each.label else encoder(each) for each in program]
     while True:  # a jump that grows may push another out of reach
         starts = list(itertools.accumulate(map(len, pieces), initial=address))
         sizes = list(map(len, pieces))
@@ -86,7 +91,7 @@ def encode_instruction(instruction: Instruction) -> bytes:
     """Any instruction but a jump. The displacement of a symbol is left for `encode` to fill in."""
     if instruction.mnemonic == "rep bsf":
         instruction = build("tzcnt", *instruction.operands)
-    code = _assemble(instruction)
+    code = encode_unchecked(instruction)
     memory = instruction.memory or Memory(0)
     reference = memory.symbol or Symbol(""), memory.displacement
     decoded, size = first_instruction(code, 0, lambda _, __: reference)
@@ -94,6 +99,14 @@ def encode_instruction(instruction: Instruction) -> bytes:
     if size != len(code) or (decoded != instruction and decoded.effect != instruction.effect):
         raise EncodingError(f"`{text_of(instruction)}` was encoded as `{text_of(decoded)}`")
     return code
+
+
+@lru_cache(maxsize=4 * REMEMBERED_INSTRUCTIONS)
+def encode_unchecked(instruction: Instruction) -> bytes:
+    """As `encode_instruction`, but several times as quick, since nothing is decoded again."""
+    if instruction.mnemonic == "rep bsf":
+        instruction = build("tzcnt", *instruction.operands)
+    return _assemble(instruction)
 
 
 def _assemble(instruction: Instruction) -> bytes:

@@ -31,11 +31,14 @@ class Instruction:
 
     @property
     def memory(self) -> Memory | None:
-        return next((operand for operand in self.operands if isinstance(operand, Memory)), None)
+        position = self.form.memory_position
+        operand = None if position is None else self.operands[position]
+        return operand if isinstance(operand, Memory) else None
 
     @property
     def label(self) -> Label | None:
-        return next((operand for operand in self.operands if isinstance(operand, Label)), None)
+        operand = self.operands[0] if self.form.is_jump else None
+        return operand if isinstance(operand, Label) else None
 
     @property
     def wide_registers(self) -> frozenset[str]:

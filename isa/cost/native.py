@@ -4,9 +4,7 @@ import json
 import operator
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
-from itertools import pairwise
 
-from stoke.isa.bitvector.expr import FALSE
 from stoke.isa.cache import cached
 from stoke.isa.code.instruction import Instruction, build
 from stoke.isa.compiled.library import build_key
@@ -16,12 +14,14 @@ from stoke.isa.cost.table import GROUPS, FormSummary, Table, format_table, parse
 from stoke.isa.forms.features import host_features
 from stoke.isa.forms.operands import Category, Memory
 from stoke.isa.forms.registers import FLAGS, GENERAL, REGISTERS
+from stoke.isa.forms.roles import roles_of
 from stoke.isa.measure.fragments import LOOP_UOPS, TimedLoop, fragment
 from stoke.isa.measure.runner import FREE_VARIABLES, Effort, ProcessImage, require_host, run
 
 _EFFORT = Effort(samples=12, least_seconds=0.2, most_seconds=5.0)
 _INSTRUCTIONS_AN_ITERATION = 96
 _CLOSE_ENOUGH = 0.12  # to a table's throughput, for its ports to be believed
+_ON_THE_STACK = ("push", "pop", "leave", "ret")
 _ADD = "add r64, r64"
 _DESTINATIONS = ("rax", "rbx", "rbp", *GENERAL[8:])
 _CELL = FREE_VARIABLES.start  # a word that holds its own address
@@ -91,11 +91,10 @@ def _representatives(table: Table) -> dict[str, str]:
 
 
 def _can_time(instruction: Instruction) -> bool:
-    effect = instruction.effect
-    touches_memory = effect.load or effect.store
-    transfers_control = instruction.form.is_jump or instruction.mnemonic == "ret"
-    divides_by_zero = effect.faults is not FALSE and instruction.operands == (REGISTERS["bh"],)
-    has_obstacle = touches_memory or transfers_control or divides_by_zero
+    touches_memory = instruction.memory.width if instruction.memory else 0
+    moves_rip_or_rsp = instruction.form.is_jump or instruction.mnemonic in _ON_THE_STACK
+    divides_by_zero = "div" in instruction.mnemonic and instruction.operands == (REGISTERS["bh"],)
+    has_obstacle = touches_memory or moves_rip_or_rsp or divides_by_zero
     return instruction.form.feature in host_features() and not has_obstacle
 
 
@@ -112,7 +111,7 @@ def _chain(row: str) -> list[Instruction]:
     if single.form.is_vector:  # one register as both sources might make an idiom
         for orders in (("bdc", "cdb"), ("bcd", "cbd")):  # the last source is often the slower
             there, back = (sample(row, [f"r{each}x" for each in order]) for order in orders)
-            if set(written_by(there)).intersection(awaited_by(back)):
+            if _feeds(there, back):
                 return [there, back]
         return []
     there, back = sample(row, ("rbx", "rcx", "rcx")), sample(row, ("rcx", "rbx", "rbx"))
@@ -126,7 +125,13 @@ def _independent(row: str) -> list[Instruction]:
     if any(kind.category is Category.HIGH_BYTE for kind in samples()[row].form.kinds):
         return []  # too few registers have such a part
     copies = [sample(row, (name, "rdi", "rsi")) for name in _DESTINATIONS]
-    return [] if any(a.writes & b.reads for a, b in pairwise(copies)) else copies
+    roles = roles_of(copies[0].form)
+    waits_for_flags = set(FLAGS).intersection(roles.reads + roles.kept).intersection(roles.writes)
+    return [] if waits_for_flags or _feeds(*copies[:2]) else copies
+
+
+def _feeds(first: Instruction, second: Instruction) -> bool:
+    return not set(written_by(first)).isdisjoint(awaited_by(second))
 
 
 def _memory_chains() -> dict[str, list[Instruction]]:

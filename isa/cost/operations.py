@@ -6,7 +6,7 @@ from functools import lru_cache
 import numpy as np
 
 from stoke.isa.cache import cached
-from stoke.isa.code.encode import encode_instruction
+from stoke.isa.code.encode import encode_unchecked
 from stoke.isa.code.instruction import Instruction
 from stoke.isa.compiled.library import build_key
 from stoke.isa.compiled.struct import Array, allocate, dtype_of
@@ -60,7 +60,7 @@ def _operation(instruction: Instruction) -> bytes:
     if memory and (form.effect.load or form.effect.store):
         address = [each.location for each in memory.registers]
     writes = written_by(instruction)
-    size = _JUMP_SIZE if form.is_jump else len(encode_instruction(instruction))
+    size = _JUMP_SIZE if form.is_jump else len(encode_unchecked(instruction))
     registers = (_numbers(reads, 3), _numbers(address, 2), _numbers(writes, 2))
     fields = (row_number(row_name(instruction)), size, *registers, 0, 0, 0, 0, 0)
     return np.array(fields, dtype_of(Operation)).tobytes()

@@ -55,7 +55,13 @@ class Form:
         self.definition(machine, *self.parameters)
         return machine.effect
 
-    @property
+    @cached_property
+    def memory_position(self) -> int | None:
+        """Which operand is in memory, or is an address."""
+        categories = (Category.MEMORY, Category.ADDRESS)
+        return next((n for n, kind in enumerate(self.kinds) if kind.category in categories), None)
+
+    @cached_property
     def is_jump(self) -> bool:
         return any(kind.category is Category.LABEL for kind in self.kinds)
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import dropwhile, islice
 
-from stoke.isa.code.encode import encode
+from stoke.isa.code.encode import encode_each
 from stoke.isa.code.instruction import Instruction, build
 from stoke.isa.code.program import Program
 from stoke.isa.forms.operands import Label
@@ -31,9 +31,13 @@ def fragment(
     instructions: Iterable[Instruction], symbols: Mapping[str, int] | None = None
 ) -> Fragment:
     program = Program(tuple(instructions))
+
+    def at(address: int) -> bytes:
+        return b"".join(encode_each(program, address, symbols, is_trusted=False))
+
     if program.symbols:
-        return lambda address: encode(program, address, symbols)
-    code = encode(program)
+        return at
+    code = at(0)
     return lambda _: code
 
 

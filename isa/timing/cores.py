@@ -161,6 +161,9 @@ _ICE_LAKE = replace(
     stores=2,
     corrections=(
         *_INTEL,
+        # llvm-mca has the divider of older cores. These are its figures for the next.
+        Correction("i?div [rm]32", latency=15, uops=4, ports={"multiply": 3, "alu": 1}),
+        Correction("i?div [rm]64", latency=18, uops=3, ports={"multiply": 3}),
         Correction("lea with .*", latency=1, uops=1, ports={"alu": 1}),
         # Microcode has turned off the elimination of these copies: see uiCA's issue 19.
         Correction("mov r(32|64), r..", latency=1, ports={"alu": 1}),

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 from stoke.isa.code.program import Program
 from stoke.isa.forms.registers import FLAGS
-from stoke.search.codegen.allocate import allocate
 from stoke.isa.ir.lift import lift
 from stoke.isa.ir.memory import memory_order
 from stoke.isa.measure.references import memory_references
+from stoke.search.codegen.allocate import allocate
 
 _FLAGS = frozenset(FLAGS)
 

@@ -47,7 +47,9 @@ def test_a_needless_copy_is_never_a_gain():
         ("mov rax, [rdi]; add eax, [rax]", "u32(ptr)", 2 * CPU.load_latency + 1),
         ("imul esi, esi; mov [rdi], esi", "void(ptr,u32)", 3 + CPU.store_forwarding),
         ("mov [rsp-8], edi; movzx eax, byte ptr [rsp-8]", "u32(u32)", CPU.store_forwarding),
-        ("mov [rsp-8], edi; imul eax, [rsp-8], 3", "u32(u32)", CPU.renamed_forwarding + 3),
+        ("mov [rsp-8], edi; imul eax, [rsp-8], 3", "u32(u32)", CPU.store_forwarding + 3),
+        ("imul edi, edi; push rdi; pop rax", "u32(u32)", 3 + CPU.renamed_forwarding),
+        ("imul eax, [rsp+8], 3", "u32(u32,u32,u32,u32,u32,u32,u32)", CPU.store_forwarding + 3),
         (
             "mov [rsp-8], dil; mov [rsp-7], dil; movzx eax, word ptr [rsp-8]",
             "u16(u8)",
@@ -85,7 +87,8 @@ def test_a_mask_from_sbb_waits_for_its_stale_register():
 
 
 def test_saved_registers_are_not_inputs():
-    assert modelled("push rbx; mov eax, edi; pop rbx; ret").throughput == 0.5
+    saving = modelled("push rbx; mov eax, edi; pop rbx; ret")
+    assert saving.latency == saving.throughput == pytest.approx(2 / 3, abs=0.001)
 
 
 def test_a_branch_costs_what_it_mispredicts():

@@ -4,9 +4,10 @@ from importlib import resources
 
 import pytest
 
-from stoke.isa.cost.cpu import load_cpu
+from stoke.isa.cost.cpu import _nearest_core, load_cpu
 from stoke.isa.cost.table import GROUPS, format_table
 from stoke.isa.errors import InputError
+from stoke.isa.forms.processors import PROCESSORS
 from stoke.isa.semantics import FORMS, VECTOR_FORMS
 from stoke.isa.timing.cores import CORES
 from stoke.isa.timing.generate import LLVM_MCA, generate_table
@@ -35,6 +36,25 @@ def test_generic_lies_between_the_vendors():
         load_cpu(name).summary(popcnt).latency for name in ("znver4", "generic", "alderlake")
     ]
     assert latencies == [1, 2, 3]
+
+
+@pytest.mark.parametrize("name", ["znver4", "znver5"])
+def test_bit_scans_are_no_longer_microcode_after_zen_3(name):
+    for mnemonic in ("bsf", "bsr", "tzcnt"):
+        row = load_cpu(name).table[f"{mnemonic} r64, r64"]
+        assert (row.latency, row.uops) == (1, 1)
+
+
+def test_every_processor_has_a_model():
+    assert {each.core for each in PROCESSORS.values()} == {"generic", *CORES}
+
+
+@pytest.mark.parametrize(
+    ("host", "core"),
+    [("cascadelake", "skylake"), ("znver2", "znver3"), ("znver9", "znver5"), ("new", "alderlake")],
+)
+def test_a_host_starts_from_its_nearest_table(host, core):
+    assert _nearest_core(host) == core
 
 
 def test_a_cpu_can_be_sent_to_a_worker():
