@@ -36,6 +36,8 @@ def pytest_xdist_auto_num_workers(config):
 
 def pytest_xdist_setupnodes():
     """Else each worker would compile the engine."""
+    from stoke.isa.cost.simulator import load_simulation
     from stoke.search.engine.build import load_engine
 
     load_engine(vectors=True)
+    load_simulation()

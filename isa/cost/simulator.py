@@ -7,15 +7,13 @@ from typing import Any
 
 from stoke.isa.code.contract import Contract
 from stoke.isa.code.program import Program
-from stoke.isa.compiled.library import load_library
+from stoke.isa.compiled.library import Library, load_library
 from stoke.isa.compiled.struct import Array, address_of, new
 from stoke.isa.cost.cpu import Cpu
 from stoke.isa.cost.layout import BASES, CONSTANT_BASE, EARLY, NO_STORE, TICKS, Simulation
 from stoke.isa.cost.operations import REGISTER_NUMBERS, load_pressure, packed, timing_rows
 from stoke.isa.forms.registers import GENERAL
 from stoke.isa.measure.pattern import call_pattern
-
-SIMULATION = "stoke.isa.cost.simulate"
 
 _ARGUMENTS = {
     "simulate": (c_void_p, c_int64),
@@ -25,9 +23,13 @@ _ARGUMENTS = {
 }
 
 
+def load_simulation(on_compile: Callable[[], None] = lambda: None) -> Library:
+    return load_library("stoke.isa.cost.simulate", on_compile)
+
+
 @cache
 def _compiled(name: str) -> Callable[..., Any]:
-    return load_library(SIMULATION).function(name, c_int64, c_void_p, *_ARGUMENTS[name])
+    return load_simulation().function(name, c_int64, c_void_p, *_ARGUMENTS[name])
 
 
 class Simulator:

@@ -7,8 +7,8 @@ from functools import lru_cache
 from stoke.isa.code.contract import Contract
 from stoke.isa.code.program import Program
 from stoke.isa.forms.registers import GENERAL, VECTOR
-from stoke.isa.forms.roles import roles_of
-from stoke.isa.measure.references import locations_of, memory_references
+from stoke.isa.ir.liveness import live_through, liveness
+from stoke.isa.measure.references import memory_references
 
 # The fewest instructions, leaving out those on the stack, that make a kernel.
 _KERNEL_WITH_STATE, _ANY_KERNEL = 24, 64
@@ -48,7 +48,8 @@ def call_pattern(target: Program, contract: Contract) -> CallPattern:
     if not feeds and outputs and sources:  # the first output and the first input change places
         feeds = {outputs[0]: min(sources, key=_ARGUMENT_ORDER.index)}
 
-    inputs, written = _registers(target, contract)
+    inputs = tuple(dict.fromkeys((*buffers, *_inputs(target, contract))))
+    written = set[str]().union(*(each.writes for each in target)).intersection((*GENERAL, *VECTOR))
     results = tuple(dict.fromkeys(r.location for r in contract.results if r.location in written))
     data = tuple(name for name in inputs if name not in buffers)
     has_computed_addresses = any(base not in named for base in (*read, *stored))
@@ -61,18 +62,10 @@ def call_pattern(target: Program, contract: Contract) -> CallPattern:
     )
 
 
-def _registers(target: Program, contract: Contract) -> tuple[tuple[str, ...], set[str]]:
-    """Those that it reads before it writes them, but for the caller's own, and those it writes."""
-    read: set[str] = set()
-    written: set[str] = set()
-    for instruction in target:
-        roles, memory = roles_of(instruction.form), instruction.memory
-        sources = locations_of(instruction, roles.sources)
-        if roles.cancels and len(set(sources)) == 1:
-            sources = []
-        sources += [each.location for each in memory.registers] if memory else []
-        read.update(name for name in sources if name not in written)
-        written.update(locations_of(instruction, roles.results))
-    read -= {register.location for register in contract.preserved}
-    kept = (*GENERAL, *VECTOR)
-    return tuple(name for name in kept if name in read), written.intersection(kept)
+def _inputs(target: Program, contract: Contract) -> tuple[str, ...]:
+    """The registers that are live on entry, but for the caller's own."""
+    code, results = target.instructions, {r.location: r.width for r in contract.results}
+    live = liveness(target.flow, lambda index, after: live_through(code[index], after), results)[0]
+    saved = {register.location for register in contract.preserved}
+    read = set[str]().union(*(each.reads for each in code))
+    return tuple(name for name in (*GENERAL, *VECTOR) if name in live and name in read - saved)

@@ -8,6 +8,7 @@ from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExec
 from dataclasses import dataclass, replace
 
 from stoke.batch.workers import WorkerError, WorkerReply, Workers
+from stoke.isa.cost.simulator import load_simulation
 from stoke.isa.errors import InputError
 from stoke.options import Options
 from stoke.pipeline.budget import JobOutcome
@@ -73,6 +74,7 @@ def open_pool(options: Options, on_compiling: Callable[[], None]) -> Iterator[Wo
             yield pool
         return
     load_engine(on_compiling)  # once, rather than in every worker
+    load_simulation(on_compiling)
     workers = Workers()
     with ThreadPoolExecutor(options.cores) as executor, contextlib.closing(workers):
         yield WorkerPool(executor, workers.run, lambda: options.cores)

@@ -18,6 +18,7 @@ from typing import Any
 from stoke.isa.code.admission import objection
 from stoke.isa.code.goal import Costs
 from stoke.isa.code.job import Job
+from stoke.isa.cost.simulator import load_simulation
 from stoke.isa.errors import UnsupportedError
 from stoke.llm.conversation import Conversation
 from stoke.llm.settings import ModelSettings
@@ -118,6 +119,7 @@ class Cegis:
             self._on_progress(Progress("compiling", 0.0, 0, None))
 
         state.started, compiling_since = time.monotonic(), list[float]()
+        load_simulation(on_compile)
         self._queue.start()
         for worker in self.workers:
             worker.load(on_compile)

@@ -37,7 +37,7 @@ def reordered(program, rng):
 
 
 def _orders(reads, writes, rng):
-    """Each comes from a quarter of a move to eight moves an instruction, of any length."""
+    """Each comes from a quarter of a move to 32 moves an instruction, of any length."""
     count, live = len(reads), set()
     sets_live_flags = [False] * count
     for position in reversed(range(count)):
@@ -51,7 +51,7 @@ def _orders(reads, writes, rng):
 
     while True:
         order = list(range(count))
-        for _ in range(round(count * 2 ** rng.uniform(-2, 3))):
+        for _ in range(round(count * 2 ** rng.uniform(-2, 5))):
             first = last = position = rng.randrange(count)
             while first > 0 and commute(order[position], order[first - 1]):
                 first -= 1
