@@ -76,7 +76,7 @@ def used_widths(roots: list[Expr]) -> dict[str, int]:
     return {node.name: width for node, width in used.items() if node.op is Op.VAR}
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=1 << 14)
 def _needed_by(instruction: Instruction, wanted: tuple[int, ...]) -> Live:
     effect = instruction.effect
     results = [w.value.low(width) for w, width in zip(effect.writes, wanted, strict=True) if width]

@@ -51,7 +51,7 @@ def is_plain_move(form: Form) -> bool:
     return value.name in (LOADED, "operand1")
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=1 << 14)
 def with_register_for_memory(pattern: Instruction) -> Instruction | None:
     """The same operation on a register, if there is one."""
     form, memory = pattern.form, pattern.memory

@@ -48,7 +48,7 @@ def _join(paths: list[Sources]) -> Sources:
     return {at: frozenset().union(*(each.get(at, {at}) for each in paths)) for at in written}
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=1 << 14)
 def _names(value: Expr) -> list[str]:
     return [each.name for each in variables([value])]
 

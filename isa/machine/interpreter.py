@@ -35,7 +35,7 @@ class _Compiled:
         self.evaluate = evaluator(effect.expressions)
 
 
-_compiled = lru_cache(maxsize=4096)(_Compiled)
+_compiled = lru_cache(maxsize=1 << 14)(_Compiled)
 
 
 @lru_cache(maxsize=64)

@@ -143,7 +143,7 @@ UNICORN_FAULTS = (
 )
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=1 << 14)
 def unicorn_gets_wrong(instruction: Instruction, code: bytes) -> bool:
     return any(
         fault.when(instruction, code)
