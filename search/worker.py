@@ -56,9 +56,9 @@ class Worker:
         return [each for each in self._strategies if each.is_pending]
 
     def poll(self) -> None:
-        """Gives each pending strategy a turn. What it makes is a place to restart from."""
+        """Gives each pending strategy a turn."""
         for strategy in self.pending:
-            self._run(strategy, Assignment(self._state.best), 0, is_root=True)
+            self._run(strategy, Assignment(self._state.best), 0)
 
     def round(self, most_steps: int) -> bool:
         """Whether any strategy had something to try."""
@@ -117,14 +117,12 @@ class Worker:
                 return strategy.weight(assignment.parent) * min(1, thrift)
         return 0.0
 
-    def _run(
-        self, strategy: Strategy, assignment: Assignment, steps: int, *, is_root: bool = False
-    ) -> None:
+    def _run(self, strategy: Strategy, assignment: Assignment, steps: int) -> None:
         account, counters = self._accounts[strategy], self.context.counters
         started, first_step = time.thread_time(), counters.steps
         with self._state.contained(strategy.name):
             for candidate in strategy.propose(assignment.parent, steps):
-                if self._accept(candidate, is_root):
+                if self._accept(candidate, strategy.makes_roots):
                     account.candidates += 1
                     assignment.descent.offer(candidate)
         seconds = time.thread_time() - started

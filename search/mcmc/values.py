@@ -1,9 +1,8 @@
 """A program's values on every test case, and the program with one of them replaced."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import permutations
 
 import numpy as np
 
@@ -19,8 +18,6 @@ from stoke.isa.ir.lift import lift
 from stoke.search.engine.layout import NUMBER_OF_LOCATION, unpacked
 from stoke.search.engine.task import rows_of
 from stoke.search.mcmc.walker import Walker
-
-_MOST_TWINS = 4
 
 Replacement = Callable[[Builder, list[Value]], Value]  # computes the root from the leaves
 
@@ -90,39 +87,18 @@ class Dataflow:
 
     def goal_of(self, cone: Cone) -> Array:
         """The root's needed bits on each case."""
-        return self._low_bits(cone.root, cone.width)
+        return self.low_bits(cone.root, cone.width)
 
     def leaves_of(self, cone: Cone) -> Array:
         """Their values on each case, as a replacement gets them."""
-        return np.array([self._low_bits(each, self._leaf_width(each)) for each in cone.leaves])
+        return np.array([self.low_bits(each, self._leaf_width(each)) for each in cone.leaves])
 
     def _leaf_width(self, leaf: Value) -> int:
         """An upper half that nothing reads is cleared, which costs nothing unless it is used."""
         return 32 if self.demand.get(leaf, 64) <= 32 else 64
 
-    def _low_bits(self, value: Value, width: int) -> Array:
+    def low_bits(self, value: Value, width: int) -> Array:
         return self.rows[value] & signed(mask(width), 64)
-
-    def merges(self) -> Iterator[Graph]:
-        """Smaller graphs, in each of which one value stands in for another that it equals."""
-        for width in {self.demand[root] for root in self.roots}:
-            twins = defaultdict(list)
-            for value in (each for each in self.rows if not each.is_vector):
-                twins[self._low_bits(value, width).tobytes()].append(value)
-            for group in twins.values():
-                for value, twin in permutations(group[:_MOST_TWINS], 2):
-                    if value in self.computed and self.demand.get(value) == width:
-                        graph = self._with_twin(value, twin).pruned()[0]
-                        if len(graph.nodes) < len(self.graph.nodes):
-                            yield graph
-
-    def _with_twin(self, value: Value, twin: Value) -> Graph:
-        copy = Copy(self.graph)
-        for node in self.graph.nodes:
-            copy.add(node)
-            if value in copy.values and (twin in copy.values or twin.producer is None):
-                copy.values[value] = copy.of(twin)
-        return copy.graph()
 
     def replacing(self, cone: Cone, replacement: Replacement) -> Graph:
         copy = Copy(self.graph)

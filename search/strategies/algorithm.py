@@ -36,7 +36,4 @@ class NewAlgorithm(InstructionStrategy):
             else:
                 found = list(enumerated(self.context, dataflow, halved, steps))
             self._solved[dataflow.position_of(cone.root)] += bool(found)
-            for each in found:
-                merges = walkers.dataflow_of(walkers.setup.program_in(each)).merges()
-                smaller = filter(walkers.passes, walkers.allocated(merges))
-                yield walkers.polished(next(smaller, each))
+            yield from map(walkers.polished, found)

@@ -4,6 +4,7 @@ from stoke.search.strategies.algorithm import NewAlgorithm
 from stoke.search.strategies.cones.strategy import ConeSynthesis
 from stoke.search.strategies.enumeration.strategy import ConeEnumeration
 from stoke.search.strategies.mcmc import Optimization, Repair, Synthesis
+from stoke.search.strategies.merging import Merging
 from stoke.search.strategies.packs.slp.strategy import SlpVectorization
 from stoke.search.strategies.packs.strategy import Vectorization
 from stoke.search.strategies.simplification import Simplification
@@ -20,6 +21,7 @@ STRATEGIES: list[type[Strategy]] = [
     Windows,
     ConeSynthesis,
     ConeEnumeration,
+    Merging,
     NewAlgorithm,
     Vectorization,
     SlpVectorization,

@@ -9,7 +9,7 @@ from stoke.search.strategies.strategy import Strategy
 
 
 class Simplification(Strategy):
-    name = "simplification"
+    name, makes_roots = "simplification", True
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)

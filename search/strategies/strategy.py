@@ -23,6 +23,8 @@ class Strategy(ABC):
     name: ClassVar[str]  # in `origin` and `search.strategies`
     # What it makes may be worse at first, so the next rounds follow that up and not the best.
     changes_algorithm: ClassVar[bool] = False
+    # What it makes joins `pool.roots`, where the others restart from, whatever its rank.
+    makes_roots: ClassVar[bool] = False
 
     def __init__(self, context: Context) -> None:
         self.context, self.job = context, context.state.job

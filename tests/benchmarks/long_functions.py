@@ -1,6 +1,6 @@
 """Random functions of about 50 and 500 instructions at -O0, against gcc -O2's length.
 
-python tests/benchmarks/long_functions.py [--functions 5] [--time 10] [--sizes 50 500]
+python tests/benchmarks/long_functions.py [--beside CHECKOUT] [--functions 5] [--sizes 50 500]
 
 A run stops when it is no longer than gcc -O2's code, proved.
 """
@@ -9,12 +9,12 @@ import argparse
 import math
 import random
 import statistics
+import tempfile
+from pathlib import Path
 
-from search import race
-from stoke import Options
-from stoke.pipeline.job import job_for
-from stoke.read.source import read_text
-from stoke.search.engine.build import load_engine
+from checkouts import checkouts
+
+from search import add_race_options, race
 
 STATEMENTS = (
     "{a} += {b};",
@@ -31,6 +31,7 @@ STATEMENTS = (
     "{a} += table[{index}];",
 )
 INSTRUCTIONS_PER_STATEMENT = 4.6
+MARCH = "x86-64-v3"
 
 
 def function_text(size, rng):
@@ -51,36 +52,37 @@ def function_text(size, rng):
     return f"{kind} f({parameters}, const {kind} *table) {{\n{body}\nreturn v ^ w ^ x ^ y ^ z;\n}}"
 
 
-def compiled(text, level, march):
-    options = Options(cc="gcc", cflags=level, march=march, goal="instructions")
-    return job_for(read_text(text, "f.c", options.reading).target(), options)
+def race_function(size, seed, arguments):
+    """The lengths of gcc's two builds and of the rewrite, and the seconds that it took."""
+    import stoke
+
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "f.c"
+        path.write_text(function_text(size, random.Random(f"{size} {seed}")))
+        options = stoke.Options(cc="gcc", cflags="-O2", march=MARCH, iterations=1, measure=False)
+        yardstick = stoke.optimize(path, options).target.instructions
+        seconds, result = race(path, yardstick, arguments, cflags="-O0", march=MARCH, seed=seed)
+    return result.target.instructions, yardstick, result.rewrite.instructions, seconds
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sizes", type=int, nargs="+", default=[50, 500])
     parser.add_argument("--functions", type=int, default=5)
-    parser.add_argument("--march", default="x86-64-v3")
-    parser.add_argument("--time", type=float, default=10)
-    parser.add_argument("--jobs", type=int, default=2)
-    parser.add_argument("--cpu-time", action="store_true", help="count that, on a busy machine")
+    add_race_options(parser)
     arguments = parser.parse_args()
-    load_engine()
-    print("| gcc -O0 | gcc -O2 | stoke | seconds |\n|--:|--:|--:|--:|")
+    trees = checkouts(arguments.beside)
+    print("| tree | gcc -O0 | gcc -O2 | stoke | seconds |\n|---|--:|--:|--:|--:|")
     for size in arguments.sizes:
-        times = []
+        times = {tree: [] for tree in trees}
         for seed in range(arguments.functions):
-            text = function_text(size, random.Random(f"{size} {seed}"))
-            job = compiled(text, "-O0", arguments.march)
-            before = job.target.instruction_count
-            yardstick = compiled(text, "-O2", arguments.march).target.instruction_count
-            seconds, best = race(job, yardstick, seed, arguments)
-            times.append(seconds)
-            print(
-                f"| {before} | {yardstick} | {best.instruction_count} | {seconds:.1f} |", flush=True
-            )
-        reached = sum(map(math.isfinite, times))
-        print(f"| {reached} of {len(times)} | | | median {statistics.median(times):.1f} |")
+            for tree, run in trees.items():
+                *lengths, seconds = run(race_function, size, seed, arguments)
+                times[tree].append(seconds)
+                print("", tree, *lengths, f"{seconds:.1f} |", sep=" | ", flush=True)
+        for tree, own in times.items():
+            reached = f"{sum(map(math.isfinite, own))} of {len(own)}"
+            print(f" | {tree} | | | {reached} | median {statistics.median(own):.1f} |")
 
 
 if __name__ == "__main__":

@@ -1,53 +1,53 @@
 """The CPU time of proofs, from studying the target to the verdict.
 
-python tests/benchmarks/proofs.py [GROUP...] [--verbose]
+python tests/benchmarks/proofs.py [--beside CHECKOUT] [GROUP...] [--verbose]
 """
 
 import argparse
 import random
-import runpy
 import sys
 import time
 from itertools import chain, product, starmap
-from pathlib import Path
 from statistics import median
 
-runpy.run_path(str(Path(__file__).parents[1] / "conftest.py"))
-
-from stoke.validate.verdict import Budget, Proved  # noqa: E402
-from support import hard_pairs as pairs  # noqa: E402
+from checkouts import add_option, checkouts
 
 LARGE_DIVISORS = [random.Random(n).randrange(101, 256 << n % 24) for n in range(48)]
 GROUPS = {
-    "kernels": lambda: (
+    "kernels": lambda pairs: (
         pairs.kernel_pair(name, *build) for name, build in product(pairs.KERNELS, pairs.BUILDS)
     ),
-    "divisions": lambda: pairs.division_pairs(range(3, 101)),
-    "divisors": lambda: chain.from_iterable(
+    "divisions": lambda pairs: pairs.division_pairs(range(3, 101)),
+    "divisors": lambda pairs: chain.from_iterable(
         pairs.division_pairs(LARGE_DIVISORS, compiler) for compiler in ("gcc", "clang-19")
     ),
-    "chains": lambda: (
+    "chains": lambda pairs: (
         pairs.carry_chain(200, seed, is_respelled=is_respelled)
         for is_respelled, seed in product((False, True), range(3))
     ),
-    "spellings": lambda: map(pairs.spelling_pair, pairs.SPELLINGS),
-    "long": lambda: starmap(pairs.long_function, product(range(4), ("gcc", "clang-19"))),
+    "spellings": lambda pairs: map(pairs.spelling_pair, pairs.SPELLINGS),
+    "long": lambda pairs: starmap(pairs.long_function, product(range(4), ("gcc", "clang-19"))),
 }
 
 
-def run(group, *, verbose):
+def prove_group(group, tree, is_verbose):
+    from stoke.validate.verdict import Budget, Proved
+    from support import hard_pairs
+
     seconds, failures = {}, 0
-    for pair in GROUPS[group]():
+    for pair in GROUPS[group](hard_pairs):
         started = time.process_time()
         verdict = pair.check(Budget(seconds=30))
         seconds[pair.name] = time.process_time() - started
         failures += not isinstance(verdict, Proved)
-        if verbose or not isinstance(verdict, Proved):
+        if is_verbose or not isinstance(verdict, Proved):
             print(f"  {pair.name}: {seconds[pair.name]:.2f} s, {verdict}", flush=True)
     slowest = max(seconds, key=seconds.get)
     print(
-        f"{group}: {len(seconds) - failures} of {len(seconds)} proved;"
-        f" median {median(seconds.values()):.2f} s; slowest {seconds[slowest]:.2f} s ({slowest})"
+        f"{group}, {tree}: {len(seconds) - failures} of {len(seconds)} proved in"
+        f" {sum(seconds.values()):.1f} s; median {median(seconds.values()):.3f} s;"
+        f" slowest {seconds[slowest]:.2f} s ({slowest})",
+        flush=True,
     )
     return failures
 
@@ -56,8 +56,11 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("groups", nargs="*", default=list(GROUPS))
     parser.add_argument("--verbose", action="store_true")
+    add_option(parser)
     options = parser.parse_args()
-    return 1 if sum(run(group, verbose=options.verbose) for group in options.groups) else 0
+    tasks = product(options.groups, checkouts(options.beside).items())
+    failures = [run(prove_group, group, tree, options.verbose) for group, (tree, run) in tasks]
+    return 1 if any(failures) else 0
 
 
 if __name__ == "__main__":

@@ -1,20 +1,15 @@
 """Proposals a second: the engine on one core and on two, against the plain Unicorn loop.
 
-python tests/benchmarks/throughput.py [--seconds 3] [NAME...]
+python tests/benchmarks/throughput.py [--beside CHECKOUT] [--seconds 3] [NAME...]
 """
 
 import argparse
 import random
 import time
-from importlib import resources
 
 import unicorn
+from checkouts import HERE, add_option, checkouts
 from unicorn import x86_const
-
-import stoke
-from stoke.isa.code.encode import encode
-from stoke.isa.code.program import Program
-from stoke.read.source import ReadOptions, read_source
 
 MARCH = "x86-64-v3"
 TEST_CASES = 32
@@ -24,6 +19,10 @@ ARGUMENTS = [getattr(x86_const, f"UC_X86_REG_{name}") for name in ("RDI", "RSI",
 
 def plain_unicorn_rate(path, seconds):
     """One `emu_start` a test case. Making the proposal is not even counted: it only writes code."""
+    from stoke.isa.code.encode import encode
+    from stoke.isa.code.program import Program
+    from stoke.read.source import ReadOptions, read_source
+
     target = read_source(path, ReadOptions(march=MARCH)).target()
     code = encode(Program(target.program.body))
     inputs = ARGUMENTS[: len(target.signature.arguments)]
@@ -45,6 +44,8 @@ def plain_unicorn_rate(path, seconds):
 
 def engine_rates(path, seconds, jobs):
     """While the chains walk, and over the whole search, with its enumeration and proofs."""
+    import stoke
+
     options = stoke.Options(march=MARCH, time=seconds, jobs=jobs, measure=False)
     search = stoke.optimize(path, options).search
     return search.evaluated / search.seconds, search.evaluated / search.elapsed
@@ -54,18 +55,21 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=["p19", "p21", "p24"])
     parser.add_argument("--seconds", type=float, default=3)
+    add_option(parser)
     arguments = parser.parse_args()
-    print("| kernel | Unicorn loop | one core | ratio | over the whole search | two cores / one |")
-    print("|---|--:|--:|--:|--:|--:|")
+    trees = checkouts(arguments.beside)
+    print("| kernel | tree | Unicorn loop | one core | ratio | whole search | two cores / one |")
+    print("|---|---|--:|--:|--:|--:|--:|")
     for name in arguments.names:
-        path = str(resources.files("stoke.corpus") / f"{name}.c")
-        plain = plain_unicorn_rate(path, 1)
-        one, one_overall = engine_rates(path, arguments.seconds, jobs=1)
-        two, _ = engine_rates(path, arguments.seconds, jobs=2)
-        print(
-            f"| {name} | {plain:,.0f} | {one:,.0f} | {one / plain:,.0f}x "
-            f"| {one_overall / plain:,.0f}x | {two / one:.2f}x |"
-        )
+        path = str(HERE / f"corpus/{name}.c")
+        plain = trees["this tree"](plain_unicorn_rate, path, 1)
+        for tree, run in trees.items():
+            one, one_overall = run(engine_rates, path, arguments.seconds, 1)
+            two, _ = run(engine_rates, path, arguments.seconds, 2)
+            print(
+                f"| {name} | {tree} | {plain:,.0f} | {one:,.0f} | {one / plain:,.0f}x "
+                f"| {one_overall / plain:,.0f}x | {two / one:.2f}x |"
+            )
 
 
 if __name__ == "__main__":

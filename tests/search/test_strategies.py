@@ -5,10 +5,11 @@ import pytest
 from stoke.search.strategies.algorithm import NewAlgorithm
 from stoke.search.strategies.enumeration.strategy import ConeEnumeration
 from stoke.search.strategies.mcmc import Optimization, Synthesis
+from stoke.search.strategies.merging import Merging
 from stoke.search.strategies.packs.strategy import Vectorization
 from stoke.search.strategies.windows.strategy import Windows
 from support.commands import needs_gcc
-from support.searching import context_for, job_in_c, job_of, mnemonics, reaches
+from support.searching import context_for, is_proved, job_in_c, job_of, mnemonics, reaches
 
 
 def test_a_walk_from_the_target():
@@ -67,6 +68,15 @@ def test_adjacent_scalars_become_vectors(kind, count, lane, march, length, wante
     source = f"void f({kind} *x, {kind} *y, {kind} a) {{ {results} {stores} }}"
     program = reaches(job_in_c(source, march=march), Vectorization, length, steps=150_000)
     assert wanted in mnemonics(program)
+
+
+def test_values_that_are_equal_are_computed_once():
+    both = "mov eax, edi; or eax, esi; mov ecx, edi; and ecx, esi; add eax, ecx; add edi, esi; "
+    job = job_of(both + "imul eax, edi; ret", "u32(u32,u32)")
+    context = context_for(job)
+    (merged,) = Merging(context).propose(context.state.target, 0)
+    assert merged.length <= 3
+    assert is_proved(context.state, merged.program)
 
 
 def test_a_shuffle_gets_a_constant_of_its_own():
