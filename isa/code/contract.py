@@ -7,7 +7,7 @@ from stoke.isa.code.abi import SYSV, Abi, Argument
 from stoke.isa.code.assumptions import Assumption
 from stoke.isa.code.instruction import Instruction
 from stoke.isa.code.program import Program
-from stoke.isa.code.signature import Signature
+from stoke.isa.code.signature import Prototype, Signature
 from stoke.isa.code.syntax import text_of
 from stoke.isa.errors import InputError
 from stoke.isa.forms.registers import FLAGS, GENERAL, REGISTERS, VECTOR, Register, part_of
@@ -40,6 +40,7 @@ class Contract:
     assumptions: tuple[Assumption, ...] = ()
     reserved: frozenset[str] = frozenset()
     has_default_floats: bool = True  # else the rounding mode or the exception flags may matter
+    prototype: Prototype | None = None  # for a header, which may need no signature
 
     @property
     def live_out(self) -> dict[str, int]:

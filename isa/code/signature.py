@@ -5,7 +5,7 @@ A struct is spelled as it is passed: `{u64,f64}` in these pieces, and `m24` as 2
 """
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from stoke.isa.errors import InputError
 
@@ -58,13 +58,14 @@ class Prototype:
     namespaces: tuple[str, ...] = ()
     preamble: tuple[str, ...] = ()  # the includes and forward declarations that its types need
     foreign_types: tuple[str, ...] = ()  # those that only the user's own headers can declare
+    convention: str | None = None  # as an attribute names it, unless it is System V's
+    conditions: tuple[str, ...] = ()  # under which a compiler passes its values as this one did
 
 
 @dataclass(frozen=True, slots=True)
 class Signature:
     result: str
     arguments: tuple[str, ...]
-    prototype: Prototype | None = field(default=None, compare=False)
 
     @staticmethod
     def parse(text: str) -> "Signature":

@@ -31,10 +31,12 @@ def contract_of(target: Target, options: Options) -> Contract:
     live_out = None if options.live_out is None else parse_live_out(options.live_out)
     if Reliance.OWN_CONVENTION in reliances and program.is_function:
         live_out = _EVERY_REGISTER
+    signature = Signature.parse(options.sig) if options.sig else target.signature
+    is_as_declared = signature == evidence.signature and (signature or options.live_out is None)
     assumed = evidence.assumptions if target.signature else ()
     contract = contract_for(
         program,
-        signature=_signature(target, options),
+        signature=signature,
         live_out=live_out,
         memory=MemoryModel(options.memory or target.memory),
         abi=abi,
@@ -44,6 +46,7 @@ def contract_of(target: Target, options: Options) -> Contract:
         contract,
         reserved=_reserved(target, reliances),
         has_default_floats=reliances.isdisjoint((Reliance.FLOAT_ENVIRONMENT, Reliance.FAULTS)),
+        prototype=evidence.prototype if is_as_declared else None,
     )
     if not contract.is_function:  # the code around a snippet may keep values in the red zone
         return contract
@@ -77,12 +80,6 @@ def terms_of(target: Target, contract: Contract, options: Options) -> Terms:
 def _findings(target: Target, options: Options) -> list[Finding]:
     overruled = () if options.live_out is None else _RELAXED_BY_LIVE_OUT
     return [each for each in target.evidence.findings if each.reliance not in overruled]
-
-
-def _signature(target: Target, options: Options) -> Signature | None:
-    """The source's own has its prototype too."""
-    given = Signature.parse(options.sig) if options.sig else None
-    return target.signature if given in (None, target.signature) else given
 
 
 def _kept(target: Target, reliances: set[Reliance]) -> Iterator[Register]:

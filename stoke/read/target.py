@@ -9,7 +9,7 @@ from stoke.isa.code.signature import Signature
 from stoke.isa.code.syntax import Syntax
 from stoke.isa.errors import UnsupportedError
 from stoke.isa.forms.features import Feature, Features, features_of
-from stoke.read.evidence.findings import Evidence
+from stoke.read.evidence.findings import Evidence, Reliance
 from stoke.read.evidence.gather import gather
 from stoke.read.function import Function
 from stoke.read.options import ReadOptions
@@ -77,7 +77,10 @@ class Source(ABC):
 
     def program(self, function: Function) -> Program:
         """Raises `UnsupportedError` unless a rewrite may replace all of it."""
-        program, evidence = function.program(), self.evidence(function)
+        evidence = self.evidence(function)
+        if finding := evidence.finding(Reliance.REDUNDANCY):
+            raise function.located(UnsupportedError(f"{function.name} is built with {finding}"))
+        program = function.program()
         for instruction, address in zip(program, program.addresses or (), strict=True):
             if reason := evidence.reason_to_keep(instruction):
                 raise function.located(UnsupportedError(reason, address))

@@ -4,7 +4,9 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from stoke.isa.code.signature import TYPE_WIDTHS, Prototype, Signature, SourceType, pieces_of
+from stoke.isa.code.abi import WIN64
+from stoke.isa.code.contract import Contract
+from stoke.isa.code.signature import TYPE_WIDTHS, Prototype, SourceType, pieces_of
 from stoke.isa.errors import InputError
 
 TYPES = {f"u{width}": f"uint{width}_t" for width in (8, 16, 32, 64)}
@@ -39,15 +41,22 @@ def c_name(symbol: str) -> str:
     return f"{name}_" if not name or _TAKEN.fullmatch(name) else name
 
 
-def prototype_for(signature: Signature, *, stores: bool) -> Prototype:
-    """The source's own, if there is one. Raises `InputError` if C cannot spell it."""
-    prototype = signature.prototype
+def declared_for(contract: Contract, *, stores: bool) -> Prototype:
+    """The source's own prototype, if there is one. Raises `InputError` if C can spell none."""
+    prototype, signature = contract.prototype, contract.signature
     if prototype is None:
+        if signature is None:
+            raise InputError("a C header needs the function's types: give --sig, as in 'u32(u32)'")
         spelled = TYPES if stores else TYPES | {"ptr": "const void *"}
-        parameters = tuple(SourceType(spelled.get(each, "")) for each in signature.arguments)
-        prototype = Prototype(None, SourceType(TYPES.get(signature.result, "")), parameters)
+        prototype = Prototype(
+            None,
+            SourceType(TYPES.get(signature.result, "")),
+            tuple(SourceType(spelled.get(each, "")) for each in signature.arguments),
+            preamble=("#include <immintrin.h>",) * bool(re.search(r"v\d", str(signature))),
+            convention="ms_abi" if contract.abi.name == WIN64.name else None,
+        )
     if not all(each.text for each in (prototype.result, *prototype.parameters)):
-        raise InputError(f"a C header cannot spell the types of {signature}: use -o with .s or .o")
+        raise InputError("a C header cannot spell the function's types: use -o with .s or .o")
     return prototype
 
 

@@ -41,7 +41,7 @@ class Disassembly:
         filled_in = (each.symbol for step in kept for each in other_relocations(step))
         symbols += (Symbol(each.reference) for each in filled_in if each.name)
         self.symbols = list(dict.fromkeys(symbols))
-        self.syntax = syntax_for(self.symbols, syntax)
+        self.syntax, self.has_frame = syntax_for(self.symbols, syntax), bool(cfg.frames)
         self._capstone = capstone.Cs(capstone.CS_ARCH_X86, capstone.CS_MODE_64)
         if self.syntax is Syntax.ATT:
             self._capstone.syntax = capstone.CS_OPT_SYNTAX_ATT
@@ -62,7 +62,7 @@ class Disassembly:
     def file(self, platform: Platform) -> str:
         """For an assembler. Raises `UnsupportedError` if the function cannot leave its file."""
         function, lines = self._cfg.function, self.code()
-        if self._cfg.frames:
+        if self.has_frame:
             lines = [".cfi_startproc", *lines, ".cfi_endproc"]
         tables = self.tables()
         return file_text(

@@ -26,6 +26,7 @@ class Declaration:
     position: int  # in the text, where an attribute can be put
     attributes: tuple[str, ...]
     body: Sequence[str] | None
+    is_plain_inline: bool  # and not static
 
     def assumed_alignments(self) -> dict[str, int]:
         """Of the names whose first use, before any branch, is in `__builtin_assume_aligned`."""
@@ -97,7 +98,9 @@ class Declarations:
         first = name
         while first > 1 and self._tokens[first - 1] == "::":
             first -= 2
-        return Declaration(self._tokens[name], self._positions[first], attributes, body)
+        words = {self._tokens[index].strip("_") for index in head}
+        is_inline = "inline" in words and "static" not in words
+        return Declaration(self._tokens[name], self._positions[first], attributes, body, is_inline)
 
     def _attributes(self, index: int) -> Iterator[str]:
         """Those of a list that starts at this token, as in `aligned(16)`."""

@@ -87,13 +87,15 @@ class Preprocessed:
 
     def marked_as_used(self, definitions: Sequence[Declaration], *, is_c: bool) -> str:
         """The text, such that a compiler emits these functions and keeps to their prototypes."""
-        cuts = [0, *(each.position for each in definitions), len(self._text)]
+        # C's plain `inline` leaves the definition to another file, unless it is declared `extern`.
+        external = [each for each in definitions if is_c and each.is_plain_inline]
+        cuts = [
+            0,
+            *(each.position for each in definitions if each not in external),
+            len(self._text),
+        ]
         text = " __attribute__((used)) ".join(self._text[a:b] for a, b in pairwise(cuts))
-        # Without this, C's plain `inline` leaves the definition to another file.
-        names = (
-            each.name for each in definitions if is_c and "overloadable" not in each.attributes
-        )
-        return text + "".join(f"\nextern __typeof__({each}) {each};" for each in names)
+        return text + "".join(f"\nextern __typeof__({each.name}) {each.name};" for each in external)
 
     def _joined(self, spans: list[tuple[int, int]]) -> str:
         return "".join(self._text[start:end] for start, end in spans)

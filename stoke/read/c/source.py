@@ -1,7 +1,7 @@
 """The functions of a C or C++ file."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -13,7 +13,7 @@ from stoke.read.c.definitions import Declaration
 from stoke.read.c.preprocessed import Preprocessed
 from stoke.read.elf.catalogue import Extent
 from stoke.read.elf.file import MAGIC, Elf
-from stoke.read.elf.names import plain_name
+from stoke.read.elf.names import matching, plain_name
 from stoke.read.elf.source import AssemblySource, ElfSource
 from stoke.read.evidence.findings import Evidence
 from stoke.read.evidence.gather import Declared, gather
@@ -23,8 +23,8 @@ from stoke.read.target import Source, Target
 
 
 class CompiledSource(ElfSource):
-    def __init__(self, compilation: Compilation) -> None:
-        self.compilation = compilation
+    def __init__(self, compilation: Compilation, kept: Collection[str] = ()) -> None:
+        self.compilation, self._kept = compilation, kept
         image = compilation.object_code()
         if not image.startswith(MAGIC):
             raise InputError(f"{compilation.name}: {compilation.command[0]} wrote no ELF object")
@@ -43,8 +43,7 @@ class CompiledSource(ElfSource):
         if name is None:
             return self._keeping(self._text.main_definitions) if not self.names else self
         wanted = _source_name(name)
-        symbols = [each for each in self.names if name in (each, _source_name(each))]
-        found = [self.function(each).symbol for each in symbols]
+        found = [self.function(each).symbol for each in matching(name, self.names)]
         if "." in name or (found and not any(each and each.is_local for each in found)):
             return self
         return self._keeping([each for each in self._text.definitions if each.name == wanted])
@@ -72,7 +71,7 @@ class CompiledSource(ElfSource):
         bodies = [each for each in own if each.body is not None]
         declared = Declared(
             self.compilation.command[1:],
-            [attribute for each in own for attribute in each.attributes],
+            [*(a for each in own for a in each.attributes), *["used"] * (name in self._kept)],
             [*text.stray_attributes, *(a for each in others for a in each.attributes)],
             text.findings,
             text.declarations.register_variables,
@@ -84,7 +83,9 @@ class CompiledSource(ElfSource):
         if not definitions:
             return self
         text = self._text.marked_as_used(definitions, is_c=self.compilation.language == "c")
-        return CompiledSource(replace(self.compilation, edited=text))
+        return CompiledSource(
+            replace(self.compilation, edited=text), {each.name for each in definitions}
+        )
 
     @cached_property
     def _assembly(self) -> Source:
@@ -113,4 +114,6 @@ class _CompilerAssembly(AssemblySource):
 
 def _source_name(name: str) -> str:
     """As `Declaration` has it: without a scope, template arguments or parameters."""
-    return "operator" if re.search(r"\boperator\b", name) else plain_name(name).rpartition("::")[2]
+    if re.search(r"\boperator\b", name):
+        return "operator"
+    return re.sub(r"^__regcall\d__", "", plain_name(name).rpartition("::")[2])

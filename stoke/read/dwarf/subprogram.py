@@ -6,7 +6,7 @@ from functools import cached_property
 from elftools.dwarf.die import DIE
 
 from stoke.isa.code.classification import Passing, argument_type, result_type
-from stoke.isa.code.signature import Signature
+from stoke.isa.code.signature import Prototype, Signature
 from stoke.read.dwarf.entries import (
     CPP,
     POINTERS,
@@ -55,7 +55,22 @@ class Subprogram:
         arguments = tuple(filter(None, found))
         if result is None or len(arguments) < len(found):
             return None
-        return Signature(result, arguments, prototype_of(self._die, self._declared, arguments))
+        return Signature(result, arguments)
+
+    def prototype(self, signature: Signature | None) -> Prototype | None:
+        passed = signature.arguments if signature else [""] * len(self._declared)
+        return prototype_of(self._die, self._declared, passed) if self._is_prototyped() else None
+
+    @property
+    def has_wide_vectors(self) -> bool:
+        """Whether it may take or return one of over 16 bytes, be it within a struct."""
+        layouts = Layouts(has_x87=True)
+        types = (type_of(each) for each in (self._die, *self._declared))
+        try:
+            members = [e for each in types if underlying(each) for e in layouts.of(each).members]
+        except UnknownTypeError:
+            return True
+        return any(each.size > 16 for each in members)
 
     @cached_property
     def parameters(self) -> list[Parameter]:

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 from elftools.dwarf.compileunit import CompileUnit
 from elftools.dwarf.die import DIE
 from elftools.dwarf.dwarfinfo import DWARFInfo
@@ -22,10 +23,12 @@ from stoke.read.dwarf.entries import lineage, name_of, value_of
 from stoke.read.dwarf.locations import register_of
 from stoke.read.dwarf.subprogram import Subprogram
 from stoke.read.elf.file import Elf, ElfSymbol
+from stoke.read.elf.names import plain_name
 from stoke.read.function import Function
 
 _COMMANDS = (rb'GNU (?:C|GIMPLE|Fortran)[^\0"]* -[^\0"]*', rb'clang[^\0" ]* [^\0"]* -[^\0"]*')
 _COMPRESSION_HEADER = 24
+_TLS_OFFSETS = (17, 21)  # R_X86_64_DTPOFF64 and 32
 
 
 @dataclass(frozen=True)
@@ -102,7 +105,7 @@ class DebugInfo:
         unpacked = (int.from_bytes(elf.read(each, 8, 8), "little") for each in packed)
         if sum(unpacked) > limits.UNPACKED_DEBUG_BYTES:
             return None
-        parsed = ELFFile(io.BytesIO(self._elf.image))
+        parsed = ELFFile(io.BytesIO(elf.image if elf.is_linked else _without_tls_offsets(elf)))
         return parsed.get_dwarf_info(not self._elf.is_linked, follow_links=False)
 
     def _units(self, address: int) -> list[CompileUnit]:
@@ -134,7 +137,7 @@ class DebugInfo:
         producers = [(value_of(e, "DW_AT_producer") or b"").decode(errors="replace") for e in units]
         # clang may record its flags in a section, and not in the producer.
         producers += self._recorded(".GCC.command.line") if not self._elf.is_linked else ()
-        is_own = is_alone and function.symbol and function.symbol.name == _symbol_of(die)
+        is_own = is_alone and function.symbol and _symbol_of(die) in _names_of(function.symbol.name)
         subprogram = Subprogram(die) if is_own else None
         return Description(subprogram, tuple(dict.fromkeys(producers)), True, index.registers)
 
@@ -183,8 +186,9 @@ class _Index:
     def entries_for(self, function: Function, elf: Elf) -> list[DIE]:
         """A clone's is that of its original, and an alias has only an address."""
         name = function.symbol.name if function.symbol else ""
-        named = self._by_name.get(name) or self._by_name.get(name.partition(".")[0], [])
-        if named and len(named) > 1:
+        keys = (each for each in _names_of(name.partition(".")[0]) if each in self._by_name)
+        named = self._by_name.get(name) or self._by_name.get(next(keys, ""), [])
+        if len(named) > 1:
             named = [each for each in named if _may_have_size(each, len(function.code))]
         return named or (self._by_address.get(function.address, []) if elf.is_linked else [])
 
@@ -192,6 +196,15 @@ class _Index:
 def recorded_commands(strings: bytes) -> tuple[str, ...]:
     found = (each for pattern in _COMMANDS for each in re.findall(pattern, strings))
     return tuple(dict.fromkeys(each.decode(errors="replace") for each in found))
+
+
+def _without_tls_offsets(elf: Elf) -> bytearray:
+    """pyelftools gives up at the relocations that locate a thread-local variable."""
+    image = bytearray(elf.image)
+    for table in (each for each in elf.sections if each.name.startswith(".rela.debug")):
+        kinds = np.frombuffer(image, "<u4", table.size // 4, table.offset)[2::6]
+        kinds[np.isin(kinds, _TLS_OFFSETS)] = 0
+    return image
 
 
 def _tolerating_damage() -> contextlib.suppress:
@@ -217,7 +230,14 @@ def _subprograms(entries: Iterable[DIE]) -> Iterator[DIE]:
 
 def _symbol_of(die: DIE) -> str:
     linked = value_of(die, "DW_AT_linkage_name")
-    return str(linked.decode()) if linked else name_of(die)
+    return str(linked.decode()) if linked else name_of(die).partition("<")[0]
+
+
+def _names_of(symbol: str) -> list[str]:
+    """gcc gives a static C++ function no linkage name, and clang none to one with `vectorcall`."""
+    bare = re.sub(r"^__regcall\d__|@@\d+$", "", symbol)
+    is_internal = re.match(r"_Z(N\w*)?(L\d|\d+_GLOBAL__N)", symbol) and "." not in symbol
+    return [symbol, plain_name(symbol).rpartition("::")[2] if is_internal else bare]
 
 
 def _starts_at(die: DIE, address: int) -> bool:

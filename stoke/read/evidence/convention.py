@@ -4,21 +4,21 @@ Declared types are believed only as far as the code bears them out. gcc records 
 `ms_abi`, and clang changes how a static function is called without renaming it.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from elftools.dwarf.constants import DW_CC
 
 from stoke.isa.code.abi import SYSV, WIN64, Abi
 from stoke.isa.code.classification import Passing
 from stoke.isa.code.contract import POSSIBLE_RESULTS
-from stoke.isa.code.signature import TYPE_WIDTHS, Signature, size_in_memory
+from stoke.isa.code.signature import TYPE_WIDTHS, Prototype, Signature, size_in_memory
 from stoke.read.dwarf.subprogram import Subprogram
 from stoke.read.evidence.signs import Signs
 
 # clang's values of DW_AT_calling_convention.
 _ABIS = {0xC1: WIN64, 0xC2: SYSV}
 _OTHERS = {0xC0: "vectorcall", 0xC8: "swiftcall", 0xC9: "preserve_most", 0xCA: "preserve_all"}
-_OTHERS |= {0xCB: "regcall"}
+_OTHERS |= {0xCB: "regcall", 0xCD: "preserve_none"}
 
 
 @dataclass(frozen=True)
@@ -26,10 +26,13 @@ class Convention:
     abi: Abi
     is_certain: bool
     signature: Signature | None = None
+    is_as_declared: bool = True  # else the compiler changed it for the callers that it saw
 
 
 def unusual_convention(subprogram: Subprogram) -> str | None:
-    if subprogram.convention in (None, DW_CC.normal, DW_CC.nocall, DW_CC.program, *_ABIS):
+    if subprogram.convention == DW_CC.nocall:  # which also hides the one that it was declared with
+        return "it was changed by its compiler to fit its callers"
+    if subprogram.convention in (None, DW_CC.normal, DW_CC.program, *_ABIS):
         return None
     return f"the convention {_OTHERS.get(subprogram.convention or 0, subprogram.convention)}"
 
@@ -40,8 +43,8 @@ def convention_of(
     """`stated` is what flags and attributes say."""
     if is_clang:
         stated = Convention(_ABIS.get(subprogram.convention or 0, stated.abi), is_certain=True)
-        if subprogram.convention == DW_CC.nocall or (is_static and _lost_arguments(subprogram)):
-            return stated
+        if is_static and _lost_arguments(subprogram):
+            return replace(stated, is_as_declared=False)
     abis = [stated.abi] if stated.is_certain else list(dict.fromkeys([stated.abi, SYSV, WIN64]))
     fitting = []
     for abi in abis:
@@ -54,6 +57,29 @@ def convention_of(
         return fitting[0] if fitting else stated
     results = {each.abi.results(each.signature) for each in fitting if each.signature}
     return Convention(stated.abi, False, fitting[0].signature if len(results) == 1 else None)
+
+
+def prototype_for(
+    subprogram: Subprogram, convention: Convention, signs: Signs, *, is_clang: bool
+) -> Prototype | None:
+    """Without a signature it is of use too, if the compiler can be told the same convention."""
+    is_known = convention.signature or (convention.is_certain and convention.is_as_declared)
+    prototype = subprogram.prototype(convention.signature) if is_known else None
+    name = _OTHERS.get(subprogram.convention or 0)
+    if prototype is None or (unusual_convention(subprogram) and not name):
+        return None
+    conditions = []
+    if subprogram.has_wide_vectors:
+        conditions += [_if_defined("__AVX__", signs.vector_size > 16)]
+        conditions += [_if_defined("__AVX512F__", signs.vector_size > 32)]
+    if conditions or convention.signature is None:
+        conditions += [_if_defined("__clang__", is_clang)]
+    name = name or ("ms_abi" if convention.abi is WIN64 else None)
+    return replace(prototype, convention=name, conditions=tuple(conditions))
+
+
+def _if_defined(macro: str, is_so: bool) -> str:
+    return f"{'' if is_so else '!'}defined({macro})"
 
 
 def _lost_arguments(subprogram: Subprogram) -> bool:

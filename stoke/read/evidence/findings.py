@@ -6,7 +6,7 @@ from enum import Enum
 
 from stoke.isa.code.abi import Abi
 from stoke.isa.code.instruction import Instruction
-from stoke.isa.code.signature import Signature
+from stoke.isa.code.signature import Prototype, Signature
 from stoke.isa.code.syntax import text_of
 
 
@@ -24,7 +24,7 @@ class Reliance(Enum):
     FAULTS = "an instruction that may fault stays as it is"
     FLOAT_ENVIRONMENT = "floating-point arithmetic stays as it is"
     FRAME = "its entry, frame and returns stay as they are"
-    REDUNDANCY = "its redundant checks stay, and so no part of it is rewritten"
+    REDUNDANCY = "a rewrite would remove its redundant checks"
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +44,7 @@ class Evidence:
     findings: tuple[Finding, ...] = ()
     fixed_registers: frozenset[str] = frozenset()  # the program keeps values of its own in them
     has_red_zone: bool = False  # for certain
+    prototype: Prototype | None = None
 
     def finding(self, reliance: Reliance) -> Finding | None:
         return next((each for each in self.findings if each.reliance is reliance), None)

@@ -44,26 +44,26 @@ _HARMLESS_M = """
     widekl x87 xop xsave
 """
 _HARMLESS_F = """
-    PIC PIE abi- addrsig aggressive- align allow-store analyzer approx-func associative- assume-
-    asynchronous-unwind auto- bit-tests branch- builtin call-used- caller-saves canon- cf-protection
-    char8_t code-hoist color- combine- common compare- concepts conserve- constexpr coroutines
-    coverage cprop- crossjump cse- cx- cxx-exceptions data-sections dce debug defer-pop delete-
-    denormal-fp devirtualize diagnostics direct-access dollars- dse dump dwarf early-inlin elide-
-    eliminate- emulated-tls error-limit exceptions excess-prec exec- expensive- fast-math fat-lto
-    file-prefix finite- float-store fold- forward- fp- freestanding function- gcse gnu graphite
-    guess- hardened hoist- honor- hosted ident if-conv indirect-inlin inlin input-
-    instrument-functions integrated- intrinsic-mod ipa- ira- isolate- ivopts jump- keep- late- lax-
-    lifetime- limit-function- linker- live- loop- lra- lto ltrans macro- math-errno max-errors
-    merge- message- min-function- modules modulo-sched move- ms-ext no- offload omit-frame openacc
-    openmp opt-info optimize- pack-struct partial-inlin patchable- peel- peephole permissive pic pie
-    plan9 plt pre-include predictive- prefetch- preprocessed printf- profile random-seed reciprocal-
-    record- ree reg-struct rename- reorder- rerun- resched resolution rtti sanitize sched
-    section-anch sel-sched selective-sched semantic- short- shrink- signed- simd- single-precision
-    sized- slp- split- ssa- stack- standalone-debug stdarg- store- strict- template test-coverage
-    thread-jumps threadsafe- time- tls-model toplevel- tracer trapv tree- trivial-auto
-    unconstrained- unique- unit-at- unroll unsafe-math unsigned- unswitch- unwind-tables use-
-    var-track variable- veclib vect verbose version- visibility web whole-program wide-exec
-    working-dir wpa wrapv xray- zero-
+    PIC PIE abi- addrsig aggressive- align allocation-dce allow-store analyzer approx-func
+    associative- assume- asynchronous-unwind auto- avoid-store bit-tests branch- builtin call-used-
+    caller-saves canon- cf-protection char8_t code-hoist color- combine- common compare- concepts
+    conserve- constexpr coroutines coverage cprop- crossjump cse- cx- cxx-exceptions data-sections
+    dce debug defer-pop delete- denormal-fp dep-fusion devirtualize diagnostics direct-access
+    dollars- dse dump dwarf early-inlin elide- eliminate- emulated-tls error-limit exceptions
+    excess-prec exec- expensive- ext-dce fast-math fat-lto file-prefix finite- float-store fold-
+    forward- fp- freestanding function- gcse gnu graphite guess- hardened hoist- honor- hosted ident
+    if-conv indirect-inlin inlin input- instrument-functions integrated- intrinsic-mod ipa- ira-
+    isolate- ivopts jump- keep- late- lax- lifetime- limit-function- linker- live- loop- lra- lto
+    ltrans macro- malloc-dce math-errno max-errors merge- message- min-function- modules
+    modulo-sched move- ms-ext no- offload omit-frame openacc openmp opt-info optimize- pack-struct
+    partial-inlin patchable- peel- peephole permissive pic pie plan9 plt pre-include predictive-
+    prefetch- preprocessed printf- profile random-seed reciprocal- record- ree reg-struct rename-
+    reorder- rerun- resched resolution rtti sanitize sched section-anch sel-sched selective-sched
+    semantic- short- shrink- signed- simd- single-precision sized- slp- speculatively-call split-
+    ssa- stack- standalone-debug stdarg- store- strict- template test-coverage thread-jumps
+    threadsafe- time- tls-model toplevel- tracer trapv tree- trivial-auto unconstrained- unique-
+    unit-at- unroll unsafe-math unsigned- unswitch- unwind-tables use- var-track variable- veclib
+    vect verbose version- visibility web whole-program wide-exec working-dir wpa wrapv xray- zero-
 """
 _HARMLESS_FLAGS = (
     *(f"-m{each}" for each in _HARMLESS_M.split()),

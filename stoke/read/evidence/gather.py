@@ -11,7 +11,12 @@ from stoke.read.dwarf.subprogram import Subprogram
 from stoke.read.elf.debug_info import Description
 from stoke.read.elf.names import is_clone
 from stoke.read.evidence import flags, toolchains
-from stoke.read.evidence.convention import Convention, convention_of, unusual_convention
+from stoke.read.evidence.convention import (
+    Convention,
+    convention_of,
+    prototype_for,
+    unusual_convention,
+)
 from stoke.read.evidence.findings import Evidence, Finding, Reliance, first_of_each
 from stoke.read.evidence.signs import Signs
 from stoke.read.function import Function
@@ -41,17 +46,13 @@ def gather(
     described, signs = described or Description(is_text=True), Signs(function)
     commands = [*described.commands, *([declared.flags] if declared else [])]
     findings = list(_stated(function, described, declared, commands, signs))
-    has_own_convention = any(each.reliance is Reliance.OWN_CONVENTION for each in findings)
-
-    convention = _stated_convention(options, commands, declared)
-    subprogram = None if has_own_convention else described.subprogram
-    if subprogram:
-        is_static = function.symbol is not None and function.symbol.is_local
-        convention = convention_of(
-            subprogram, signs, convention, is_clang=described.is_clang, is_static=is_static
-        )
-    if any(each.reliance is Reliance.NO_VECTORS for each in findings):
-        convention = _without_floats(convention)
+    convention, prototype = _stated_convention(options, commands, declared), None
+    if subprogram := described.subprogram:
+        convention = _observed(function, described, declared, convention, signs)
+        if is_unclassified := _is_unclassified(convention, findings):
+            convention = replace(convention, signature=None)
+        if unusual_convention(subprogram) or not is_unclassified:
+            prototype = prototype_for(subprogram, convention, signs, is_clang=described.is_clang)
     signature = Signature.parse(options.sig) if options.sig else convention.signature
     if signature and not convention.is_certain and _is_for_windows(signature, signs):
         convention = replace(convention, abi=WIN64, is_certain=True)
@@ -72,6 +73,7 @@ def gather(
         frozenset(fixed - {"rsp"}),
         has_red_zone=signs.uses_red_zone
         or ((is_built_with_one or is_vouched_for) and not is_forbidden),
+        prototype=prototype,
     )
 
 
@@ -114,14 +116,30 @@ def _stated_convention(
     return Convention(own[0] if own else abi, is_certain=is_plain)
 
 
-def _without_floats(convention: Convention) -> Convention:
-    """Without SSE the psABI has no place for them."""
-    if signature := convention.signature:
+def _observed(
+    function: Function,
+    described: Description,
+    declared: Declared | None,
+    stated: Convention,
+    signs: Signs,
+) -> Convention:
+    assert described.subprogram
+    is_static = function.symbol is not None and function.symbol.is_local
+    is_changeable = is_static and not (declared and "used" in declared.attributes)
+    return convention_of(
+        described.subprogram, signs, stated, is_clang=described.is_clang, is_static=is_changeable
+    )
+
+
+def _is_unclassified(convention: Convention, findings: list[Finding]) -> bool:
+    """The psABI says nothing of other conventions, nor of floats without SSE."""
+    reliances, signature = {each.reliance for each in findings}, convention.signature
+    if signature and Reliance.NO_VECTORS in reliances:
         results = [each.location for each in convention.abi.results(signature)]
         places = [each.place for each in convention.abi.arguments(signature)]
         if any(each in VECTOR for each in (*results, *places)):
-            return replace(convention, signature=None)
-    return convention
+            return True
+    return Reliance.OWN_CONVENTION in reliances
 
 
 def _is_for_windows(signature: Signature, signs: Signs) -> bool:
@@ -135,6 +153,7 @@ def _shown(signs: Signs, convention: Convention, signature: Signature | None) ->
     abi = convention.abi
     results = [each.location for each in abi.results(signature)] if signature else POSSIBLE_RESULTS
     yield from signs.hardening(results)
+    yield from signs.handlers()
     yield from signs.callers([each.location for each in abi.callee_saved])
     if signature is None:
         yield from signs.own_convention(results)

@@ -1,10 +1,11 @@
 """What a function's own instructions show. Each sign is something that plain C code never does."""
 
 import re
+from bisect import bisect_left
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
-from itertools import pairwise, takewhile
+from itertools import pairwise
 from typing import NamedTuple
 
 import capstone
@@ -12,9 +13,10 @@ import capstone
 from stoke.isa.code.abi import SYSV, WIN64
 from stoke.isa.code.decode import translate
 from stoke.isa.code.instruction import Instruction
-from stoke.isa.errors import UnsupportedError
+from stoke.isa.errors import InputError, UnsupportedError
 from stoke.isa.forms.registers import FLAGS, GENERAL, REGISTERS, VECTOR
 from stoke.read import limits
+from stoke.read.elf.frames import frames_of
 from stoke.read.evidence.findings import Finding, Reliance
 from stoke.read.function import Function
 
@@ -68,7 +70,7 @@ class Signs:
     def callers(self, saved: Collection[str]) -> Iterator[Finding]:
         """`saved` are the locations that its convention has it preserve."""
         pushed = set(re.findall(r"^push (\w+)$", self._text, re.M))
-        popped = {e.operands for e in self._last(_EPILOGUE, _ZEROING) if e.mnemonic == "pop"}
+        popped = {name for e in self._unused if e.mnemonic == "pop" for name in e.writes}
         # clang aligns the stack with a push and a pop of rax.
         if extra := sorted((pushed & popped & _SCRATCH) - {"rax", *saved}):
             yield Finding(Reliance.SPARED_REGISTERS, f"it saves {extra[0]} for its caller")
@@ -120,17 +122,21 @@ class Signs:
     @cached_property
     def unread(self) -> set[str]:
         """Where it computes a value, just before it returns, that it has no use for itself."""
-        found = set[str]()
-        for index in self._returns[:_LOOKED_AT]:
-            read, written = set[str](), set[str]()
-            for each in self._straight(self._lines[max(0, index - _LOOKED_AT) : index][::-1]):
-                registers = each.writes.difference(FLAGS)
-                is_made = len(registers) == 1 and each.mnemonic != "pop" and not each.effect.store
-                if each.writes.isdisjoint(read) and (is_made or _compares(each)):
-                    found |= (registers or each.writes) - written
-                read = (read - each.writes) | each.reads
-                written |= each.writes
-        return found
+        made = (each for each in self._unused if each.mnemonic != "pop")
+        return {name for each in made for name in each.writes.difference(FLAGS) or each.writes}
+
+    def handlers(self) -> Iterator[Finding]:
+        """Without -fnon-call-exceptions, every range in a table of handlers holds a call."""
+        elf, section = self._function.elf, self._function.section
+        calls = [e.address for e in self._lines if e.mnemonic.endswith(("call", "jmp"))]
+        with suppress(InputError):
+            frame = frames_of(elf).at(section, self._function.address) if elf and section else None
+            for code, pad in frames_of(elf).handlers(frame) if elf and frame else ():
+                first = bisect_left(calls, code.start)
+                is_ours = code and pad and code.stop <= self._function.end
+                if is_ours and not (first < len(calls) and calls[first] in code):
+                    yield Finding(Reliance.FAULTS, "it has a handler for code that makes no call")
+                    return
 
     @cached_property
     def vector_size(self) -> int:
@@ -177,17 +183,33 @@ class Signs:
     def _named(self) -> set[str | None]:
         return set(map(_location, set(re.findall(r"\w+", self._text))))
 
-    def _zeroed_last(self) -> set[str]:
-        found = (_ZEROING.fullmatch(each.text) for each in self._last(_EPILOGUE, _ZEROING))
-        return {
-            _location(each["register"] or "ymm15") or each["register"] for each in found if each
-        }
+    @cached_property
+    def _unused(self) -> list[Instruction]:
+        """Those before a return that have one result, which nothing reads or overwrites."""
+        found = []
+        for index in self._returns[:_LOOKED_AT]:
+            read, written = set[str](), set[str]()
+            for each in self._straight(self._lines[max(0, index - _LOOKED_AT) : index][::-1]):
+                registers = each.writes.difference(FLAGS, ["rsp"])
+                has_one = (len(registers) == 1 and not each.effect.store) or _compares(each)
+                is_last = not written.issuperset(registers or each.writes)
+                if has_one and is_last and each.writes.isdisjoint(read - {"rsp"}):
+                    found.append(each)
+                read = (read - each.writes) | each.reads
+                written |= each.writes
+        return found
 
-    def _last(self, *patterns: re.Pattern[str]) -> Iterator[_Line]:
-        """The instructions of these shapes that lead up to each return."""
+    def _zeroed_last(self) -> set[str]:
+        """In the epilogue of any return."""
+        zeroed = set()
         for start, stop in pairwise([0, *self._returns]):
-            backwards = reversed(self._lines[start:stop])
-            yield from takewhile(lambda e: any(p.fullmatch(e.text) for p in patterns), backwards)
+            for line in reversed(self._lines[start:stop]):
+                if found := _ZEROING.fullmatch(line.text):
+                    name = found["register"] or "ymm15"
+                    zeroed.add(_location(name) or name)
+                elif not _EPILOGUE.fullmatch(line.text):
+                    break
+        return zeroed
 
     def _straight(self, lines: Iterable[_Line]) -> Iterator[Instruction]:
         """Up to the first that transfers control, or is not modelled."""

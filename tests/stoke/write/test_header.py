@@ -8,7 +8,7 @@ from stoke.isa.forms.features import Feature, host_features
 from stoke.pipeline.outputs import output_for
 from stoke.pipeline.plan import plan_for
 from stoke.read.source import read_text
-from stoke.write import header
+from stoke.write import asm_statement
 from support.reading import COMPILERS, needs, on_x86_linux, run
 from support.regions import plan_of
 
@@ -145,7 +145,7 @@ def test_the_compilers_code_around_a_header_is_proved_the_same(tmp_path):
 
 
 def test_a_header_that_reads_back_differently_is_not_kept(tmp_path, monkeypatch):
-    monkeypatch.setattr(header, "_templated", lambda line: "decl %%eax")
+    monkeypatch.setattr(asm_statement, "_templated", lambda line: "decl %%eax")
     with pytest.raises(InputError, match="`inc eax` reads back as `dec eax`"):
         output_for(plan_of("f: inc eax\nret", sig="u32()"), ".h").save(tmp_path / "f.h")
     assert not list(tmp_path.iterdir())

@@ -165,3 +165,9 @@ def test_variadic_and_old_style_functions_have_no_signature(cc):
     text = "int f(int a, ...) { return a; } int g(a) char a; { return a; } int h() { return 1; }"
     found = signatures(text, cc=cc, cflags="-O2 -w")
     assert [str(found[each]) for each in "fgh"] == ["None", "None", "i32()"]
+
+
+@pytest.mark.parametrize("cc", COMPILERS)
+def test_a_thread_local_variable_costs_no_signature(cc):
+    text = "__thread int n; int f(int a) { return a; }"
+    assert str(signatures(text, cc=cc)["f"]) == "i32(i32)"
