@@ -53,6 +53,10 @@ class Header:
             raise InputError("a C header returns the result of --sig, which --live-out leaves out")
         if CODE_ORIGIN in program.symbols:
             raise InputError("a C header cannot hold an address that is relative to the old code")
+        for symbol in program.symbols:
+            if symbol.name.startswith(".L") and symbol.data is None:
+                cause = "which the including file may use for other data: give its data too"
+                raise InputError(f"a C header cannot refer to {symbol.name}, {cause}")
         if isinstance(program, Program) and origin:
             program = Program(
                 tuple(_with_private_table(each, origin, contract) for each in program)

@@ -60,6 +60,11 @@ def test_data_that_was_not_copied_is_unknown_and_keeps_its_name(text, name):
     assert name in written(plan_of(text))
 
 
+def test_a_header_does_not_take_missing_data_from_the_file_that_includes_it():
+    with pytest.raises(stoke.InputError, match=r"cannot refer to \.LC0"):
+        output_for(plan_of("f:\n mov eax, [rip + .LC0]\n ret", sig="u32()"), ".h")
+
+
 def test_two_missing_constants_are_not_taken_for_one():
     first, second = (stoke.Code(f"f:\n mov eax, [rip + .LC{n}]\n ret") for n in range(2))
     assert stoke.verify(first, second, Options(sig="u32()", measure=False)).status == "differs"
