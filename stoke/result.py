@@ -171,6 +171,7 @@ class Result:
     attempts: tuple[Attempt, ...] = ()
     model: ModelUse | None = None
     regions: tuple[RegionResult, ...] = ()
+    unlisted_regions: int = 0  # skipped, and not in `regions` or their sums
     is_unrolled: bool = False
     refused: str | None = None  # why a proved gain could not take the target's place
     not_written: str | None = None  # why a batch has no `output` for it

@@ -151,9 +151,12 @@ def _growth(ends: list[int]) -> float:
 
 def _mispredictions(program: Program, shares: dict[Path, float]) -> float:
     """For each call. On inputs in a random order a predictor can only learn the usual side."""
-    sides: dict[Path, dict[int, float]] = defaultdict(lambda: defaultdict(float))
+    sides: dict[int, dict[int, float]] = defaultdict(lambda: defaultdict(float))
+    histories: dict[tuple[int, int], int] = {}  # numbered, by the one before and the side taken
     for path, share in shares.items() if program.has_branches else ():
-        for position, (index, after) in enumerate(pairwise([*path, len(program.instructions)])):
+        history = -1
+        for index, after in pairwise([*path, len(program.instructions)]):
             if program.instructions[index].form.is_jump:
-                sides[path[: position + 1]][after] += share
+                sides[history][after] += share
+                history = histories.setdefault((history, after), len(histories))
     return sum(sum(each.values()) - max(each.values()) for each in sides.values())

@@ -22,6 +22,7 @@ Path = tuple[int, ...]  # the indices of the instructions that run
 
 CASES = 16  # of each kind
 _MOST_STUDIED_STEPS = 800
+_MOST_SAMPLED_STEPS = 8000
 _WILD_WEIGHT = 7  # calls on a uniformly random input, for each on one steered to a rare outcome
 
 
@@ -62,7 +63,8 @@ def path_shares(program: Program, contract: Contract, seed: int = 0) -> dict[Pat
 @lru_cache(maxsize=16)
 def _sampled_path_shares(program: Program, contract: Contract, seed: int) -> dict[Path, float]:
     calls: Counter[Path] = Counter()
-    for case, weight in weighted_cases(program, contract, CASES, seed, for_branches=True):
+    count = min(CASES, max(1, _MOST_SAMPLED_STEPS // len(program.instructions)))
+    for case, weight in weighted_cases(program, contract, count, seed, for_branches=True):
         calls[tuple(interpret(program, case, red_zone=contract.abi.red_zone).path)] += weight
     return {path: count / calls.total() for path, count in calls.items()}
 

@@ -26,6 +26,7 @@ _MOST_CONFIRMED = 3
 _CONFIRMATIONS = 2
 # Seconds for one timing. It comes on top of the budget, so a very short search gets a short one.
 _SAMPLING_SHARE, _LEAST_SAMPLING, _MOST_SAMPLING = 0.04, 0.004, 0.04
+_LONGEST_TIMED_ALONE = 1000  # instructions with branches, whose inputs take long to make
 _CLEAR_WIN = 1.12  # a speed-up that needs no second look
 
 _log = logging.getLogger(__name__)
@@ -60,6 +61,8 @@ def select(
     try:
         if not job.measure:
             choice = contest.by_model("--no-measure was given")
+        elif not fitting and job.target.has_branches and costs.instructions > _LONGEST_TIMED_ALONE:
+            choice = contest.by_model("nothing was found, and code this long is slow to time")
         elif part.region and (not fitting or time.monotonic() > deadline):
             choice = contest.by_model("no time was left")
         else:

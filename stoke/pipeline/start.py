@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from stoke.isa.code.admission import admitted
+from stoke.isa.code.job import Job
 from stoke.isa.code.program import Program
 from stoke.isa.errors import InputError, UnsupportedError
 from stoke.llm.answer import program_in
@@ -105,8 +106,11 @@ def _from(part: Part, attempt: Program, file: str) -> Part:
     attempt = with_tables_of(part.job.target, attempt)
     if attempt == part.job.target:
         return part
+    # What only its place rules out is no error in the file: the search rejects that, and says so.
+    job = part.job
+    anywhere = Job(job.target, job.contract, job.goal, job.features | job.target.features)
     try:
-        return part.with_job(replace(part.job, starts=(admitted(part.job, attempt),)))
+        return part.with_job(replace(job, starts=(admitted(anywhere, attempt),)))
     except InputError as error:
         raise InputError(f"{file}: {error}") from None
 

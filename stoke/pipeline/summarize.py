@@ -30,6 +30,7 @@ from stoke.write.disassembly import Disassembly
 Builds = Mapping[str, Program | str]  # each compiler's program, or why there is none
 
 _TIMING_SHARE, _LEAST_TIMING_SECONDS = 0.3, 3.0  # on top of the budget
+_MOST_SKIPPED_LISTED = 200  # each takes the model some milliseconds
 _NOT_REACHED = "the budget did not reach it"
 _NOT_COMPARED = "not compared: the regions of two builds do not match"
 
@@ -111,12 +112,15 @@ def _of_regions(
     plan: Regions, outcomes: Sequence[JobOutcome], builds: Builds, deadline: float
 ) -> Ending:
     regions, rewrites, interrupted = [], dict[range, Program](), False
-    replaced: set[int] = set()
+    replaced, skipped = set[int](), 0
     searched = zip(plan.regions, outcomes, strict=True)
     for part, outcome in sorted(searched, key=lambda each: not each[0].is_unrolled):
         assert part.region
         if not replaced.isdisjoint(steps := part.region.steps):
             continue  # its loop is gone
+        skipped += outcome is None
+        if outcome is None and skipped > _MOST_SKIPPED_LISTED:
+            continue
         if not isinstance(outcome, Findings):
             regions.append(_region_result(plan, part, outcome))
             continue
@@ -138,6 +142,7 @@ def _of_regions(
         rewrite=_joined(plan, rewrites, [(r.target, r.rewrite or r.target) for r in counted]),
         proof=_joined_proof(proofs) if proofs else None,
         regions=tuple(regions),
+        unlisted_regions=max(0, skipped - _MOST_SKIPPED_LISTED),
         interrupted=interrupted,
         baselines=tuple(Baseline(label, error=_NOT_COMPARED) for label in builds),
     )

@@ -64,7 +64,7 @@ def headline(result: Result) -> str:
     if result.regions:
         improved = sum(each.rewrite is not None for each in result.regions)
         kind = "a modelled gain" if gain is Gain.MODELLED else "shorter"
-        return f"{improved} of {counted(len(result.regions), 'region')}; {size}; {kind}"
+        return f"{improved} of {_all_regions(result)}; {size}; {kind}"
     timed = goal if goal.is_timed else Goal.SPEED
     ratio = ratio_to_target(result, timed)
     assert ratio
@@ -97,7 +97,11 @@ def _times(before: Listing, after: Listing, *, is_modelled: bool) -> str:
 
 def _in_regions(result: Result) -> str:
     searched = sum(each.status != "skipped" for each in result.regions)
-    return f" in {searched} of {counted(len(result.regions), 'region')}" if result.regions else ""
+    return f" in {searched} of {_all_regions(result)}" if result.regions else ""
+
+
+def _all_regions(result: Result) -> str:
+    return counted(len(result.regions) + result.unlisted_regions, "region")
 
 
 def region_rows(result: Result) -> list[tuple[str, str]]:
@@ -122,7 +126,7 @@ def region_rows(result: Result) -> list[tuple[str, str]]:
         rows.append((f"at +{each.offset:#x}", f"{each.status}: {detail}"))
     if unchanged := len(searched) - len(rows):
         rows.append(("unchanged", counted(unchanged, "region")))
-    if skipped := len(result.regions) - len(searched):
+    if skipped := len(result.regions) + result.unlisted_regions - len(searched):
         rows.append(("skipped", f"{counted(skipped, 'region')}, which a larger budget would reach"))
     return rows
 

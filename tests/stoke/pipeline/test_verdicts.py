@@ -101,6 +101,23 @@ def test_without_march_a_rewrite_uses_only_what_every_path_does(text, allowed):
     assert {"popcnt" in each.job.features for each in branching} == {allowed}
 
 
+def test_regions_that_the_budget_never_reaches_are_counted_but_not_all_costed(monkeypatch):
+    monkeypatch.setattr("stoke.pipeline.summarize._MOST_SKIPPED_LISTED", 3)
+    result = optimize(f"f: {'inc edi; call g; ' * 20}ret", iterations=1)
+    assert (len(result.regions), result.unlisted_regions) == (4, 16)
+    assert "in 1 of 20 regions" in headline(result)
+
+
+def test_an_attempt_that_drops_a_feature_test_is_rejected(tmp_path):
+    (tmp_path / "s.s").write_text("f: popcnt eax, edi\nret")
+    target = "f: test esi, esi; jz 1f; popcnt eax, edi; ret; 1: xor eax, eax; ret"
+    result = optimize(target, start=tmp_path / "s.s", assume="esi != 0", iterations=1)
+    assert [(each.outcome, "popcnt" in each.detail) for each in result.attempts] == [
+        ("rejected", True)
+    ]
+    assert result.status == "unchanged"
+
+
 def test_the_bytes_of_tzcnt_are_no_sign_of_bmi():
     text = "f: test esi, esi; jz 1f; andn eax, edi, esi; ret; 1: rep bsf eax, edi; ret"
     assert "bmi" not in plan_of(text.replace("; ", "\n")).part.job.features
