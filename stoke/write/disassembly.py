@@ -17,6 +17,7 @@ from stoke.isa.code.syntax import Syntax
 from stoke.isa.errors import UnsupportedError
 from stoke.isa.forms.operands import Symbol
 from stoke.read.elf.file import Relocation
+from stoke.read.elf.pins import PATCHABLE_ENTRIES
 from stoke.read.elf.references import Reference
 from stoke.read.function import Platform
 from stoke.write.assembly import byte_line, code_lines, file_text, spelled, syntax_for
@@ -76,9 +77,15 @@ class Disassembly:
         notes = defaultdict(list)
         for address, note in cfg.notes:
             notes[cfg.index_at.get(address)].append(directive(note))
-        lines = []
+        lines, is_patch_site = [], False
         for index, item in self._items:
             lines += [*self._label(index), *notes[index]]
+            is_patch_site = (
+                isinstance(item, Step) and item.is_padding and (item.is_pinned or is_patch_site)
+            )
+            if isinstance(item, Step) and is_patch_site:
+                lines += [*self._patch_record(item), f"{byte_line(item.raw.bytes)} # {item.text}"]
+                continue
             lines += self._exact(item) if isinstance(item, Step) else code_lines(item, self.syntax)
         return lines + self._label(len(cfg.steps))
 
@@ -132,6 +139,13 @@ class Disassembly:
             for each in step.relocations
         )
         return [f"{byte_line(step.raw.bytes)} # {self._text(step)}", *filled_in]
+
+    def _patch_record(self, step: Step) -> list[str]:
+        """The entry that `-fpatchable-function-entry` makes for the first of its nops."""
+        label = f"{self._prefix}patch{step.address:x}"
+        section = f'.pushsection {PATCHABLE_ENTRIES},"awo",@progbits,{label}'
+        record = [f"{label}:", section, ".balign 8", f".quad {label}", ".popsection"]
+        return record if step.is_pinned else []
 
     def tables(self) -> Iterator[str]:
         cfg = self._cfg

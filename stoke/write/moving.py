@@ -15,6 +15,7 @@ from stoke.isa.forms.operands import Symbol
 from stoke.read.elf.encodings import split_version
 from stoke.read.elf.file import Elf, ElfSymbol
 from stoke.read.elf.names import is_clone
+from stoke.read.elf.pins import PATCHABLE_ENTRIES, pins_within
 from stoke.read.elf.pointers import AddressUse
 from stoke.read.elf.references import DOUBT_MARK, Pointer, is_made_up, split_suffix
 from stoke.read.function import Function
@@ -56,7 +57,11 @@ def _obstacles(
     yield from _numbers_for_addresses(function, elf)
     if not contract.is_function:  # a snippet is for reading
         return
-    yield from (f"{table} names an address in it" for table in function.pins.values())
+    for address, table in function.pins.items():
+        assert function.section
+        is_inside = pins_within(elf, function.section, address, address + 1)
+        if not (table == PATCHABLE_ENTRIES and is_inside):  # which is written anew
+            yield f"{table} names an address in it"
     if _may_have_own_convention(function, elf, contract):
         yield "its compiler may have changed its arguments, which only its own callers know"
     for name in sorted({split_suffix(each)[0] for each in symbols if each.data is None}):

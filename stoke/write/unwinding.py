@@ -37,11 +37,9 @@ class _FrameState:
     saved: Mapping[_Home, str]  # the caller's register whose value each place holds
 
     def after(self, instruction: Instruction, red_zone: int) -> "_FrameState":
-        effect = instruction.effect
-        depths = {
-            name: each for name, each in self.depths.items() if name not in instruction.writes
-        }
-        saved = {home: each for home, each in self.saved.items() if home not in instruction.writes}
+        effect, written = instruction.effect, instruction.writes
+        depths = {name: each for name, each in self.depths.items() if name not in written}
+        saved = {home: each for home, each in self.saved.items() if home not in written}
         source = self._depth(effect.load.address) if effect.load else None
         if effect.store and (slot := self._depth(effect.store.address)) is not None:
             for overlapped in range(slot - effect.store.value.width // 8 + 1, slot + _WORD):

@@ -7,22 +7,23 @@ PRELUDE = """typedef unsigned long word;
 extern word next(void);
 extern void record(word), record_real(double);
 extern word helper(word);
+#define COPY(x) ({ __typeof__(x) copy = x; __asm__("" : "+r"(copy)); copy; })
 """
 INTEGERS = ["unsigned char", "signed char", "short", "int", "unsigned", "long", "word", "_Bool"]
 REALS = ["float", "double"]
 ROUNDS = 40
 
-# Longer than they need be, so that there is something to find at any level of optimization.
+# Longer than they need be. No compiler sees through `COPY`, which leaves no trace in the code.
 SUMS = [
-    "({0} & {1}) + ({0} | {1})",
-    "({0} ^ {1}) + 2 * ({0} & {1})",
-    "({0} | {1}) - ({0} & {1})",
-    "({0} & ~{1}) + ({0} & {1})",
-    "({0} + {1}) - ({0} | {1})",
+    "(COPY({0}) & {1}) + ({0} | {1})",
+    "(COPY({0}) ^ {1}) + 2 * ({0} & {1})",
+    "(COPY({0}) | {1}) - ({0} & {1})",
+    "(COPY({0}) & ~{1}) + ({0} & {1})",
+    "COPY({0} + {1}) - {0}",
+    "COPY({0} ^ {1}) ^ {0} ^ 5",
     "{0} < {1} ? {0} : {1}",
     "{0} * 9 - {1}",
     "{0} >> 3 ^ {1}",
-    "{0}",
 ]
 PRODUCTS = ["{0} + {1}", "{0} * {1}", "{0} - {1}", "{0} * 1.5f", "-{0}", "{0}"]
 
@@ -199,9 +200,11 @@ def _parts(c_type, value):
 
 def _body(result, parameters, use, rng):
     inputs = [part for i, each in enumerate(parameters) for part in _parts(each, f"p{i}")]
+    used = set()
 
     def operand(wanted):
         value, scalar = rng.choice(inputs)
+        used.add(value)
         through = "(long)" if scalar in REALS and wanted not in REALS else ""
         through = "(short)" if wanted in REALS and scalar not in REALS else through
         return f"(({wanted}){through}{value})"
@@ -219,9 +222,12 @@ def _body(result, parameters, use, rng):
         lines.append(f"r = {alike[0]} + {alike[-1]};")
     else:
         lines += [f"{part} = {value_for(scalar)};" for part, scalar in _parts(result, "r")]
-    if use.code:
-        part, scalar = _parts(result, "r")[0]
-        lines.append(f"{part} += (short)x;" if scalar in REALS else f"{part} ^= x;")
+    part, scalar = _parts(result, "r")[0]
+    extra = ["x"] if use.code else []
+    for i, each in enumerate(parameters):  # a few stay unused, which a compiler may then drop
+        if used.isdisjoint(dict(_parts(each, f"p{i}"))) and rng.random() < 0.9:
+            extra.append(f"(long){_parts(each, f'p{i}')[-1][0]}")
+    lines += [f"{part} += (short){x};" if scalar in REALS else f"{part} ^= {x};" for x in extra]
     return "\n".join(f"    {line}" for line in [*lines, "return r;"])
 
 

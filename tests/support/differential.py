@@ -86,7 +86,8 @@ class Build:
         self.flags += [flag for flag, share in HARDENING.items() if rng.random() < share]
         self.flags += ["-mavx2"] * (rng.random() < 0.25 and _host_has_avx2())
         self._linking = [flag for flag, share in LINKING.items() if rng.random() < share]
-        outputs = [".s", ".o", ".h", *(["patch"] if self.form != "source" else [])]
+        outputs = [".s", ".o", *(["patch"] if self.form != "source" else [])]
+        outputs += [".h"] * (self.form == "source" or "-g" in self.flags)  # it needs the types
         self.cases = [
             Case(random_unit(number, rng, is_clang=self.compiler != "gcc"), rng.choice(outputs))
             for number in range(count)
@@ -128,7 +129,8 @@ class Build:
         where = {"patch" if case.output == "patch" else "output": self._path(case)}
         try:
             opened = read_source(source, options.reading) if isinstance(source, Path) else source
-            name = next(each for each in opened.names if re.search(rf"f{case.unit.number}\b", each))
+            names = (each for each in opened.names if re.search(rf"{case.unit.name}\b", each))
+            name = next(names, case.unit.name)
             result = stoke.optimize(opened, options, function=name, **where)
         except stoke.InputError as error:
             is_ours = "reads back" in str(error) or "could be made of its assembly" in str(error)

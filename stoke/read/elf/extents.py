@@ -26,7 +26,7 @@ def extent_of(elf: Elf, section: Section, address: int, owner: ElfSymbol | None)
     if section.is_code and not (owner and owner.kind == "object" and owner.size):
         return None if owner and owner.is_function else _data_between_code(elf, section, address)
     if owner and owner.size:
-        return range(owner.address, owner.end)
+        return range(owner.address, min(owner.end, section.end))
     if section.flags & SH_FLAGS.SHF_STRINGS and section.entry_size == 1 and not elf.is_linked:
         # The linker moves each string on its own, so no code can count on its neighbours.
         strings = elf.contents(section)

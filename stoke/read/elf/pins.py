@@ -14,10 +14,12 @@ import numpy as np
 
 from stoke.read.elf.file import Elf, Section
 
+PATCHABLE_ENTRIES = "__patchable_function_entries"
+
 # Each entry of these speaks of single instructions. Another table may give a range by its length.
 _OF_INSTRUCTIONS = re.compile(
     r"\.note\.stapsdt|__ex_table|__jump_table|__bug_table|__mcount_loc|\.smp_locks"
-    r"|__patchable_function_entries|\.(static_call|retpoline|return|call)_sites"
+    rf"|{PATCHABLE_ENTRIES}|\.(static_call|retpoline|return|call)_sites"
 )
 # Ordinary data, whose pointers into code are jump targets, and what is read elsewhere or is only
 # for a debugger.

@@ -11,6 +11,7 @@ all that is accessed through the pointer lies in it. Otherwise the object is the
 import re
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 from elftools.elf.constants import SH_FLAGS
 
@@ -238,10 +239,9 @@ class References:
         extent = extent_of(self._elf, section, address, owner)
         if not extent:
             return None
-        data = fixed_bytes(self._elf, section, extent.start, len(extent))
-        if data is None and owner:
+        known, is_fixed, hashed = _contents(self._elf, section, extent)
+        if owner and not is_fixed:
             return None
-        known = data if len(extent) <= limits.CONSTANT_BYTES else None
         alignment = section.alignment if section.alignment > USUAL_ALIGNMENT else 1
         alignment = alignment if known and not extent.start % alignment else 1
         if owner and not owner.is_local and owner.address == extent.start:
@@ -249,7 +249,7 @@ class References:
         if known:
             symbol = replace(private_constant(known, is_aligned=False), alignment=alignment)
         else:
-            symbol = Symbol(f"constants.{digest(self._with_relocations(section, extent))}")
+            symbol = Symbol(f"constants.{hashed}")
         # Two tables that hold the same are still at two addresses.
         places = self._tables.setdefault(symbol, [])
         if (section.index, extent.start) not in places:
@@ -258,16 +258,22 @@ class References:
             symbol = replace(symbol, name=f"{symbol.name}_{twin}")
         return symbol, address - extent.start
 
-    def _with_relocations(self, section: Section, extent: range) -> bytes:
-        """All that decides the contents, but where the cases of a jump table lie."""
-        found = self._elf.relocations(section, extent.start, extent.stop)
-        outside = (
-            (each.address, each.kind, each.symbol.name, each.addend)
-            for each in found
-            if each.symbol.name or not (each.symbol.section and each.symbol.section.is_code)
-        )
-        relocations = "".join(map(repr, outside)).encode()
-        return self._elf.read(section, extent.start, len(extent)) + relocations
+
+@lru_cache(maxsize=64)
+def _contents(elf: Elf, section: Section, extent: range) -> tuple[bytes | None, bool, str]:
+    """Its bytes if they are few and fixed, whether they are fixed, and a digest of them.
+
+    That covers the relocations too, but for those that place the cases of a jump table.
+    """
+    data = fixed_bytes(elf, section, extent.start, len(extent))
+    outside = (
+        (each.address, each.kind, each.symbol.name, each.addend)
+        for each in elf.relocations(section, extent.start, extent.stop)
+        if each.symbol.name or not (each.symbol.section and each.symbol.section.is_code)
+    )
+    stored = elf.read(section, extent.start, len(extent)) + "".join(map(repr, outside)).encode()
+    known = data if len(extent) <= limits.CONSTANT_BYTES else None
+    return known, data is not None, digest(stored)
 
 
 def _is_replaceable(symbol: ElfSymbol) -> bool:

@@ -165,13 +165,21 @@ def test_a_table_that_we_do_not_know_is_refused_by_name(table, form, tmp_path):
 
 
 @pytest.mark.parametrize("compiler", COMPILERS)
-@pytest.mark.parametrize("nops", ["1", "3"])
-def test_a_patchable_entry_keeps_its_nops_and_its_record(nops, compiler, tmp_path):
-    flags = f"-O1 -fpatchable-function-entry={nops}"
-    original = built(tmp_path, "int f(int x) { return (x & 9) + (x | 9); }", "source")
-    text = written(original, cc=compiler, cflags=flags).read_text()
-    assert "__patchable_function_entries" in text
-    assert "nop" in text or "xchg" in text
+@pytest.mark.parametrize("form", FORMS)
+def test_a_patchable_entry_keeps_its_nops_and_its_record(form, compiler, tmp_path):
+    flags = "-O1 -fpatchable-function-entry=3"
+    original = built(tmp_path, "int f(int x) { return x * x + 9; }", form, flags, compiler)
+    main = """int f(int); extern unsigned char *__start___patchable_function_entries[];
+    int main() { unsigned char *site = __start___patchable_function_entries[0];
+        printf("%d %d %02x%02x%02x", f(2), site == (void *)f, site[0], site[1], site[2]); }"""
+    shown = printed(tmp_path, main, written(original, cc=compiler, cflags=flags))
+    assert shown in ("13 1 909090", "13 1 0f1f00")
+
+
+def test_nops_before_a_function_keep_it_in_its_file(tmp_path):
+    source, flags = "int f(int x) { return x * x * x + 9; }", "-fpatchable-function-entry=3,2"
+    with pytest.raises(stoke.UnsupportedError, match="entries names an address in it"):
+        written(built(tmp_path, source, "object", flags))
 
 
 def test_a_table_of_function_pointers_pins_nothing(tmp_path):
