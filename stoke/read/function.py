@@ -16,14 +16,13 @@ from stoke.isa.code.program import Program
 from stoke.isa.code.syntax import text_of
 from stoke.isa.errors import InputError, UnsupportedError
 from stoke.read import limits
+from stoke.read.elf.extents import sweep
 from stoke.read.elf.file import Elf, ElfSymbol, Relocation, Section
-from stoke.read.elf.pins import pins_within
+from stoke.read.elf.pins import pinned_instructions
 from stoke.read.elf.pointers import AddressUse, address_uses
 from stoke.read.elf.references import Pointer, Reference, References
 
 _LONGEST_INSTRUCTION = 15
-_NOP = b"\x90"
-_MOST_NOPS_BEFORE = 64
 
 
 class Platform(Enum):
@@ -77,27 +76,14 @@ class Function:
         """
         if self.elf is None or self.section is None:
             return {}
-        first = max(self.address - _MOST_NOPS_BEFORE, self.section.address)
-        found, pins = pins_within(self.elf, self.section, first, self.end), {}
-        before = self.elf.read(self.section, first, self.address - first) if found else b""
-        for pin in found:
-            if pin.address < first + len(before.rstrip(_NOP)):
-                continue
-            if pin.is_understood:  # a tracer's nops may start before the function does
-                pins[max(pin.address, self.address)] = pin.table
-            elif pin.address == self.address and self._may_be_patched(pin.address):
-                pins[pin.address] = pin.table
-            elif pin.address > self.address and pin.address in self._instruction_starts:
-                cause = f"the section {pin.table} names an address inside it, to an unknown end"
-                raise UnsupportedError(cause)
-        return pins
+        return pinned_instructions(self.elf, self.section, self.address, self.end)
 
     @cached_property
     def pointers(self) -> Mapping[int, Pointer]:
         """The addresses that it takes with `lea`, by the place of the displacement."""
         if self._references is None:
             return {}
-        for address, _, mnemonic, operands in _sweep(self.code, self.address):
+        for address, _, mnemonic, operands in sweep(self.code, self.address):
             if mnemonic == "lea" and "rip" in operands:
                 raw = self.disassemble(address)
                 reached = address + raw.size + raw.operands[1].mem.disp
@@ -166,15 +152,6 @@ class Function:
     def _address_uses(self) -> Mapping[int, AddressUse]:
         return address_uses(self.code, self.address, {each.address for each in self.relocations})
 
-    @cached_property
-    def _instruction_starts(self) -> set[int]:
-        return {address for address, *_ in _sweep(self.code, self.address)}
-
-    def _may_be_patched(self, address: int) -> bool:
-        """Whether a pointer to the first instruction may mean that, rather than the function."""
-        _, _, mnemonic, operands = next(_sweep(self.code, address), (0, 0, "", ""))
-        return mnemonic == "nop" or (mnemonic != "lea" and "[" in operands)
-
     def _check_pin(self, address: int) -> None:
         if table := self.pins.get(address):
             text = _text(self.disassemble(address))
@@ -202,7 +179,7 @@ class Function:
     def _check_size(self) -> None:
         if len(self.code) <= limits.INSTRUCTIONS:
             return
-        found = _sweep(self.code[: _LONGEST_INSTRUCTION * (limits.INSTRUCTIONS + 1)], self.address)
+        found = sweep(self.code[: _LONGEST_INSTRUCTION * (limits.INSTRUCTIONS + 1)], self.address)
         if sum(1 for _ in found) > limits.INSTRUCTIONS:
             most = f"the limit of {limits.INSTRUCTIONS:,} instructions"
             raise UnsupportedError(f"{self.file}: {self.name} is longer than {most}")
@@ -282,11 +259,6 @@ class Function:
             if symbol.address == self.end and (symbol.is_function or not symbol.is_local):
                 cause = f"`{raw.mnemonic} {symbol.name}` leaves the function"
                 raise UnsupportedError(cause, raw.address)
-
-
-def _sweep(code: bytes, address: int) -> Iterator[tuple[int, int, str, str]]:
-    """The address, size, mnemonic and operands of each instruction in turn."""
-    yield from capstone.Cs(capstone.CS_ARCH_X86, capstone.CS_MODE_64).disasm_lite(code, address)
 
 
 def _text(raw: capstone.CsInsn) -> str:

@@ -14,7 +14,13 @@ from stoke.read.asm.commuting import in_written_order
 from stoke.read.asm.statements import is_plain_in_intel, quoted
 from stoke.read.elf.references import USUAL_ALIGNMENT, split_suffix, with_memory
 from stoke.read.function import Function, Platform
-from stoke.write.linkage import declaration_lines, definition_lines, label_for, property_lines
+from stoke.write.linkage import (
+    declaration_lines,
+    definition_lines,
+    is_unique,
+    label_for,
+    property_lines,
+)
 from stoke.write.unwinding import notes_for, with_directives, with_notes
 from stoke.write.windows import is_leaf, seh_directives
 
@@ -70,7 +76,11 @@ def file_text(
     if platform is Platform.ELF:
         before, after = definition_lines(name, origin)
         lines = [*declaration_lines(symbols, origin), *before, *code, *after, *data]
-        lines += [*constant_lines(symbols), *property_lines(origin), NON_EXECUTABLE_STACK]
+        lines += [
+            *constant_lines(symbols, platform, origin),
+            *property_lines(origin),
+            NON_EXECUTABLE_STACK,
+        ]
     else:
         label, is_coff = quoted(name), platform is Platform.WINDOWS_DIRECTIVES
         lines = [".text", *([f".def {label}", ".scl 2", ".type 32", ".endef"] if is_coff else [])]
@@ -99,7 +109,9 @@ def code_lines(program: Program, syntax: Syntax, label_prefix: str = ".L") -> li
     return [in_written_order(each) if each.startswith(_ORDERED) else each for each in lines]
 
 
-def constant_lines(symbols: Iterable[Symbol], platform: Platform = Platform.ELF) -> list[str]:
+def constant_lines(
+    symbols: Iterable[Symbol], platform: Platform = Platform.ELF, origin: Function | None = None
+) -> list[str]:
     """Definitions of those that have data, each in a section of its own."""
     lines = []
     for symbol in {each.name: each for each in symbols}.values():  # aligned or not, it is one
@@ -114,8 +126,12 @@ def constant_lines(symbols: Iterable[Symbol], platform: Platform = Platform.ELF)
         elif symbol.name.startswith((PRIVATE_CONSTANT, ".L")):
             lines.append(f'.section {section},"a",@progbits')
         else:  # a global, whose address must stay the program's own if that defines it too
-            lines += [f'.section {section},"aG",@progbits,{label},comdat', f".weak {label}"]
-            lines += [f".type {label}, @object", f".size {label}, {len(data)}"]
+            lines.append(f'.section {section},"aG",@progbits,{label},comdat')
+            if is_unique(symbol, origin):
+                lines.append(f".type {label}, @gnu_unique_object")
+            else:
+                lines += [f".weak {label}", f".type {label}, @object"]
+            lines.append(f".size {label}, {len(data)}")
         lines += data_lines(label, data, symbol.alignment)
     return lines
 

@@ -30,6 +30,8 @@ def definition_lines(name: str, function: Function | None) -> tuple[list[str], l
     others = _other_names(function) if function else []
     before = [_section(function), *_attributes(label, symbol), f".type {label}, @function"]
     before += [f".p2align {_alignment(function).bit_length() - 1}", f"{label}:"]
+    if function and function.elf and function.elf.is_linked and symbol and symbol.is_local:
+        before.append(f".hidden {label}")  # which a linker turns into local
     after = [f".size {label}, .-{label}"]
     after += [f".symver {label}, {name}"] if split_version(name)[1] else []
     for other in others:
@@ -58,6 +60,12 @@ def declaration_lines(symbols: Iterable[Symbol], function: Function | None) -> l
             lines += [f".protected {label}"] if symbol.visibility == "protected" else []
             lines += [f".type {label}, @tls_object"] if symbol.kind == "tls_object" else []
     return lines
+
+
+def is_unique(symbol: Symbol, function: Function | None) -> bool:
+    """Whether a process must have one of it, as of a `static` in an inline function of C++."""
+    found = function.elf.symbols_named(symbol.name) if function and function.elf else []
+    return any(each.binding == "gnu_unique_object" for each in found)
 
 
 def property_lines(function: Function | None) -> list[str]:

@@ -62,6 +62,7 @@ def _obstacles(
         is_inside = pins_within(elf, function.section, address, address + 1)
         if not (table == PATCHABLE_ENTRIES and is_inside):  # which is written anew
             yield f"{table} names an address in it"
+    yield from _constructors(function, elf)
     if _may_have_own_convention(function, elf, contract):
         yield "its compiler may have changed its arguments, which only its own callers know"
     for name in sorted({split_suffix(each)[0] for each in symbols if each.data is None}):
@@ -104,6 +105,14 @@ def _may_have_own_convention(function: Function, elf: Elf, contract: Contract) -
     if contract.signature or not (function.symbol and function.symbol.is_local):
         return False
     return is_clone(function.name) or b"clang" in elf.contents(elf.section_named(".comment"))
+
+
+def _constructors(function: Function, elf: Elf) -> Iterator[str]:
+    for table in (each for each in elf.sections if each.kind.endswith("_ARRAY")):
+        for entry in elf.relocations(table, table.address, table.end):
+            is_here = elf.is_linked or entry.symbol.section is function.section
+            if is_here and entry.symbol.address + entry.addend == function.address:
+                yield f"{table.name} has it run at the start or the end of the program"
 
 
 def _numbers_for_addresses(function: Function, elf: Elf) -> Iterator[str]:

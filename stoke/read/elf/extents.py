@@ -1,5 +1,6 @@
 """How much read-only data goes with an address."""
 
+from collections.abc import Iterator
 from functools import lru_cache
 
 import capstone
@@ -8,6 +9,11 @@ from elftools.elf.constants import SH_FLAGS
 from stoke.read.elf.file import LINE_MARK, Elf, ElfSymbol, Section
 
 _LINKERS_OWN = (".eh_frame", ".gcc_except_table", ".interp", ".sframe")
+
+
+def sweep(code: bytes, address: int) -> Iterator[tuple[int, int, str, str]]:
+    """The address, size, mnemonic and operands of each instruction in turn."""
+    yield from capstone.Cs(capstone.CS_ARCH_X86, capstone.CS_MODE_64).disasm_lite(code, address)
 
 
 def section_for_pointer(elf: Elf, address: int) -> Section | None:
@@ -55,9 +61,8 @@ def _data_between_code(elf: Elf, section: Section, address: int) -> range | None
     if last is None:
         return range(end)
     # The data starts after the last instruction, or at the best aligned end of the nops after it.
-    sweep = capstone.Cs(capstone.CS_ARCH_X86, capstone.CS_MODE_64)
     starts: list[int] = []
-    for at, size, mnemonic, _ in sweep.disasm_lite(elf.read(section, last, address - last), last):
+    for at, size, mnemonic, _ in sweep(elf.read(section, last, address - last), last):
         if starts and mnemonic != "nop":
             break
         if starts or mnemonic in ("ret", "jmp", "ud2", "int3"):

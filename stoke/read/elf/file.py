@@ -227,6 +227,15 @@ class Elf:
                 found.append(Relocation(address, name, symbol, addend))
         return sorted(found, key=lambda relocation: relocation.address)
 
+    def relative_addends(self, section: Section) -> list[int]:
+        """The addresses within a linked file that its RELA tables put into the section."""
+        found: list[int] = []
+        for table in self._relocation_tables.get(0, ()):
+            entries, addresses = self._sorted_relocations(table)
+            within = entries[(addresses >= section.address) & (addresses < section.end)]
+            found += np.unique(within["addend"][within["symbol"] == 0]).tolist()
+        return found
+
     def contents(self, section: Section | None) -> bytes:
         has_bytes = section is not None and section.kind != "SHT_NOBITS"
         return self.read(section, section.address, section.size) if section and has_bytes else b""

@@ -12,6 +12,8 @@ from functools import lru_cache
 
 import numpy as np
 
+from stoke.isa.errors import UnsupportedError
+from stoke.read.elf.extents import sweep
 from stoke.read.elf.file import Elf, Section
 
 PATCHABLE_ENTRIES = "__patchable_function_entries"
@@ -21,14 +23,20 @@ _OF_INSTRUCTIONS = re.compile(
     r"\.note\.stapsdt|__ex_table|__jump_table|__bug_table|__mcount_loc|\.smp_locks"
     rf"|{PATCHABLE_ENTRIES}|\.(static_call|retpoline|return|call)_sites"
 )
-# Ordinary data, whose pointers into code are jump targets, and what is read elsewhere or is only
-# for a debugger.
+# Where a pointer into a function is a label for an indirect jump, if the function has one.
+_DATA = re.compile(r"\.l?(ro)?data1?(\..*)?")
+# What is read elsewhere, names only the starts of functions, or is only for a debugger.
 _HARMLESS = re.compile(
-    r"\.(l?rodata|l?data|tdata|noptrdata|got|toc|init_array|fini_array|preinit_array|ctors|dtors"
-    r"|eh_frame|sframe|gcc_except_table|interp|tm_clone_table|stack_sizes|stapsdt\.base|probes"
-    r"|z?debug|stab|gdb_index|comment|gnu[._]|llvm[._](?!stackmaps|faultmaps)|llvmbc|rustc|BTF"
-    r"|go\.|gopclntab|gosymtab|i?t(ype|ab)link|stoke\.|note\.(?:gnu|GNU|ABI-tag|package|go)).*"
+    r"\.(tdata|got|toc|[cd]tors|eh_frame|sframe|gcc_except_table|interp|tm_clone_table|stack_sizes"
+    r"|stapsdt\.base|probes|z?debug|stab|gdb_index|comment|gnu|llvm(?!_stackmaps|_faultmaps)"
+    r"|llvmbc|rustc|BTF|go|gopclntab|gosymtab|noptrdata|typelink|itablink|stoke"
+    r"|note\.(gnu|GNU|ABI|package|go))([._-].*)?"
 )
+_POINTERS = ("R_X86_64_64", "R_X86_64_32", "R_X86_64_32S")
+_INDIRECT_JUMP = re.compile(r"jmp \D")
+# A pointer to the first instruction means the function, unless that could be a probe or may fault.
+_PATCH_SITE = re.compile(r"nop|(?!lea ).*\[")
+_NOP, _MOST_NOPS_BEFORE = b"\x90", 64
 _TABLE_KINDS = ("SHT_PROGBITS", "SHT_NOTE")
 _SCANNED_AT_ONCE = 1 << 22
 
@@ -38,9 +46,26 @@ class Pin:
     address: int
     table: str  # the name of the section that holds the address
 
-    @property
-    def is_understood(self) -> bool:
-        return bool(_OF_INSTRUCTIONS.fullmatch(self.table))
+
+def pinned_instructions(elf: Elf, section: Section, start: int, end: int) -> dict[int, str]:
+    """Of one function, each with its table's name. Raises `UnsupportedError` for an unknown one."""
+    first = max(start - _MOST_NOPS_BEFORE, section.address)
+    first += len(elf.read(section, first, start - first).rstrip(_NOP))
+    found, pinned = pins_within(elf, section, first, end), {}
+    swept = sweep(elf.read(section, start, end - start), start) if found else ()
+    code = {address: f"{mnemonic} {operands}" for address, _, mnemonic, operands in swept}
+    has_jump_table = any(map(_INDIRECT_JUMP.search, code.values()))
+    for pin in found:
+        is_inside = pin.address > start and pin.address in code
+        if _OF_INSTRUCTIONS.fullmatch(pin.table):  # a tracer's nops may start before the function
+            pinned[max(pin.address, start)] = pin.table
+        elif _DATA.fullmatch(pin.table):
+            pinned |= {pin.address: pin.table} if is_inside and not has_jump_table else {}
+        elif is_inside:
+            raise UnsupportedError(f"the section {pin.table}, which we do not know, points into it")
+        elif pin.address == start and _PATCH_SITE.match(code.get(start, "")):
+            pinned[start] = pin.table
+    return pinned
 
 
 def pins_within(elf: Elf, section: Section, start: int, end: int) -> list[Pin]:
@@ -57,14 +82,22 @@ def _pins(elf: Elf) -> dict[int, list[Pin]]:
     for table in elf.sections:
         if table.kind not in _TABLE_KINDS or table.is_code or _HARMLESS.fullmatch(table.name):
             continue
+        is_data = bool(_DATA.fullmatch(table.name))
         if elf.is_linked:
-            found[0] |= {Pin(address, table.name) for address in _addresses_in(elf, table)}
+            addresses = _pointers_in(elf, table) if is_data else _addresses_in(elf, table)
+            found[0] |= {Pin(address, table.name) for address in addresses}
             continue
         for each in elf.relocations(table, 0, table.size):
-            if each.symbol.section and each.symbol.section.is_code:
+            is_address = not is_data or each.kind in _POINTERS
+            if is_address and each.symbol.section and each.symbol.section.is_code:
                 address = each.symbol.address + each.addend
                 found[each.symbol.section.index].add(Pin(address, table.name))
     return {index: sorted(pins) for index, pins in found.items()}
+
+
+def _pointers_in(elf: Elf, table: Section) -> list[int]:
+    """Of ordinary data. Only the loader's list tells a pointer from a number."""
+    return [] if table.is_read_only else elf.relative_addends(table)
 
 
 def _addresses_in(elf: Elf, table: Section) -> Iterator[int]:

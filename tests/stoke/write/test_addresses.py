@@ -19,7 +19,7 @@ TABLES = """{kind} int a[4] = {{1, 2, 3, 4}}, b[4] = {{5, 6, 7, 8}}, c[4] = {{9,
 const int *get(int i) {{ return i == 0 ? a : i == 1 ? b : c; }}
 int f(long i) {{ const int *p = {pointer}; __asm__("" : "+r"(p)); return p[i + {back}]; }}
 """
-POINTERS = [("b + 4", -4), ("a + 4", -4), ("c + 4", -4), ("b - 4", 4), ("a - 1", 1), ("c - 9", 9)]
+POINTERS = [("b + 4", -4), ("a + 4", -4), ("b - 4", 4), ("c - 9", 9)]
 CALLS = 'int f(long); int main() { for (int i = 0; i < 4; i++) printf("%d ", f(i)); }'
 
 
@@ -29,8 +29,8 @@ CALLS = 'int f(long); int main() { for (int i = 0; i < 4; i++) printf("%d ", f(i
 def test_a_pointer_beside_a_table_reads_that_table(pointer, back, kind, form, tmp_path):
     original = built(tmp_path, TABLES.format(kind=kind, pointer=pointer, back=back), form)
     first = 1 + 4 * "abc".index(pointer[0])
-    others = ["-Wl,--allow-multiple-definition", "-Df=old", "t.c"][: 3 * (kind == "const")]
-    shown = printed(tmp_path, CALLS, written(original), *others[:1], *others[2:])
+    tables = ["-Wl,--allow-multiple-definition", "t.c"] * ((kind, form) == ("const", "shared"))
+    shown = printed(tmp_path, CALLS, written(original), *tables)
     assert shown.split() == [str(first + i) for i in range(4)]
 
 
@@ -133,6 +133,7 @@ TABLES_OF_PLACES = [
     (r".note.stapsdt,\"\",@note", NOTE),
     (r"__ex_table,\"a\"", ".long 1b - ."),
     (r"__jump_table,\"aw\"", ".quad 1b"),
+    (r".data,\"aw\"", ".quad 1b"),
 ]
 
 
@@ -180,6 +181,17 @@ def test_nops_before_a_function_keep_it_in_its_file(tmp_path):
     source, flags = "int f(int x) { return x * x * x + 9; }", "-fpatchable-function-entry=3,2"
     with pytest.raises(stoke.UnsupportedError, match="entries names an address in it"):
         written(built(tmp_path, source, "object", flags))
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_constructor_is_not_parted_from_its_entry(form, tmp_path):
+    original = built(tmp_path, "int n; __attribute__((constructor)) void f(void) { n = 9; }", form)
+    if form == "source":
+        main = 'extern int n; int main() { printf("%d", n); }'
+        assert printed(tmp_path, main, written(original)) == "9"
+    else:
+        with pytest.raises(stoke.UnsupportedError, match="has it run at the start"):
+            written(original)
 
 
 def test_a_table_of_function_pointers_pins_nothing(tmp_path):

@@ -70,6 +70,20 @@ def test_an_inline_function_keeps_its_group(tmp_path):
     assert symbols_of(output)["_Z1fj"][0] == "WEAK"
 
 
+@needs("g++")
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_a_unique_table_stays_unique(suffix, tmp_path):
+    table = "inline const int *t() { static const int v[] = {1, 2, 3, 5}; return v; }"
+    (tmp_path / "t.cpp").write_text(f"{table} const int *f(int i) {{ return t() + i; }}")
+    output = written(tmp_path / "t.cpp", suffix, cc="g++")
+    assert symbols_of(output)["_ZZ1tvE1v"] == ("UNIQUE", "DEFAULT")
+
+
+def test_a_function_that_a_library_hides_is_not_exported(tmp_path):
+    original = built(tmp_path, f'__attribute__((visibility("hidden"))) {LOW}', "shared")
+    assert symbols_of(written(original))["f"] == ("GLOBAL", "HIDDEN")
+
+
 @pytest.mark.parametrize("form", ["source", "object", "shared"])
 def test_a_weak_reference_stays_weak(form, tmp_path):
     original = built(
