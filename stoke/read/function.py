@@ -1,7 +1,7 @@
 """A function as it stands in its file, whether or not we can model it."""
 
 import bisect
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import cached_property
