@@ -1,5 +1,7 @@
 """The whole check of a rewrite: assemble it, run it in Unicorn, prove it."""
 
+import logging
+import math
 import random
 import time
 from dataclasses import replace
@@ -22,33 +24,43 @@ from stoke.validate.symbolic.specification import Specification
 from stoke.validate.verdict import Budget, Proved, Undecided, Verdict
 
 _CASES = 32
-_LONG_PROGRAM = 200
+_FEWEST_CASES = 4
+_STEPS_OF_ALL_CASES = 4000  # steering them through a long program takes longer than its proof
+
+_log = logging.getLogger(__name__)
 
 
 class Validator:
     """Checks rewrites of one target, one at a time.
 
-    Raises `InputError` if no input meets the contract without a fault. `examples` are inputs that
-    do, for a case generator that cannot find any itself.
+    The first call that has the budget for it studies the target. That raises `InputError` if no
+    input meets the contract without a fault.
     """
 
     def __init__(self, target: Program, contract: Contract, seed: int = 0) -> None:
         self._target, self._contract, self._seed = target, contract, seed
-        self._specification = Specification(target, contract)
-        found = find_examples(self._specification, seed)
-        require_balanced_stack(self._specification)
-        self.examples = [complete(state, target, contract, seed) for state in found]
+        self._specification: Specification | None = None
+        self._examples: list[State] = []
         self._solver: Solver | None = None
+
+    def examples(self, budget: Budget) -> list[State]:
+        """Valid inputs, for a case generator that cannot find any itself."""
+        self._solver = solver = Solver(budget)
+        try:
+            self._study(solver)
+        except Stopped as obstacle:
+            _log.info("the target is not studied yet: %s", obstacle)
+        return self._examples
 
     def check(
         self, rewrite: Program, budget: Budget, on_query: QueryObserver | None = None
     ) -> Verdict:
         """`on_query` is given a file name and the SMT-LIB text of each query."""
-        return self._decide(rewrite, Solver(budget, on_query), emulates=True)
+        return self._decide(rewrite, budget, on_query, emulates=True)
 
     def prove(self, rewrite: Program, budget: Budget) -> Verdict:
         """As `check`, by our own semantics alone: nothing is assembled, or run in Unicorn."""
-        return self._decide(rewrite, Solver(budget), emulates=False)
+        return self._decide(rewrite, budget, None, emulates=False)
 
     def interrupt(self) -> None:
         """From another thread: the check under way soon returns `Undecided`."""
@@ -61,21 +73,38 @@ class Validator:
 
     @cached_property
     def _cases(self) -> list[State]:
-        """Not the search's. Steering them through a long program takes longer than its proof."""
-        count = _CASES if len(self._target.instructions) <= _LONG_PROGRAM else _CASES // 4
+        """Not the search's."""
+        affordable = _STEPS_OF_ALL_CASES // (len(self._target.instructions) + 1)
+        count = max(_FEWEST_CASES, min(_CASES, affordable))
         seed = random.Random(f"validation {self._seed}").getrandbits(64)
-        return generate_cases(self._target, self._contract, count, seed, self.examples)
+        return generate_cases(self._target, self._contract, count, seed, self._examples)
 
-    def _decide(self, rewrite: Program, solver: Solver, *, emulates: bool) -> Verdict:
+    def _study(self, solver: Solver) -> Specification:
+        if self._specification is None:
+            spend = solver.meter(math.inf)
+            specification = Specification(self._target, self._contract, spend)
+            found = find_examples(specification, self._seed, solver)
+            require_balanced_stack(specification, solver)
+            self._examples = [complete(x, self._target, self._contract, self._seed) for x in found]
+            self._specification = specification
+        return self._specification
+
+    def _decide(
+        self, rewrite: Program, budget: Budget, on_query: QueryObserver | None, *, emulates: bool
+    ) -> Verdict:
         if rewrite.is_function != self._target.is_function:
             returns, other = ("rewrite", "target") if rewrite.is_function else ("target", "rewrite")
             raise InputError(f"the {returns} ends in `ret` and the {other} does not")
-        self._solver = solver
+        self._solver = solver = Solver(budget)
         try:
-            claim = Claim(self._specification, rewrite)
-            if solver.on_query:
+            claim = Claim(self._study(solver), rewrite, solver.meter(math.inf))
+            if on_query:
+                solver.on_query = on_query
                 solver.report(claim.query(), "claim")
-            state = self._emulation.find_difference(rewrite) if emulates else None
+            solver.checkpoint()
+            state = (
+                self._emulation.find_difference(rewrite, solver.checkpoint) if emulates else None
+            )
             verdict = (state and refutation(claim, state, {})) or self._prove(claim, solver)
         except (Stopped, WitnessError, EncodingError) as obstacle:
             return Undecided(str(obstacle), is_out_of_budget=isinstance(obstacle, OutOfBudget))
@@ -84,18 +113,21 @@ class Validator:
         return verdict
 
     def _prove(self, claim: Claim, solver: Solver) -> Verdict:
-        samples = cache(lambda: values_of(self._cases, claim.memory))
+        samples = cache(lambda: [values_of(each, claim.memory) for each in self._cases])
         portfolio = Portfolio(claim.obligations, claim.premises, samples, solver)
         is_in_doubt = False
         while broken := portfolio.run():
-            if refuted := replay(claim, broken.obligation, broken.values, solver, self._seed):
+            obligation, values = broken.obligation, broken.values
+            if refuted := replay(claim, obligation, values, samples(), solver, self._seed):
                 return refuted
-            informed = broken.obligation.given(claim.premises + claim.layout)
-            if informed == broken.obligation:  # no proof now, but another may break in plain sight
+            informed = obligation.given(claim.premises + claim.layout)
+            if informed == obligation:  # no proof now, but another may break in plain sight
                 is_in_doubt = True
-                portfolio.pending.remove(broken.obligation)
+                portfolio.pending.remove(obligation)
             else:
-                portfolio.pending[portfolio.pending.index(broken.obligation)] = informed
+                portfolio.pending[portfolio.pending.index(obligation)] = informed
+        if is_in_doubt and not claim.memory.is_exact:
+            return Undecided("too many loads follow stores that may overlap them")
         if is_in_doubt:
             return Undecided(
                 "the solver found a difference that running both programs does not show"

@@ -24,6 +24,10 @@ class Budget:
 Meter = Callable[[int], None]
 
 
+def unmetered(_: int) -> None:
+    """A meter for work that needs no limit."""
+
+
 class Witness(StrEnum):
     """What ran the programs independently of our semantics, from the first choice to the last."""
 

@@ -51,7 +51,9 @@ class ProofQueue:
 
     def start(self) -> None:
         """Raises `InputError` if no input meets the contract."""
-        self._state.examples = self._validator.examples
+        seconds = self._job.budget.seconds
+        budget = Budget(None if seconds is None else max(seconds / 2, _FIRST_TRY_SECONDS))
+        self._state.examples = self._validator.examples(budget)
         self.history.append((0.0, self._state.target.rank[0]))
 
     def interrupt(self) -> None:

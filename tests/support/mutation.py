@@ -46,7 +46,9 @@ class Subject:
         self.pair = pair
         self._validator = Validator(pair.target, pair.contract)
         self._specification = Specification(pair.target, pair.contract)
-        self._cases = generate_cases(pair.target, pair.contract, 48, 1, self._validator.examples)
+        self._cases = generate_cases(
+            pair.target, pair.contract, 48, 1, self._validator.examples(Budget())
+        )
 
     def trial(self, seed):
         mutant = mutated(self.pair.rewrite, random.Random(f"{self.pair.name} {seed}"))
@@ -80,7 +82,7 @@ class Subject:
     def _answers_of_tactics(self, mutant, witness):
         """Each tactic alone, on the first obligation that the witness breaks. It must admit it."""
         claim = Claim(self._specification, mutant)
-        [values] = values_of([witness], claim.memory)
+        values = values_of(witness, claim.memory)
         given = (each.given(claim.premises) for each in claim.obligations)
         broken = next((each for each in given if each.is_broken_by(values)), None)
         solver = Solver(Budget())

@@ -10,7 +10,7 @@ from stoke.isa.machine.cases import generate_cases
 from stoke.validate.symbolic.obligation import evaluate
 from stoke.validate.validator import Validator
 from stoke.validate.verdict import Proved, Refuted
-from support.proofs import pair
+from support.proofs import AMPLE, pair
 
 EDGES = (0, 1, 2, 15, 16, 31, 32, 48, 2**31 - 1, 2**31, 2**32 - 1, 2**32, 2**63, 2**64 - 8)
 
@@ -111,7 +111,7 @@ def test_a_proof_uses_the_assumption_and_the_cases_meet_it(text, target, rewrite
     assert isinstance(pair(*programs).check(), Refuted)
     both = pair(*programs, assume=[text])
     assert isinstance(both.check(), Proved)
-    examples = Validator(both.target, both.contract).examples
+    examples = Validator(both.target, both.contract).examples(AMPLE)
     cases = generate_cases(both.target, both.contract, 8, 0, examples)
     facts = entry_facts(both.target, both.contract)
     assert cases and all(facts.hold(each.registers, each.memory) for each in cases)

@@ -20,7 +20,7 @@ def function(text):
 def difference(target, rewrite):
     contract = contract_for(target, Signature.parse("u32(u32,u32)"), memory=MemoryModel.ORDINARY)
     cases = generate_cases(target, contract, 32, 0)
-    state = EmulationCheck(target, contract, cases, seed=0).find_difference(rewrite)
+    state = EmulationCheck(target, contract, cases, seed=0).find_difference(rewrite, lambda: None)
     assert state is None or find_violation(target, rewrite, contract, state)
     return state
 

@@ -4,7 +4,7 @@ import pytest
 import z3
 
 from stoke.isa.errors import InputError
-from stoke.validate import portfolio, validator
+from stoke.validate import portfolio
 from stoke.validate.smt.backend import Answer, Status
 from stoke.validate.smt.solver import Solver
 from stoke.validate.validator import Validator
@@ -64,7 +64,6 @@ def test_a_spent_budget_is_no_pass(budget, reason):
 def test_the_portfolio_ends_when_its_last_tactic_gives_up(monkeypatch):
     monkeypatch.setattr(Solver, "solve", lambda *_: Answer(Status.UNKNOWN, {}, 0))
     monkeypatch.setattr(portfolio, "_plan", lambda _, effort: [("bit-vectors", effort)])
-    monkeypatch.setattr(validator, "require_balanced_stack", lambda _: None)
     assert NEEDS_A_SOLVER.prove() == Undecided("the solver gave up")
 
 

@@ -5,7 +5,7 @@ definitions of the instructions. It misses whatever its cases miss: only the sol
 """
 
 import random
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from stoke.isa.bitvector.expr import variables
 from stoke.isa.code.contract import Contract
@@ -50,11 +50,13 @@ class EmulationCheck:
         """Of the target and the last rewrite together."""
         return Witness.weakest(self._witnesses.values())
 
-    def find_difference(self, rewrite: Program) -> State | None:
+    def find_difference(self, rewrite: Program, checkpoint: Callable[[], None]) -> State | None:
         """A state on which `find_violation` refutes the rewrite. May raise `WitnessError`."""
         if not self._target_is_witnessed:
+            checkpoint()
             self._witness(self._target, is_rewrite=False)
             self._target_is_witnessed = True
+        checkpoint()
         return self._witness(rewrite, is_rewrite=True)
 
     def _witness(self, program: Program, *, is_rewrite: bool) -> State | None:

@@ -1,12 +1,12 @@
 """Machine states as values of variables, and where a state should put things."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from functools import reduce
 from operator import or_
 
-from stoke.isa.bitvector.evaluate import evaluator
-from stoke.isa.bitvector.expr import TRUE, Expr, variables
+from stoke.isa.bitvector.expr import TRUE, Expr, const, rebuild, walk
+from stoke.isa.bitvector.operators import Op
 from stoke.isa.forms.registers import WIDTHS
 from stoke.isa.machine.layout import HEAP, STACK, SYMBOLS
 from stoke.isa.machine.state import Access, State
@@ -31,14 +31,20 @@ def state_of(values: Mapping[str, int], memory: Memory) -> State:
     return state
 
 
-def values_of(states: Sequence[State], memory: Memory) -> list[dict[str, int]]:
-    scenes: list[dict[str, int]] = [defaultdict(int, state.registers) for state in states]
+def values_of(state: State, memory: Memory) -> dict[str, int]:
+    """What the state lacks is 0."""
+    values: dict[str, int] = defaultdict(int, state.registers)
+    known: dict[Expr, Expr] = {}  # addresses share their past, and may depend on earlier cells
     for cell, address in memory.cells.items():
-        locate = evaluator([address.term])
-        for state, values in zip(states, scenes, strict=True):
-            data = bytes(state.memory.get(at, 0) for at in _addresses(locate(values)[0], cell))
-            values[cell.name] = int.from_bytes(data, "little")
-    return scenes
+        for node in walk([address.base], skip=known.__contains__):
+            if node.op is Op.VAR:
+                known[node] = const(values[node.name], node.width)
+            else:
+                known[node] = rebuild(node, [known[arg] for arg in node.args])
+        start = known[address.base].value + address.offset
+        data = bytes(state.memory.get(at, 0) for at in _addresses(start, cell))
+        values[cell.name] = int.from_bytes(data, "little")
+    return values
 
 
 def _addresses(start: int, cell: Expr) -> list[int]:
@@ -52,7 +58,8 @@ def replayable(runs: Iterable[Execution], memory: Memory) -> list[Expr]:
     facts = [_inside(RSP, range(1 << 32, 1 << 63))]
     facts += [spares_dead_stack(memory, access) for access in accesses]
     for symbol, data in {key: data for run in runs for key, data in run.constants.items()}.items():
-        others = (each for each in accesses if symbol not in variables([each.address.base]))
+        memory.spend(10 * len(accesses))
+        others = (x for x in accesses if symbol not in memory.addresses.symbols_in(x.address))
         facts += [avoids(memory, access, symbol, len(data)) for access in others]
     return [fact for fact in facts if fact is not TRUE]
 

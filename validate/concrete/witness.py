@@ -1,7 +1,7 @@
 """What runs a program independently of our semantics: Unicorn, or else the real CPU."""
 
+import logging
 from collections.abc import Sequence
-from contextlib import suppress
 
 from stoke.isa.code.encode import encode_instruction
 from stoke.isa.code.program import Program
@@ -12,6 +12,8 @@ from stoke.isa.machine.state import Outcome, State
 from stoke.isa.machine.unicorn import Batch, Emulator
 from stoke.isa.machine.unicorn_faults import unicorn_gets_wrong
 from stoke.validate.verdict import Witness
+
+_log = logging.getLogger(__name__)
 
 
 def run_witnessed(
@@ -31,8 +33,10 @@ def _on_the_cpu(program: Program, states: Sequence[State]) -> list[Outcome | Non
     may_count_zeros = any(each.mnemonic == "rep bsf" for each in program)
     needed = program.features | ({Feature.BMI1} if may_count_zeros else set())
     if can_run_natively() and needed <= host_features():
-        with suppress(NativeError):
+        try:
             return run_natively([(program, _with_memory_for(program, each)) for each in states])
+        except NativeError as error:
+            _log.info("the CPU cannot be a witness: %s", error)
     return [None] * len(states)
 
 

@@ -33,10 +33,11 @@ class Exhausted(Exception):
 
 
 class Solver:
-    def __init__(self, budget: Budget, on_query: QueryObserver | None = None) -> None:
+    def __init__(self, budget: Budget) -> None:
         self.started = time.monotonic()
         self.is_interrupted = False  # set from any thread
-        self._budget, self.on_query = budget, on_query
+        self.on_query: QueryObserver | None = None
+        self._budget = budget
         self._deadline = math.inf if budget.seconds is None else self.started + budget.seconds
         self._work_left = math.inf if budget.work is None else budget.work
         self._file_names: dict[tuple[Query, str], str] = {}

@@ -1,17 +1,18 @@
 """Addresses as a base and a constant, so that most overlaps are settled without a solver."""
 
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import reduce
 from operator import or_
 
-from stoke.isa.bitvector.expr import FALSE, TRUE, Expr, const, ite, var, variables, walk
+from stoke.isa.bitvector.expr import FALSE, TRUE, Expr, const, ite, var, walk
 from stoke.isa.bitvector.operators import COMPARISONS, Op, mask, signed
 from stoke.validate.symbolic.known_bits import PossibleOnes
-from stoke.validate.symbolic.terms import narrowed
+from stoke.validate.symbolic.terms import Narrower
 
 RSP = var("rsp", 64)
-_ZERO = const(0, 64)
+_ZERO, _OTHER = const(0, 64), var("other", 64)
+_MOST_SUMMANDS = 16
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,8 +24,8 @@ class Address:
     from_stack: Expr
     is_slot: bool  # rsp alone decides it
 
-    def __add__(self, count: int) -> "Address":
-        return replace(self, offset=self.offset + count)
+    def __add__(self, size: int) -> "Address":
+        return Address(self.base, self.offset + size, self.from_stack, self.is_slot)
 
     @property
     def term(self) -> Expr:
@@ -43,8 +44,8 @@ class Distance:
     high: int
     offset: int = 0
 
-    def __add__(self, count: int) -> "Distance":
-        return Distance(self.unknown, self.low, self.high, self.offset + count)
+    def __add__(self, size: int) -> "Distance":
+        return Distance(self.unknown, self.low, self.high, self.offset + size)
 
     @property
     def term(self) -> Expr:
@@ -68,23 +69,66 @@ class Addresses:
     """Resolves terms to addresses and measures between them, sharing its work between calls."""
 
     def __init__(self) -> None:
-        self._ones = PossibleOnes()
+        self._ones, self._narrower = PossibleOnes(), Narrower()
+        self._sums: dict[Expr, tuple[dict[Expr, int], int]] = {}
+        self._resolved: dict[Expr, Address] = {}
+        self._anchors: dict[Expr, frozenset[Expr]] = {}
         self._from_stack: dict[Expr, Expr] = {RSP: TRUE}
         self._distances: dict[tuple[Expr, Expr], Distance] = {}
 
     def resolve(self, term: Expr) -> Address:
-        weights, offset = _linear_form(*narrowed([term]))
-        base = _sum(weights)
-        return Address(base, offset, self._stack_origin(base), variables([base]) == [RSP])
+        if term.op is Op.ADD and term.args[1].op is Op.CONST:
+            start = self.resolve(term.args[0])
+            return start + (signed(start.offset + term.args[1].value, 64) - start.offset)
+        if term not in self._resolved:
+            weights, offset = self._linear_form(self._narrower(term))
+            base = _sum(weights)
+            is_slot = self._anchors_of(base) == {RSP}
+            self._resolved[term] = Address(base, offset, self._stack_origin(base), is_slot)
+        return self._resolved[term]
+
+    def symbols_in(self, address: Address) -> list[Expr]:
+        """The variables for the addresses of symbols that it depends on."""
+        return sorted(self._anchors_of(address.base) - {RSP, _OTHER}, key=lambda each: each.name)
 
     def distance(self, address: Address, origin: Address) -> Distance:
         bases = address.base, origin.base
         if bases not in self._distances:
-            weights, offset = _linear_form(address.base - origin.base)
+            weights, offset = self._linear_form(address.base - origin.base)
             reach = [weight * self._ones(term) for term, weight in weights.items()]
             low, high = sum(min(0, each) for each in reach), sum(max(0, each) for each in reach)
             self._distances[bases] = Distance(_sum(weights), low, high, offset)
         return self._distances[bases] + (address.offset - origin.offset)
+
+    def _linear_form(self, root: Expr) -> tuple[dict[Expr, int], int]:
+        """`root` as a weighted sum of a few terms, and a constant."""
+
+        def form_of(node: Expr) -> tuple[dict[Expr, int], int]:
+            if node.op is Op.CONST:
+                return {}, signed(node.value, 64)
+            return self._sums.get(node, ({node: 1}, 0))
+
+        for node in walk([root], skip=lambda x: x in self._sums or not _summands(x)):
+            weights, constant = defaultdict[Expr, int](int), 0
+            for part, factor in _summands(node):
+                inner, offset = form_of(part)
+                constant += offset * factor
+                for term, weight in inner.items():
+                    weights[term] += weight * factor
+            kept = {x: signed(weight, 64) for x, weight in weights.items() if weight & mask(64)}
+            is_short = len(kept) <= _MOST_SUMMANDS
+            self._sums[node] = (kept, signed(constant, 64)) if is_short else ({node: 1}, 0)
+        return form_of(root)
+
+    def _anchors_of(self, root: Expr) -> frozenset[Expr]:
+        """Its variables, with `_OTHER` for any that is neither rsp nor a symbol."""
+        known = self._anchors
+        for node in walk([root], skip=known.__contains__):
+            if node.op is Op.VAR:
+                known[node] = frozenset({node if node is RSP or node.name[0] == "&" else _OTHER})
+            else:
+                known[node] = frozenset().union(*(known[arg] for arg in node.args))
+        return known[root]
 
     def _stack_origin(self, root: Expr) -> Expr:
         known = self._from_stack
@@ -99,20 +143,6 @@ class Addresses:
         return known[root]
 
 
-def _linear_form(root: Expr) -> tuple[dict[Expr, int], int]:
-    """`root` as a weighted sum of terms, and a constant."""
-    weights: dict[Expr, int] = defaultdict(int, {root: 1})
-    constant = 0
-    for node in reversed(list(walk([root], skip=lambda node: not _summands(node)))):
-        weight = weights.pop(node, 0)
-        for part, factor in _summands(node):
-            weights[part] += weight * factor
-    for node in [node for node in weights if node.op is Op.CONST]:
-        constant += node.value * weights.pop(node)
-    kept = {node: signed(weight, 64) for node, weight in weights.items() if weight & mask(64)}
-    return kept, signed(constant, 64)
-
-
 def _summands(node: Expr) -> list[tuple[Expr, int]]:
     if node.width != 64:
         return []
@@ -123,8 +153,8 @@ def _summands(node: Expr) -> list[tuple[Expr, int]]:
             return [(a, 1), (b, -1)]
         case Op.MUL, (a, Expr(op=Op.CONST, value=factor)):
             return [(a, factor)]
-        case Op.SHL, (a, Expr(op=Op.CONST, value=count)):
-            return [(a, 1 << count)]
+        case Op.SHL, (a, Expr(op=Op.CONST, value=shift)):
+            return [(a, 1 << shift)]
         case Op.AND, (a, Expr(op=Op.CONST, value=kept)) if (-kept & mask(64)).bit_count() == 1:
             return [(a, 1), (a.low(64 - kept.bit_count()).zext(64), -1)]  # rounds down
     return []

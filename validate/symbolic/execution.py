@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import partial
 
-from stoke.isa.bitvector.expr import FALSE, Expr, const, ite, var, variables
+from stoke.isa.bitvector.expr import FALSE, Expr, const, ite, var
 from stoke.isa.bitvector.operators import Op
 from stoke.isa.code.contract import Contract, MemoryModel
 from stoke.isa.code.program import Program
@@ -16,11 +16,13 @@ from stoke.isa.machine.interpreter import Chooser
 from stoke.isa.machine.symbolic import execute
 from stoke.validate.symbolic.addresses import ENTRY_RSP, Address, Distance
 from stoke.validate.symbolic.constants import constant_at, look_up
-from stoke.validate.symbolic.memory import History, Memory, Signal, Store
+from stoke.validate.symbolic.history import History
+from stoke.validate.symbolic.memory import Memory, is_no_higher
 from stoke.validate.symbolic.paths import Path, join
 from stoke.validate.symbolic.terms import Normalizer
 
 INTERFERENCE_PREFIX = "interference"
+_WORK_PER_TURN = 20
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,12 @@ class Access:
     size: int
     stored: Expr | None
     turn: Expr | None
+
+    @property
+    def bytes(self) -> list[tuple[Expr, int, bool]]:
+        """The base and the offset of each, and whether it is written."""
+        base, start = self.address.base, self.address.offset
+        return [(base, start + at, self.stored is not None) for at in range(self.size)]
 
 
 def undefined_name(index: int, name: str) -> str:
@@ -74,15 +82,15 @@ class Execution:
         self._program, self._contract, self._choose = program, contract, choose
         self._memory, self._normal = memory, Normalizer()
         self._effects = needed_effects(program, frozenset(contract.live_out))
-        entry = Path({}, Signal(None, memory.height(ENTRY_RSP)))
-        self._end = program.flow.propagate(entry, self._step, join)
+        entry = Path({}, memory.signal(None, memory.height(ENTRY_RSP)))
+        self._end = program.flow.propagate(entry, self._step, partial(join, memory))
 
     def final(self, location: str, offset: int, width: int) -> Expr:
         return self._normal(self._end[location].bits(offset, width))
 
     def final_memory(self, address: Address, size: int) -> Expr:
-        lost = self._lost_bytes(len(self._program.instructions), size)
-        return self._normal(self._memory.load(self._end.history, address, lost))
+        lost = partial(self._lost_bytes, len(self._program.instructions), size)
+        return self._normal(self._memory.load(self._end.history, address, size, lost))
 
     def _step(self, index: int, path: Path) -> list[Path | None]:
         """The state on the way to each successor."""
@@ -93,6 +101,7 @@ class Execution:
                 return self._undefined(index, name, variable.width)
             return path[name] if name in WIDTHS else self.symbols[name]
 
+        self._memory.spend(0)
         load = partial(self._load, index, path)
         effect = execute(self._effects[index], read, load, self._normal.build)
         if effect.faults is not FALSE:
@@ -103,7 +112,8 @@ class Execution:
             history = self._store(after, effect.store.address, effect.store.value)
         if "rsp" in written:
             self.stack_pointers.append((path.guard, self._memory.addresses.resolve(after["rsp"])))
-            history = Signal(history, self._height(after))
+            if not is_no_higher(self._height(after), self._height(path)):
+                history = self._memory.signal(history, self._height(after))
         after = replace(after, history=history)
         is_branch = len(self._program.flow.successors[index]) == 2
         return [after.taking(~effect.jumps), after.taking(effect.jumps)] if is_branch else [after]
@@ -125,11 +135,13 @@ class Execution:
         data = self.constants.get(address.base, b"")
         if 0 <= address.offset <= len(data) - size:
             return constant_at(data, address.offset, size)
-        value = self._memory.load(path.history, address, self._lost_bytes(index, size))
+        value = self._memory.load(
+            path.history, address, size, partial(self._lost_bytes, index, size)
+        )
         turn = self._record(path, address, size, None)
         if turn is not None:
             value ^= self._interference(turn, value.width)
-        for symbol in variables([address.base]) if self.constants else ():
+        for symbol in addresses.symbols_in(address):
             if symbol in self.constants:
                 start = addresses.resolve(symbol)
                 value = look_up(self.constants[symbol], addresses.distance(address, start), value)
@@ -138,6 +150,7 @@ class Execution:
     def _interference(self, turn: Expr, width: int) -> Expr:
         """What another thread or a device may have changed: no load can stand for another."""
         turns = [turn.value] if turn.op is Op.CONST else range(len(self.accesses))
+        self._memory.spend(_WORK_PER_TURN * len(turns))
         changed = const(0, width)
         for number in turns:
             changed = ite(turn.eq(number), var(interference_name(number, width), width), changed)
@@ -146,10 +159,10 @@ class Execution:
     def _store(self, path: Path, term: Expr, value: Expr) -> History:
         address, size = self._memory.addresses.resolve(term), value.width // 8
         self._record(path, address, size, value)
-        store, height = Store(path.history, address, value), self._height(path)
+        store, height = self._memory.store(path.history, address, value), self._height(path)
         ends = (address, address + (size - 1))
         is_safe = all(self._memory.is_exposed(byte, height) is FALSE for byte in ends)
-        return store if is_safe else Signal(store, height)
+        return store if is_safe else self._memory.signal(store, height)
 
     def _record(self, path: Path, address: Address, size: int, stored: Expr | None) -> Expr | None:
         turn = None

@@ -7,7 +7,8 @@ from operator import and_
 
 from stoke.isa.bitvector.expr import FALSE, TRUE, Expr, ite, var
 from stoke.isa.forms.registers import WIDTHS
-from stoke.validate.symbolic.memory import History, Join
+from stoke.validate.symbolic.history import History
+from stoke.validate.symbolic.memory import Memory
 
 
 @dataclass(frozen=True)
@@ -32,25 +33,24 @@ class Path:
         return self if turn is TRUE else replace(self, turns=(*self.turns, turn))
 
 
-def join(paths: list[Path]) -> Path:
+def join(memory: Memory, paths: list[Path]) -> Path:
     """Those that parted last join first, so that an `if` and its `else` leave no trace."""
-    paths = sorted(paths, key=lambda path: [turn.digest for turn in path.turns])
+    if len(paths) > 1:
+        paths = sorted(paths, key=lambda path: [turn.digest for turn in path.turns])
     while len(paths) > 1:
         at = max(range(len(paths) - 1), key=lambda at: _shared_turns(paths[at], paths[at + 1]))
-        paths[at : at + 2] = [_join_two(paths[at], paths[at + 1])]
+        paths[at : at + 2] = [_join_two(memory, paths[at], paths[at + 1])]
     return paths[0]
 
 
-def _join_two(one: Path, other: Path) -> Path:
+def _join_two(memory: Memory, one: Path, other: Path) -> Path:
     if len(other.turns) < len(one.turns):
         one, other = other, one
     shared = _shared_turns(one, other)
     here, there = _all_of(one.turns[shared:]), _all_of(other.turns[shared:])
     either = () if here is ~there else (here | there,)
     values = {name: ite(here, one[name], other[name]) for name in one.values | other.values}
-    history = (
-        one.history if one.history is other.history else Join(here, one.history, other.history)
-    )
+    history = memory.join(here, one.history, other.history)
     return Path(values, history, one.turns[:shared] + either)
 
 

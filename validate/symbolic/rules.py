@@ -1,10 +1,12 @@
 """The four rules of equivalence, as obligations on a rewrite's symbolic execution."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cached_property, partial, reduce
 from operator import and_, or_
 
 from stoke.isa.bitvector.expr import FALSE, TRUE, Expr
+from stoke.isa.bitvector.operators import Op
 from stoke.isa.code.contract import STACK_SIZE, MemoryModel
 from stoke.isa.code.program import Program
 from stoke.validate.smt.smtlib import Query, bit_vector_query
@@ -14,14 +16,19 @@ from stoke.validate.symbolic.lanes import by_lane
 from stoke.validate.symbolic.obligation import Obligation
 from stoke.validate.symbolic.specification import Output, Specification
 from stoke.validate.symbolic.terms import narrowed
+from stoke.validate.verdict import Meter, unmetered
+
+_WORK_PER_PAIR = 5  # of accesses
 
 
 class Claim:
     """That `rewrite` may stand in for the target of `specification`."""
 
-    def __init__(self, specification: Specification, rewrite: Program) -> None:
+    def __init__(
+        self, specification: Specification, rewrite: Program, spend: Meter = unmetered
+    ) -> None:
         self.specification, self.rewrite = specification, rewrite
-        self.memory = specification.memory.copy()
+        self.memory = specification.memory.copy(spend)
         data_of = {symbol.name: symbol.data for symbol in specification.target.symbols}
         constants = (each for each in rewrite.symbols if each.data is not None)
         private = [each for each in constants if data_of.get(each.name, each.data) != each.data]
@@ -37,7 +44,7 @@ class Claim:
         return self.specification.layout(self.memory, self.run.constants)
 
     def query(self) -> Query:
-        """All of it in plain bit-vectors, for whoever trusts none of the ladder's steps."""
+        """All of it in plain bit-vectors, for whoever trusts none of the tactics."""
         broken = _any_of(reduce(and_, each.negation) for each in self.obligations)
         return bit_vector_query([broken, *self.premises, *self.layout])
 
@@ -49,17 +56,23 @@ class Claim:
                 output, self.run.final(register.location, register.offset, register.width)
             )
         for (address, size), output in self.specification.written.items():
+            self.memory.spend(0)
             yield _matches(output, self.run.final_memory(address, size))
 
     def _footprint(self) -> Iterator[Obligation]:
+        covered = self.specification.covered
         for access in self.run.accesses:
+            guards = (TRUE, access.guard)
+            if self.memory.is_dead_slot(access.address, access.size) and access.address.is_slot:
+                continue
+            if all(any((*byte, each) in covered for each in guards) for byte in access.bytes):
+                continue
+            self.memory.spend(_WORK_PER_PAIR * access.size * len(self.specification.accesses))
             allowed = [
                 each
                 for each in self.specification.accesses
                 if access.stored is None or each.stored is not None
             ]
-            if any(_covers(each, access) for each in allowed):
-                continue
             is_apart = partial(self.memory.are_apart, access.address, access.size)
             if access.address.from_stack is FALSE:
                 allowed = [each for each in allowed if not is_apart(each.address, each.size)]
@@ -87,7 +100,10 @@ class Claim:
         limits = dict.fromkeys(x for run in self.specification.runs for x in run.stack_pointers)
         for guard, rsp in self.run.stack_pointers:
             is_safe = distance(highest, rsp).within(0, STACK_SIZE)
+            if is_safe is not TRUE and (guard, rsp) in limits:
+                continue
             if is_safe is not TRUE:
+                self.memory.spend(_WORK_PER_PAIR * len(limits))
                 is_safe |= _any_of(
                     _given(when, guard) & distance(limit, rsp).within(0, STACK_SIZE)
                     for when, limit in limits
@@ -99,12 +115,21 @@ class Claim:
             return
         target = self.specification.runs[0]
         yield Obligation(target.turns, self.run.turns)
+        by_turn: dict[Expr | None, list[tuple[Expr, Access]]] = defaultdict(
+            list
+        )  # None for any that varies
+        for made in self.run.accesses:
+            if made.turn is not None:
+                by_turn[made.turn if made.turn.op is Op.CONST else None].append((made.turn, made))
         for wanted in target.accesses:
-            for made in self.run.accesses:
-                if wanted.turn is not None and made.turn is not None:
-                    together = wanted.turn.eq(made.turn) & wanted.guard & made.guard
-                    if together is not FALSE:
-                        yield from _same_access(wanted, made, together)
+            if wanted.turn is None:
+                continue
+            turns = (wanted.turn, None) if wanted.turn.op is Op.CONST else tuple(by_turn)
+            for turn, made in (each for key in turns for each in by_turn[key]):
+                self.memory.spend(10 * _WORK_PER_PAIR)
+                together = wanted.turn.eq(turn) & wanted.guard & made.guard
+                if together is not FALSE:
+                    yield from _same_access(wanted, made, together)
 
 
 def _normalized(
@@ -116,11 +141,6 @@ def _normalized(
     narrow = dict(zip(terms, narrowed(terms), strict=True)).__getitem__
     obligations = dict.fromkeys(each.rewritten(narrow) for each in demands)
     return [each for each in obligations if not each.is_trivial], list(map(narrow, premises))
-
-
-def _covers(wanted: Access, made: Access) -> bool:
-    is_as_often = wanted.guard is TRUE or wanted.guard is made.guard
-    return is_as_often and wanted.size >= made.size and wanted.address == made.address
 
 
 def _same_access(wanted: Access, made: Access, when: Expr) -> Iterator[Obligation]:

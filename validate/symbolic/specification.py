@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property, reduce
 from operator import or_
 
 from stoke.isa.bitvector.expr import FALSE, TRUE, Expr, concat, const, variables
@@ -16,6 +16,7 @@ from stoke.validate.symbolic.addresses import Address
 from stoke.validate.symbolic.execution import Access, Execution
 from stoke.validate.symbolic.memory import Memory
 from stoke.validate.symbolic.terms import Normalizer
+from stoke.validate.verdict import Meter, unmetered
 
 
 @dataclass(frozen=True)
@@ -33,14 +34,14 @@ class Specification:
     Missing one asks too much of a rewrite, never too little.
     """
 
-    def __init__(self, target: Program, contract: Contract) -> None:
-        self.target, self.contract = target, contract
+    def __init__(self, target: Program, contract: Contract, spend: Meter = unmetered) -> None:
+        self.target, self.contract, self._spend = target, contract, spend
         self._study([None])
         if any(map(is_undefined, variables(self._terms()))):
             self._study(list(CHOOSERS))
 
     def _study(self, choosers: list[Chooser | None]) -> None:
-        self.memory = Memory(self.contract, entry_facts(self.target, self.contract))
+        self.memory = Memory(self.contract, entry_facts(self.target, self.contract), self._spend)
         self.runs = [Execution(self.target, self.contract, self.memory, each) for each in choosers]
         self.accesses = list(dict.fromkeys(each for run in self.runs for each in run.accesses))
         self.registers = {
@@ -52,10 +53,21 @@ class Specification:
         facts = [self.assumed, *(~run.faults for run in self.runs)]
         self.premises = list(dict.fromkeys(part for fact in facts for part in conjuncts(fact)))
 
+    @cached_property
+    def covered(self) -> set[tuple[Expr, int, bool, Expr]]:
+        """Those of `Access.bytes` that the target surely allows, each with a guard."""
+        return {
+            (base, offset, is_write, access.guard)
+            for access in self.accesses
+            for base, offset, is_written in access.bytes
+            for is_write in (False, is_written)
+        }
+
     def layout(self, memory: Memory, constants: Mapping[Expr, bytes]) -> list[Expr]:
         """Pointers stay out of dead stack, stores out of constants, and overlapping cells agree."""
         facts = [spares_dead_stack(memory, access) for access in self.accesses]
         for symbol, data in {**self.runs[0].constants, **constants}.items():
+            memory.spend(len(self.accesses))
             stores = (access for access in self.accesses if access.stored is not None)
             facts += [avoids(memory, access, symbol, len(data)) for access in stores]
         return [fact for fact in dict.fromkeys(facts) if fact is not TRUE] + memory.agreement()
@@ -67,13 +79,17 @@ class Specification:
                 place = access.address, access.size
                 guards[place] = guards.get(place, FALSE) | access.guard
         for (address, size), guard in guards.items():
+            self._spend(0)
             # Of a snippet's stack, only what ends below the red zone is dead: that is undefined.
             in_frame = address.from_stack if self.contract.is_function else FALSE
-            dead = [in_frame & self.memory.is_dead(address + at) for at in range(size)]
-            if any(each is not TRUE for each in dead):
-                output = _output([run.final_memory(address, size) for run in self.runs])
-                live = concat(*((~each).sext(8) for each in reversed(dead)))
-                yield (address, size), Output(output.value, output.defined & live, guard)
+            if in_frame is TRUE and self.memory.is_dead_slot(address, size):
+                continue
+            output = _output([run.final_memory(address, size) for run in self.runs])
+            defined = output.defined
+            if in_frame is not FALSE:
+                dead = (in_frame & self.memory.is_dead(address + at) for at in range(size))
+                defined &= concat(*reversed([(~each).sext(8) for each in dead]))
+            yield (address, size), Output(output.value, defined, guard)
 
     def _terms(self) -> Iterator[Expr]:
         yield from self.premises

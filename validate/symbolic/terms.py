@@ -86,15 +86,45 @@ def narrowed(roots: Sequence[Expr]) -> list[Expr]:
     normal = Normalizer()
     new: dict[Expr, Expr] = {}
     for node in nodes:
-        args, width = [new[arg] for arg in node.args], needed[node]
-        if width < node.width and _has_narrow_form(node):
-            narrow = [arg.low(min(width, arg.width)) for arg in args]
-            if node.op is Op.SHL:
-                narrow[1] = const(min(args[1].value, width), width)
-            new[node] = normal.build(node, narrow).zext(node.width)
-        else:
-            new[node] = normal.build(node, args)
+        new[node] = _at_width(node, [new[arg] for arg in node.args], needed[node], normal)
     return [new[root] for root in roots]
+
+
+class Narrower:
+    """As `narrowed`, for one root after another. It shares its work between calls."""
+
+    def __init__(self) -> None:
+        self._normal = Normalizer()
+        self._new: dict[tuple[Expr, int], Expr] = {}
+
+    def __call__(self, root: Expr) -> Expr:
+        new, pending = self._new, [(root, root.width)]
+        while pending:
+            node, width = pending[-1]
+            needs = [
+                (arg, min(arg.width, _rounded_up(_needed_of(node, index, width))))
+                for index, arg in enumerate(node.args)
+            ]
+            if missing := [each for each in needs if each not in new]:
+                pending += missing
+            elif pending.pop() not in new:
+                new[node, width] = _at_width(node, [new[x] for x in needs], width, self._normal)
+        return new[root, root.width]
+
+
+def _rounded_up(width: int) -> int:
+    """So that a term has few narrow forms."""
+    return max(8, 1 << (width - 1).bit_length())
+
+
+def _at_width(node: Expr, args: list[Expr], width: int, normal: Normalizer) -> Expr:
+    """A term whose low `width` bits are the node's."""
+    if width == node.width or not _has_narrow_form(node):
+        return normal.build(node, args)
+    narrow = [arg.low(min(width, arg.width)) for arg in args]
+    if node.op is Op.SHL:
+        narrow[1] = const(min(args[1].value, width), width)
+    return normal.build(node, narrow).zext(node.width)
 
 
 def _has_narrow_form(node: Expr) -> bool:
