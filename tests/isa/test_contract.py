@@ -18,6 +18,9 @@ PRESERVED = dict.fromkeys(("rbx", "rbp", "r12", "r13", "r14", "r15", "rsp"), 2**
         ("i8(u64)", {"rax": 0xFF}),
         ("u128()", {"rax": 2**64 - 1, "rdx": 2**64 - 1}),
         ("f32()", {"ymm0": 2**32 - 1}),
+        ("{f64,u8}()", {"ymm0": 2**64 - 1, "rax": 0xFF}),
+        ("m24()", {"rax": 2**64 - 1}),
+        ("f80()", {}),
     ],
 )
 def test_a_signature_makes_its_result_live_at_its_width(signature, results):
@@ -46,6 +49,8 @@ def test_the_red_zone_is_dead_only_after_a_function():
         ("ptr,f64,u8,v128", ["rdi", "ymm0", "rsi", "ymm1"]),
         ("u8,u8,u8,u8,u8,u8,u8,u32", ["rdi", "rsi", "rdx", "rcx", "r8", "r9", 8, 16]),
         ("u128,u128,u64,u128,u64", ["rdi", "rsi", "rdx", "rcx", "r8", 8, 16, "r9"]),
+        ("{ptr,f32},{},m24,f80,m32@32,u8", ["rdi", "ymm0", 8, 40, 72, "rsi"]),
+        ("u8,u8,u8,u8,u8,{u64,u8},u8", ["rdi", "rsi", "rdx", "rcx", "r8", 8, 16, "r9"]),
         ("u128,u128,u128,u8,u128", ["rdi", "rsi", "rdx", "rcx", "r8", "r9", 8, 24, 32]),
     ],
 )
@@ -58,7 +63,9 @@ def test_a_signature_may_be_typed_loosely():
     assert Signature.parse("void(void)").arguments == ()
 
 
-@pytest.mark.parametrize("text", ["u32", "int(u32)", "u32(u32,)", "u32(void,u8)"])
+@pytest.mark.parametrize(
+    "text", ["u32", "int(u32)", "u32(u32,)", "u32(void,u8)", "{u8,u8,u8}()", "m0()", "{m8}()"]
+)
 def test_a_bad_signature_is_refused(text):
     with pytest.raises(InputError):
         Signature.parse(text)

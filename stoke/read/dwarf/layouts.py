@@ -115,7 +115,9 @@ class Layouts:
             members += _placed(field, inner) if size <= LARGEST_IN_REGISTERS else ()
         if stated := value_of(die, "DW_AT_calling_convention"):
             is_trivial = stated == _PASS_BY_VALUE
-        return Layout(size, alignment, tuple(members), is_record=True, is_trivial=is_trivial)
+        return Layout(
+            size, alignment, tuple(dict.fromkeys(members)), is_record=True, is_trivial=is_trivial
+        )
 
 
 def _scalar(sort: Sort, size: int, name: str | None = None) -> Layout:

@@ -34,6 +34,7 @@ _STANDARD = {
     r"__m(64|128[di]?|256[di]?)": "immintrin.h",
 }
 _COMPLEX = {4: "_Float16", 8: "float", 16: "double"}
+_MOST_STEPS = 10_000  # nested typedefs can double a type's length at each level
 _KEYWORDS = {"restrict": "__restrict", "atomic": "_Atomic"}
 
 
@@ -58,7 +59,7 @@ class _Speller:
     """Each type is a prefix to a name: `__typeof__` stands in for C's nested declarators."""
 
     def __init__(self, *, is_cpp: bool) -> None:
-        self._is_cpp = is_cpp
+        self._is_cpp, self._steps = is_cpp, 0
         self.preamble: set[str] = set()
         self.foreign: set[str] = set()
 
@@ -72,6 +73,9 @@ class _Speller:
         return SourceType(text, is_object or bool(bare and "reference" in str(bare.tag)))
 
     def _text(self, die: DIE | None, *, is_outermost: bool = False) -> str:
+        self._steps += 1
+        if self._steps > _MOST_STEPS:
+            raise UnknownTypeError
         if die is None:
             return "void"
         if die.tag in QUALIFIERS:

@@ -88,17 +88,18 @@ class Subprogram:
     def _declared(self) -> list[DIE]:
         return _parameters_of(self._source_form)
 
-    def _is_prototyped(self) -> bool:
-        language = language_of(self._die)
-        if language not in C | CPP or children_of(
-            self._source_form, "DW_TAG_unspecified_parameters"
-        ):
-            return False
-        if self._declared:
-            return language in CPP or bool(value_of(self._die, "DW_AT_prototyped"))
-        # Under -g1 there are no types, and every function seems to be void(void).
+    @property
+    def has_types(self) -> bool:
+        """Under -g1 there are none, and every function seems to be void(void)."""
         unit = self._source_form.cu.get_top_DIE()
-        return bool(type_of(self._die) or children_of(unit, "DW_TAG_base_type"))
+        is_typed = self._declared or type_of(self._die) or children_of(unit, "DW_TAG_base_type")
+        return bool(is_typed) and language_of(self._die) in C | CPP
+
+    def _is_prototyped(self) -> bool:
+        if not self.has_types or children_of(self._source_form, "DW_TAG_unspecified_parameters"):
+            return False
+        is_stated = language_of(self._die) in CPP or value_of(self._die, "DW_AT_prototyped")
+        return bool(is_stated) or not self._declared
 
     def _parameter(self, declared: DIE, concrete: DIE | None) -> Parameter:
         aliases = aliases_of(type_of(declared))

@@ -61,7 +61,7 @@ class DebugInfo:
         self._indices: dict[int, _Index] = {}
 
     def describe(self, function: Function) -> Description:
-        with _tolerating_damage():
+        with tolerating_damage():
             indices = [self._index(unit) for unit in self._units(function.address)]
             found = [(i, die) for i in indices for die in i.entries_for(function, self._elf)]
             # An object's sections all start at 0, so several may seem to be at one place.
@@ -75,7 +75,7 @@ class DebugInfo:
 
     def lines(self, function: ElfSymbol) -> dict[int, str]:
         """The "file:line" of each address at which one starts, of a compiled object."""
-        with _tolerating_damage():
+        with tolerating_damage():
             sequences = [each for unit in self._units(0) for each in self._sequences(unit)]
             # In an object, sequences of different sections share addresses: tell them by length.
             assert function.section
@@ -90,7 +90,7 @@ class DebugInfo:
     def source_files(self) -> list[str]:
         """The paths that its line tables name."""
         paths: set[str] = set()
-        with _tolerating_damage():
+        with tolerating_damage():
             for unit in self._units(0):
                 paths.update(_files_of(unit))
         return sorted(paths)
@@ -148,7 +148,7 @@ class DebugInfo:
     def _recorded(self, name: str) -> tuple[str, ...]:
         """The compilers' command lines among a section's strings."""
         section, data = self._elf.section_named(name), b""
-        with _tolerating_damage():
+        with tolerating_damage():
             data = self._elf.read(section, section.address, section.size) if section else b""
             if section and section.flags & SH_FLAGS.SHF_COMPRESSED:
                 packed = data[_COMPRESSION_HEADER:]
@@ -207,7 +207,7 @@ def _without_tls_offsets(elf: Elf) -> bytearray:
     return image
 
 
-def _tolerating_damage() -> contextlib.suppress:
+def tolerating_damage() -> contextlib.suppress:
     """pyelftools meets damaged or unknown DWARF with every kind of exception."""
     return contextlib.suppress(Exception)
 

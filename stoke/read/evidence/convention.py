@@ -13,7 +13,7 @@ from stoke.isa.code.classification import Passing
 from stoke.isa.code.contract import POSSIBLE_RESULTS
 from stoke.isa.code.signature import TYPE_WIDTHS, Prototype, Signature, size_in_memory
 from stoke.read.dwarf.subprogram import Subprogram
-from stoke.read.evidence.signs import Signs
+from stoke.read.evidence.code import MachineCode
 
 # clang's values of DW_AT_calling_convention.
 _ABIS = {0xC1: WIN64, 0xC2: SYSV}
@@ -38,21 +38,27 @@ def unusual_convention(subprogram: Subprogram) -> str | None:
 
 
 def convention_of(
-    subprogram: Subprogram, signs: Signs, stated: Convention, *, is_clang: bool, is_static: bool
+    subprogram: Subprogram,
+    code: MachineCode,
+    stated: Convention,
+    *,
+    is_clang: bool,
+    is_static: bool,
 ) -> Convention:
     """`stated` is what flags and attributes say."""
     if is_clang:
-        stated = Convention(_ABIS.get(subprogram.convention or 0, stated.abi), is_certain=True)
+        abi = _ABIS.get(subprogram.convention or 0, stated.abi)
+        stated = Convention(abi, is_certain=stated.is_certain or subprogram.has_types)
         if is_static and _lost_arguments(subprogram):
             return replace(stated, is_as_declared=False)
     abis = [stated.abi] if stated.is_certain else list(dict.fromkeys([stated.abi, SYSV, WIN64]))
     fitting = []
     for abi in abis:
-        passing = Passing(abi, signs.vector_size, is_clang)
-        signature = subprogram.signature(passing, has_x87=signs.has_x87)
-        if signature and _fits(signature, abi, subprogram, signs):
+        passing = Passing(abi, code.vector_size, is_clang)
+        signature = subprogram.signature(passing, has_x87=code.has_x87)
+        if signature and _fits(signature, abi, subprogram, code):
             fitting.append(Convention(abi, True, signature))
-    fitting = [each for each in fitting if _explains_reads(each, signs)] or fitting
+    fitting = [each for each in fitting if _explains_code(each, code)] or fitting
     if len(fitting) < 2:
         return fitting[0] if fitting else stated
     results = {each.abi.results(each.signature) for each in fitting if each.signature}
@@ -60,7 +66,7 @@ def convention_of(
 
 
 def prototype_for(
-    subprogram: Subprogram, convention: Convention, signs: Signs, *, is_clang: bool
+    subprogram: Subprogram, convention: Convention, code: MachineCode, *, is_clang: bool
 ) -> Prototype | None:
     """Without a signature it is of use too, if the compiler can be told the same convention."""
     is_known = convention.signature or (convention.is_certain and convention.is_as_declared)
@@ -70,8 +76,8 @@ def prototype_for(
         return None
     conditions = []
     if subprogram.has_wide_vectors:
-        conditions += [_if_defined("__AVX__", signs.vector_size > 16)]
-        conditions += [_if_defined("__AVX512F__", signs.vector_size > 32)]
+        conditions += [_if_defined("__AVX__", code.vector_size > 16)]
+        conditions += [_if_defined("__AVX512F__", code.vector_size > 32)]
     if conditions or convention.signature is None:
         conditions += [_if_defined("__clang__", is_clang)]
     name = name or ("ms_abi" if convention.abi is WIN64 else None)
@@ -87,19 +93,21 @@ def _lost_arguments(subprogram: Subprogram) -> bool:
     return not all(each.location.is_described for each in subprogram.parameters)
 
 
-def _fits(signature: Signature, abi: Abi, subprogram: Subprogram, signs: Signs) -> bool:
+def _fits(signature: Signature, abi: Abi, subprogram: Subprogram, code: MachineCode) -> bool:
     pairs = zip(subprogram.parameters, abi.parameters(signature), strict=True)
     if not all(parameter.location.allows(pieces, abi) for parameter, pieces in pairs):
         return False
     if signature.result in ("void", *TYPE_WIDTHS) and signature.result != "v256":
         return True
     results = {each.location for each in abi.results(signature)}
-    has_address = signs.may_set_rax or not size_in_memory(signature.result)
-    return has_address and signs.unread.intersection(POSSIBLE_RESULTS) <= results
+    # Under AVX-512 the vector that seems to take two ymm registers is in zmm0.
+    if signature.result == "{v256,v256}" and "ymm1" not in code.named:
+        return False
+    has_address = code.may_set_rax or not size_in_memory(signature.result)
+    return has_address and code.unread.intersection(POSSIBLE_RESULTS) <= results
 
 
-def _explains_reads(convention: Convention, signs: Signs) -> bool:
+def _explains_code(convention: Convention, code: MachineCode) -> bool:
     assert convention.signature
-    return signs.arguments <= {
-        each.place for each in convention.abi.arguments(convention.signature)
-    }
+    places = {each.place for each in convention.abi.arguments(convention.signature)}
+    return code.arguments <= places and not (convention.abi is WIN64 and code.breaks_win64)

@@ -10,7 +10,7 @@ from stoke.isa.forms.registers import GENERAL, REGISTERS, VECTOR
 from stoke.read.evidence.findings import Finding, Reliance
 
 _FLAGS = {
-    Reliance.NO_RED_ZONE: r"-mno-red-zone | -mcmodel=kernel",
+    Reliance.NO_RED_ZONE: r"-mno-red-zone",
     Reliance.NO_VECTORS: r"-m(no-sse2?|general-regs-only|no-implicit-float|soft-float)",
     Reliance.SPARED_REGISTERS: r"-f(fixed|call-saved)-.+",
     Reliance.FRAME_POINTER: r"-fno-omit-frame-pointer | -mno-omit-leaf-frame-pointer",
@@ -117,9 +117,8 @@ def unknown_findings(cause: str) -> list[Finding]:
     return [Finding(each, cause) for each in (Reliance.OWN_CONVENTION, Reliance.NO_RED_ZONE)]
 
 
-def fixed_registers(flags: Iterable[str]) -> frozenset[str]:
-    names = (each.removeprefix("-ffixed-") for each in flags if each.startswith("-ffixed-"))
-    return frozenset(filter(None, map(location_named, names)))
+def fixed_registers(flags: Iterable[str]) -> list[str]:
+    return [each.removeprefix("-ffixed-") for each in flags if each.startswith("-ffixed-")]
 
 
 def location_named(name: str) -> str | None:

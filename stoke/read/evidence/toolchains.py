@@ -43,11 +43,9 @@ def foreign_findings(language: str) -> list[Finding]:
     return [*unknown_findings(cause), *(Finding(each, cause) for each in kept)]
 
 
-def file_findings(elf: Elf, *, starts_with_nop: bool) -> Iterator[Finding]:
+def file_findings(elf: Elf) -> Iterator[Finding]:
     if name := _float_environment_function(elf):
         yield Finding(Reliance.FLOAT_ENVIRONMENT, f"its file has a use of {name}")
-    if starts_with_nop and elf.section_named(".comment"):  # no compiler emits one by chance
-        yield Finding(Reliance.FRAME, "it starts with room for a patch")
 
 
 @lru_cache(maxsize=8)

@@ -138,6 +138,7 @@ def test_without_evidence_every_register_of_a_result_is_live():
         ("lea rcx, [rdi+1]; mov rax, rdi; ret", EVERY_REGISTER),
         ("mov rbx, rdi; lea rax, [rbx+1]; ret", EVERY_REGISTER),
         ("movaps xmm5, xmm0; ret", EVERY_REGISTER),
+        ("pop rax; push rsi; ret", EVERY_REGISTER),
         ("cmp rdi, rsi; ret", set(FLAGS)),
         ("mov rax, rdi; stc; ret", set(FLAGS)),
     ],
@@ -160,12 +161,23 @@ def test_scratch_registers_stay_free(text):
     assert live_out(text).keys().isdisjoint({"rcx", "rdi", "r8", "ymm4", *FLAGS})
 
 
+@pytest.mark.parametrize("form", ["source", "stripped"])
+@pytest.mark.parametrize("cc", COMPILERS)
+def test_a_move_that_clears_the_top_of_a_zmm_result_stays(cc, form, tmp_path):
+    text = "#include <immintrin.h>\n__m512 f(__m256 a) { return _mm512_zextps256_ps512(a); }"
+    with pytest.raises(stoke.UnsupportedError, match="zmm"):
+        Built(tmp_path, text, "-mavx512dq", form, cc).plan  # noqa: B018
+
+
 @needs("rustc")
-def test_rust_has_no_signature_and_the_usual_convention(tmp_path):
-    (tmp_path / "t.rs").write_text("#[no_mangle] pub fn f(a: u32) -> (u32, u32) { (a * 3, a + 1) }")
+def test_rust_has_no_signature(tmp_path):
+    (tmp_path / "t.rs").write_text("""
+        #[no_mangle] pub fn f(a: u32) -> (u32, u32) { (a * 3, a + 1) }
+        #[no_mangle] pub extern "win64" fn g(a: u32) -> u32 { a * 7 }""")
     run("rustc", "-O", "-g", "--crate-type=lib", "--emit=obj", "t.rs", cwd=tmp_path)
-    evidence = read_source(tmp_path / "t.o", ReadOptions()).target("f").evidence
-    assert (evidence.signature, evidence.findings) == (None, ())
+    f, g = (read_source(tmp_path / "t.o", ReadOptions()).target(each).evidence for each in "fg")
+    assert (f.signature, f.findings) == (None, ())
+    assert g.finding(Reliance.WINDOWS_CALLERS)
 
 
 GO = """package main

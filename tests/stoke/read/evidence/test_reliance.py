@@ -82,7 +82,7 @@ def test_the_flags_of_ordinary_builds_are_known():
     [
         ("source", "gcc", "", 128),
         ("object", "gcc", "", 128),
-        ("source", "gcc", "-mcmodel=kernel -fno-pic", 0),
+        ("source", "gcc", "-mno-red-zone", 0),
         ("stripped", "gcc", "", 0),
         ("assembly", "gcc", "", 0),
         ("stripped", "gcc", "-O0", 128),
@@ -113,6 +113,23 @@ def test_a_region_never_takes_the_red_zone_for_dead():
 def test_wiped_registers_stay_wiped(attribute, flag, cc, form, tmp_path):
     live = Built(tmp_path, attribute + MIX, flag, form, cc).plan.contract.live_out
     assert live["rax"] == live["rdi"] == live["rsi"] == live["r9"] == 2**64 - 1
+
+
+@pytest.mark.parametrize("form", ["source", "stripped"])
+@pytest.mark.parametrize("cc", COMPILERS)
+@pytest.mark.parametrize(
+    "wipe",
+    [
+        "for (int n = 0; n < 4; n++) ((volatile int *)key)[n] = 0;",
+        '__builtin_memset(key, 0, 16); __asm__("" :: "r"(key) : "memory");',
+    ],
+)
+def test_a_wiped_frame_stays_wiped(wipe, cc, form, tmp_path):
+    start = "int f(int a, int i) { int key[4] = {a, a * 3, a * 5, a * 9}; int r = key[i & 3];"
+    assert isinstance(
+        Built(tmp_path, f"{start} {wipe} return r; }}", "-O3", form, cc).plan, Regions
+    )
+    assert isinstance(Built(tmp_path, f"{start} return r; }}", "-O3", form, cc).plan, Whole)
 
 
 @pytest.mark.parametrize(
