@@ -3,6 +3,7 @@
 from stoke.search.strategies.algorithm import NewAlgorithm
 from stoke.search.strategies.cones.strategy import ConeSynthesis
 from stoke.search.strategies.enumeration.strategy import ConeEnumeration
+from stoke.search.strategies.graph.strategy import GraphSearch
 from stoke.search.strategies.mcmc import Optimization, Repair, Synthesis
 from stoke.search.strategies.merging import Merging
 from stoke.search.strategies.packs.slp.strategy import SlpVectorization
@@ -15,6 +16,7 @@ from stoke.search.strategies.windows.strategy import Windows
 STRATEGIES: list[type[Strategy]] = [
     Simplification,
     Start,
+    GraphSearch,
     Optimization,
     Synthesis,
     Repair,

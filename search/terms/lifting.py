@@ -8,7 +8,7 @@ from functools import lru_cache, partial
 
 from stoke.isa.bitvector.expr import Expr, const, substitution, var, variables
 from stoke.isa.bitvector.operators import Op, mask
-from stoke.isa.code.entry import EntryFacts, Span
+from stoke.isa.code.entry import Span
 from stoke.isa.code.instruction import Instruction, build
 from stoke.isa.forms.effect import ADDRESS, LOADED
 from stoke.isa.forms.operands import Immediate, Memory
@@ -38,7 +38,7 @@ class Depth(IntEnum):
     LANES = 2  # vector code too, lane by lane
 
 
-def lift_terms(graph: Graph, facts: EntryFacts, depth: Depth = Depth.LANES) -> TermGraph:
+def lift_terms(graph: Graph, depth: Depth = Depth.LANES) -> TermGraph:
     """Raises `NoDataflow` if it cannot.
 
     A sum that is needed as a word should not be added up again inside others. Which those are
@@ -47,7 +47,7 @@ def lift_terms(graph: Graph, facts: EntryFacts, depth: Depth = Depth.LANES) -> T
     graph = with_plain_accesses(graph.pruned()[0]).pruned()[0]
     cuts, order = set[_Part](), memory_order(graph)
     for _ in range(_MOST_PASSES):
-        lifter = _TermLifter(graph, facts, depth, cuts, order)
+        lifter = _TermLifter(graph, depth, cuts, order)
         terms = lifter.lift()
         if (needed := lifter.needed_sums(terms)) <= cuts:
             break
@@ -59,12 +59,11 @@ class _TermLifter:
     def __init__(
         self,
         graph: Graph,
-        facts: EntryFacts,
         depth: Depth,
         cuts: set[_Part],
         order: dict[Node, tuple[Node, ...]],
     ) -> None:
-        self._graph, self._facts, self._cuts = graph, facts, cuts
+        self._graph, self._facts, self._cuts = graph, graph.facts, cuts
         self._depth = min(depth, Depth.SCALARS) if graph.keeps_loads else depth
         self._builder = TermBuilder()
         self._conditions = Conditions(self._builder, self._operand)

@@ -46,7 +46,7 @@ class Vectorizer:
     def __init__(self, graph: Graph, features: Features, cpu: Cpu) -> None:
         if reason := obstacle(graph, features):
             raise NoDataflow(reason)
-        self.graph, self._terms = graph, lift_terms(graph, graph.facts)
+        self.graph, self._terms = graph, lift_terms(graph)
         depths = [each.depth for each in lanes_of(self._terms, graph).operations()]
         if len(depths) < _LEAST_PARALLELISM * max(depths, default=0):
             raise NoDataflow("too little of it is parallel")

@@ -1,0 +1,1 @@
+"""The hot loop of the MCMC over the dataflow graph: Python that Numba compiles."""

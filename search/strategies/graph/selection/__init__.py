@@ -1,0 +1,1 @@
+"""Instruction selection: from terms to the nodes that the chain schedules."""
