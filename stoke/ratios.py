@@ -44,11 +44,11 @@ def ratio_to_target(result: Result, goal: Goal) -> Ratio | None:
     return ratio_of(goal, result.target, result.rewrite, trust_clock=not result.is_unrolled)
 
 
-def gain_of(result: Result) -> Gain | None:
-    """The most that is true of an improved result."""
+def gain_of(result: Result, *, is_lowered: bool = False) -> Gain | None:
+    """The most that is true of an improved result. A stored one may not say it itself."""
     goal, before, after = result.goal, result.target, result.rewrite
-    if not (result.status is Status.IMPROVED and before and after):
-        return None
+    if result.gain or not (result.status is Status.IMPROVED and before and after):
+        return result.gain
     speed = ratio_to_target(result, goal if goal.is_timed else Goal.SPEED)
     if speed and speed.outcome is Comparison.BETTER and not speed.is_modelled:
         return Gain.FASTER
@@ -59,4 +59,4 @@ def gain_of(result: Result) -> Gain | None:
     if Comparison.BETTER in outcomes:
         return Gain.MODELLED if goal.is_timed else Gain.SHORTER
     is_shorter = goal.is_timed and after.instructions < before.instructions
-    return Gain.SHORTER if is_shorter else Gain.LOWERED
+    return Gain.LOWERED if is_lowered and not is_shorter else Gain.SHORTER

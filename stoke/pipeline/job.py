@@ -1,5 +1,6 @@
 """A target and the user's options as a `Job`, and the place in the function that it is for."""
 
+import time
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -9,13 +10,13 @@ from stoke.isa.code.goal import Costs, Goal
 from stoke.isa.code.job import Job, SearchBudget
 from stoke.isa.code.program import Program
 from stoke.isa.cost.cpu import load_cpu
+from stoke.isa.errors import UnsupportedError
 from stoke.options import Options
 from stoke.pipeline.contract import contract_of
 from stoke.pipeline.extensions import on_every_path
 from stoke.read.source import Target
 from stoke.write.patch import Slot
 
-_LEAST_UNROLLING_SECONDS = 5.0  # only a loop that ends soon in every test gets as far as a proof
 _UNROLLING_WORK = 20_000_000
 
 
@@ -49,14 +50,16 @@ class Part:
     def with_job(self, job: Job) -> "Part":
         return replace(self, job=job)
 
-    def unrolled(self) -> "Part":
+    def unrolled(self, deadline: float) -> "Part":
         """Raises `UnsupportedError` unless its loops are proved to end within a few rounds."""
         from stoke.cfg.unrolling import unroll  # which loads Z3
         from stoke.validate.verdict import Budget
 
         budget = Budget(work=_UNROLLING_WORK)
-        if seconds := self.job.budget.seconds:
-            budget = Budget(max(seconds, _LEAST_UNROLLING_SECONDS))
+        if self.job.budget.seconds:
+            if (seconds := deadline - time.monotonic()) <= 0:
+                raise UnsupportedError("no time was left to unroll its loop")
+            budget = Budget(seconds)
         target = unroll(self.original, self.job.contract, budget)
         return self.with_job(replace(self.job, target=target, most_bytes=None))
 

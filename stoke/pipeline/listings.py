@@ -1,10 +1,13 @@
-"""Programs and proofs as the plain data of a result."""
+"""Programs, timings and proofs as the plain data of a result."""
+
+from collections.abc import Sequence
 
 from stoke.isa.code.job import Job
 from stoke.isa.code.program import Program
 from stoke.isa.code.syntax import Syntax, listing
 from stoke.isa.cost.model import bounds
-from stoke.isa.measure.measurement import Figure, Measurement
+from stoke.isa.measure.measure import measure
+from stoke.isa.measure.measurement import Figure, Measurement, NotMeasured
 from stoke.pipeline.job import Part
 from stoke.result import Bottleneck, Listing, Proof
 from stoke.validate.verdict import Proved
@@ -24,7 +27,7 @@ def listing_of(
         costs.bytes,
         round(costs.latency, DIGITS),
         round(costs.throughput, DIGITS),
-        measured and Measurement(_rounded(measured.latency), _rounded(measured.throughput)),
+        measured,
     )
 
 
@@ -35,6 +38,16 @@ def bounds_of(job: Job, program: Program) -> tuple[Bottleneck, ...]:
 
 def proof_of(proved: Proved) -> Proof:
     return Proof(proved.step, round(proved.seconds, DIGITS), proved.witness.value)
+
+
+def timings_of(
+    job: Job, programs: Sequence[Program], seed: int, seconds: float = 0.04
+) -> list[Measurement] | NotMeasured:
+    """Rounded as they are reported, so that a choice and its report agree."""
+    figures = measure(programs, job.contract, seed, seconds)
+    if isinstance(figures, NotMeasured):
+        return figures
+    return [Measurement(_rounded(each.latency), _rounded(each.throughput)) for each in figures]
 
 
 def _rounded(figure: Figure) -> Figure:

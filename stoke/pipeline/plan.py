@@ -1,7 +1,9 @@
 """What is searched of a function: all of it, with its loops unrolled if need be, or its regions."""
 
 import logging
+import time
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from stoke.cfg.cutting import Region, cut
 from stoke.cfg.graph import Cfg
@@ -25,6 +27,7 @@ from stoke.write.patch import Slot, whole_slot
 OWN_EXTENSIONS = Caution(
     "only the extensions that the target uses are allowed", "--march x86-64-v3"
 )
+_LEAST_UNROLLING_SECONDS = 5.0  # only a loop that ends soon in every test gets as far as a proof
 
 _log = logging.getLogger(__name__)
 
@@ -163,7 +166,7 @@ class _Planner:
             raise obstacle
         whole = self.whole(self.source.target_for(self.function, looping))
         try:
-            return whole and replace(whole, part=whole.part.unrolled())
+            return whole and replace(whole, part=whole.part.unrolled(self._deadline))
         except UnsupportedError as error:
             _log.info("%s is not unrolled: %s", self.function.name, error)
             raise self.function.located(UnsupportedError(str(error), obstacle.address)) from None
@@ -178,7 +181,7 @@ class _Planner:
                 parts.append(part)
             elif unrolled is None:
                 try:
-                    parts.append(part.unrolled())
+                    parts.append(part.unrolled(self._deadline))
                 except UnsupportedError as error:
                     _log.info("a loop of %s is not unrolled: %s", self.function.name, error)
         if not parts:
@@ -190,6 +193,11 @@ class _Planner:
                 raise lowering_error(self.function, cause, march)
         subject = self.function, self.options, target.syntax, contract
         return Regions(*subject, self._terms(target, contract, parts), cfg, tuple(parts), unrolled)
+
+    @cached_property
+    def _deadline(self) -> float:
+        """For unrolling all of the function's loops, from the first attempt."""
+        return time.monotonic() + max(self.options.seconds or 0, _LEAST_UNROLLING_SECONDS)
 
     def _evidence(self, cfg: Cfg) -> Target:
         """What the contract is drawn from: the instructions that are modelled, less the jumps."""

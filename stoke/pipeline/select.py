@@ -11,10 +11,10 @@ from stoke.isa.code.goal import Costs, Goal, speedup
 from stoke.isa.code.instruction import build
 from stoke.isa.code.program import Program
 from stoke.isa.errors import UnsupportedError
-from stoke.isa.measure.measure import measure
 from stoke.isa.measure.measurement import Comparison, Measurement, NotMeasured, compare
 from stoke.pipeline.cegis import Finalist
 from stoke.pipeline.job import Part
+from stoke.pipeline.listings import timings_of
 from stoke.ratios import LEAST_SPEEDUP, compare_costs
 
 Timings = dict[Program, Measurement]
@@ -67,7 +67,7 @@ def select(
             choice = contest.by_model("no time was left")
         else:
             choice = contest.by_measurement(
-                lambda programs: measure(programs, job.contract, next(seeds), seconds), bystanders
+                lambda programs: timings_of(job, programs, next(seeds), seconds), bystanders
             )
     except KeyboardInterrupt:
         choice = replace(contest.by_model("timing was interrupted"), interrupted=True)

@@ -61,7 +61,8 @@ def summarize(plan: Plan, outcomes: Sequence[JobOutcome], builds: Builds | None 
         attempts=tuple(attempt for each in searches for attempt in each.attempts),
         model=reduce(add, uses) if uses else None,
     )
-    return replace(ending, result=replace(result, gain=gain_of(result)))
+    gain = gain_of(result, is_lowered=any(each.exceeds_march for each in plan.parts))
+    return replace(ending, result=replace(result, gain=gain))
 
 
 def _check_march(ending: Ending) -> None:

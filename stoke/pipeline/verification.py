@@ -9,11 +9,10 @@ from stoke.isa.code.program import Program
 from stoke.isa.code.upper_halves import transition_penalty
 from stoke.isa.errors import InputError
 from stoke.isa.forms.features import Features
-from stoke.isa.measure.measure import measure
 from stoke.isa.measure.measurement import Measurement, NotMeasured
 from stoke.pipeline.extensions import first_beyond
 from stoke.pipeline.job import Part
-from stoke.pipeline.listings import listing_of, proof_of
+from stoke.pipeline.listings import listing_of, proof_of, timings_of
 from stoke.pipeline.plan import OWN_EXTENSIONS, Whole
 from stoke.read.comparison import with_tables_of
 from stoke.result import Answer, Counterexample, Verification
@@ -48,7 +47,7 @@ def judge(target: Whole, rewrite: Whole, on_query: QuerySink | None = None) -> V
         raise InputError("; ".join([f"the rewrite's {cause}", *terms.evidence]))
     figures: list[Measurement] | NotMeasured = NotMeasured("--no-measure was given")
     if options.measure and isinstance(verdict, Proved):
-        figures = measure([job.target, after], job.contract, job.seed)
+        figures = timings_of(job, [job.target, after], job.seed)
     elif options.measure:
         figures = NotMeasured("only a proved rewrite is timed")
     measured = [None, None] if isinstance(figures, NotMeasured) else figures

@@ -42,6 +42,7 @@ REGION = RegionResult(
     [
         (improved(code(3, 4, 4), code(3, 4, 2)), "faster", "win"),
         (improved(code(3, 4, 4), code(2, 2, 3.9)), "shorter", "tie"),
+        (improved(code(3, 4, 4), code(3, 4, 4)), "shorter", "tie"),  # as 0.1.0 stored some
         (improved(code(3, 4), code(3, 2)), "modelled", "modelled"),
         (improved(code(3, 4), code(2, 3.999)), "shorter", "tie"),
         (improved(code(3, 4, 4), code(3, 2, 2), is_unrolled=True), "modelled", "modelled"),
