@@ -78,7 +78,12 @@ def search_in_turn(
         own_model = _part_of(model, requests, weight / weight_left)
         started, count = time.monotonic(), job.target.instruction_count
         unit = "s" if is_timed else "iterations"
-        _log.info("searching %d instructions for %g %s", count, amount, unit)
+        _log.info(
+            "searching %d instructions for %s %s",
+            count,
+            round(amount, 1 if is_timed else None),
+            unit,
+        )
         try:
             found = search(replace(job, budget=budget.of(amount)), report, own_model)
         except InputError as error:

@@ -83,7 +83,7 @@ def test_queries_are_saved(verify, tmp_path):
 
 
 def test_a_name_is_neither_markup_nor_an_escape_code(verify):
-    code = '"[bold]f": mov eax, edi; ret'
+    code = '"_Z[bold]f": mov eax, edi; ret'  # as a mangled name, it is not cut down to `f`
     assert "[bold]f: proved" in verify(code, code).out
     complaint = verify(code, code, "-f", "\x1b[2J").err
     assert "\\x1b[2J" in complaint
