@@ -22,6 +22,7 @@ from stoke.validate.verdict import Meter
 
 _MOST_STEPS = 96  # through the quotients behind a bound: a few rows of a long product
 _FEW_QUOTIENTS = 4  # with more possible values than this, a better bound will not leave just one
+_DEEPEST = 8  # rules within rules: some undo one another
 _SMALL = 128  # the sign of so small a number is the same carry at every width
 
 
@@ -36,6 +37,7 @@ class CarryRing(Ring):
         self.equations: dict[Monomial, Polynomial] = {}
         self._divisions: dict[Hashable, tuple[Polynomial, int]] = {}  # that gave each quotient
         self._ranges: dict[Hashable, tuple[int, int]] = {}  # the best known, less the constant
+        self._depth = 0
 
     def note(self, about: Polynomial, template: str, *values: Polynomial) -> None:
         pass
@@ -60,8 +62,10 @@ class CarryRing(Ring):
             value = self._bounded(value, divisor)
         evident = _evident(value, divisor)
         if known is None:
-            same = evident or self._sign(value, divisor) or self._undivided(value, divisor)
+            self._depth += 1
+            same = evident or self._otherwise(value, divisor)
             self._made[key] = known = same - whole if same else self._reduce(rest, divisor)
+            self._depth -= 1
         quotient = self._updated(whole + known)
         if evident:
             self._learn(quotient - evident)
@@ -95,20 +99,26 @@ class CarryRing(Ring):
             return self.floor(value - high * divisor, _SMALL) + high
         return None
 
-    def _undivided(self, value: Polynomial, divisor: int) -> Polynomial | None:
-        """`x // a // b` is `x // (a * b)`."""
+    def _otherwise(self, value: Polynomial, divisor: int) -> Polynomial | None:
+        """As a sign, or by the rule that `x // a // b` is `x // (a * b)`."""
+        if self._depth > _DEEPEST:
+            return None
         dividend, first = self._divisions.get(value.key, (value, 1))
-        is_worth_it = 1 < first <= LARGEST_DIVISOR // divisor
-        return self.floor(dividend, first * divisor) if is_worth_it else None
+        is_nested = 1 < first <= LARGEST_DIVISOR // divisor
+        sign = self._sign(value, divisor)
+        return self.floor(dividend, first * divisor) if is_nested and not sign else sign
 
     def _reduce(self, rest: Polynomial, divisor: int) -> Polynomial:
-        if evident := _evident(rest, divisor) or self._sign(rest, divisor):
-            return evident
-        if divisor == 2 and _is_square(rest):  # compilers know that its second bit is 0
-            return self.floor(rest, 4) * 2
-        is_alone = len(rest.terms) - bool(rest.offset) == 1
-        if simpler := without_small_terms(rest, divisor) or (is_alone and unnested(rest, divisor)):
-            return self.floor(*simpler)
+        if self._depth <= _DEEPEST:
+            if evident := _evident(rest, divisor) or self._sign(rest, divisor):
+                return evident
+            if divisor == 2 and _is_square(rest):  # compilers know that its second bit is 0
+                return self.floor(rest, 4) * 2
+            simpler = without_small_terms(rest, divisor)
+            if not simpler and len(rest.terms) - bool(rest.offset) == 1:
+                simpler = unnested(rest, divisor)
+            if simpler:
+                return self.floor(*simpler)
         low, high = rest.low // divisor, rest.high // divisor
         atom = Atom(next(self._numbers), high - low, rest - low * divisor, divisor)
         return Polynomial.of(atom) + low

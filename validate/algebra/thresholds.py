@@ -7,6 +7,7 @@ Two terms with the same function are equal, since some threshold lies between an
 from stoke.isa.bitvector.expr import Expr
 from stoke.isa.bitvector.operators import Op
 from stoke.validate.algebra.diagram import ZERO, Diagrams, TooLarge
+from stoke.validate.symbolic.terms import order_of
 from stoke.validate.verdict import Meter
 
 _MOST_INPUTS = 256  # a diagram is as deep
@@ -19,8 +20,8 @@ class Thresholds:
 
     def are_equal(self, a: Expr, b: Expr) -> bool:
         """False if that does not follow."""
-        order = _order_of(a)
-        if order is None or order is not _order_of(b):
+        order = order_of(a)
+        if order is None or order is not order_of(b):
             return False
         try:
             return self._function(a, order) == self._function(b, order)
@@ -36,7 +37,7 @@ class Thresholds:
         known, pending = self._functions, [root]
         while pending:
             node = pending[-1]
-            parts = (*node.args[0].args, *node.args[1:]) if _order_of(node) is order else ()
+            parts = (*node.args[0].args, *node.args[1:]) if order_of(node) is order else ()
             if missing := [each for each in parts if (each, order) not in known]:
                 pending += missing
             elif (pending.pop(), order) not in known:
@@ -58,11 +59,3 @@ class Thresholds:
         if self._inputs > _MOST_INPUTS:
             raise TooLarge
         return self._diagrams.variable(self._inputs)
-
-
-def _order_of(node: Expr) -> Op | None:
-    """The comparison by which a term chooses, if that is among values of its own width."""
-    if node.op is not Op.ITE:
-        return None
-    test = node.args[0]
-    return test.op if test.op in (Op.ULT, Op.SLT) and test.args[0].width == node.width else None

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from stoke.isa.bitvector.expr import Expr, concat, const, ite, rebuild, substitution, var, walk
 from stoke.isa.bitvector.operators import Op, mask
 from stoke.validate.symbolic.obligation import Obligation
+from stoke.validate.symbolic.terms import order_of
 
 _BITWISE = frozenset({Op.NOT, Op.AND, Op.OR, Op.XOR})
 _WORD = 64
@@ -131,6 +132,8 @@ def _seams(node: Expr, inner: list[_Seams]) -> _Seams:
             return _Seams(-1, 0)
         case Op.NOT | Op.EXTRACT:
             return _Seams(*(bits >> node.value for bits in inner[0]))
+        case Op.ITE if order_of(node):
+            pass  # such as a minimum, which is one number
         case Op.AND | Op.OR | Op.XOR | Op.ITE:
             return inner[-2].beside(inner[-1])
         case Op.ZEXT:

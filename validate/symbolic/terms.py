@@ -7,7 +7,7 @@ solver finds a carry easier beside the very sum that it came from.
 
 from collections.abc import Sequence
 
-from stoke.isa.bitvector.expr import FALSE, Expr, apply, const, ite, rebuild, walk
+from stoke.isa.bitvector.expr import FALSE, Expr, apply, concat, const, ite, rebuild, walk
 from stoke.isa.bitvector.operators import Op, mask
 from stoke.validate.symbolic.known_bits import PossibleOnes
 
@@ -43,6 +43,8 @@ class Normalizer:
         if not self._ones(node):
             return const(0, node.width)
         match node.op, node.args:
+            case Op.EXTRACT, (Expr(op=Op.SEXT, args=(x,)),) if node.value >= x.width:
+                return x.sign.sext(node.width)
             case Op.EXTRACT, (source,) if not node.value:
                 return _low_half(source, node.width)
             case Op.LSHR, (x, Expr(op=Op.CONST, value=count)):
@@ -53,6 +55,11 @@ class Normalizer:
                 return self._sign_extended(x, node.width)
             case Op.CONCAT, (high, low) if high is low.sign.sext(high.width):  # after `cdq`
                 return low.sext(node.width)
+            case Op.CONCAT, (Expr(op=Op.ITE) as high, low):
+                return _blended(high, low)
+            case Op.SLT, (Expr(op=Op.XOR, args=(a, flip)), Expr(op=Op.XOR, args=(b, other))):
+                if flip is other is const(1 << a.width - 1, a.width):  # as vectors compare unsigned
+                    return _compared(Op.ULT, a, b)
             case Op.AND, (x, Expr(op=Op.CONST, value=kept)):
                 return self._masked(x, kept)
             case Op.OR, (a, b) if node.width == 1:
@@ -204,3 +211,19 @@ def _selected(condition: Expr, then: Expr, otherwise: Expr) -> Expr:
     if then.op is otherwise.op is Op.ZEXT and then.args[0].width == otherwise.args[0].width:
         return _selected(condition, then.args[0], otherwise.args[0]).zext(then.width)
     return ite(condition, then, otherwise)
+
+
+def _blended(high: Expr, low: Expr) -> Expr:
+    """Neighbours that one condition selects are one selection, as in a blend of bytes."""
+    top, *rest = low.args if low.op is Op.CONCAT else (low,)
+    if top.op is not Op.ITE or top.args[0] is not high.args[0]:
+        return concat(high, low)
+    return concat(_selected(top.args[0], *map(concat, high.args[1:], top.args[1:])), *rest)
+
+
+def order_of(node: Expr) -> Op | None:
+    """The comparison by which a term chooses, if that is among values of its own width."""
+    if node.op is not Op.ITE:
+        return None
+    test = node.args[0]
+    return test.op if test.op in (Op.ULT, Op.SLT) and test.args[0].width == node.width else None
