@@ -108,6 +108,8 @@ def _chain(row: str) -> list[Instruction]:
     single = samples()[row]
     if single.mnemonic == "mulx":
         return []  # the row is for the lower half, and the first operand takes the upper
+    if single.form.is_vector and not set(awaited_by(single)).isdisjoint(GENERAL):
+        return []  # the row is for the way from the general register, which is the longer
     if single.form.is_vector:  # one register as both sources might make an idiom
         for orders in (("bdc", "cdb"), ("bcd", "cbd")):  # the last source is often the slower
             there, back = (sample(row, [f"r{each}x" for each in order]) for order in orders)
