@@ -116,6 +116,10 @@ def _inlined(
     operations = operations_of([*set_up, *code])
     operations["reads"][: len(set_up)] = ARGUMENTS_IN_MEMORY
     simulator.link_memory(operations)
+    # Among many inlined copies, a core renames only what goes through rsp.
+    is_off_stack = operations["address"][:, 0] != REGISTER_NUMBERS["rsp"]
+    least = is_off_stack * round(cpu.store_forwarding * TICKS)
+    operations["forwarding"] = np.maximum(operations["forwarding"], least)
     ready: Array = simulator.state.ready
     registers, flags, results = (
         [REGISTER_NUMBERS[name] for name in names]
@@ -129,7 +133,7 @@ def _inlined(
     stores = [
         len(set_up) + each.position
         for each in memory_references(code)
-        if each.is_store and not (each.base == "rsp" and each.offset in interface.dead_stack)
+        if each.is_store and not each.is_local(interface.dead_stack)
     ]
     in_memory = operations["done"][stores].max(initial=EARLY) + cpu.store_forwarding * TICKS
     latency = max(in_memory, ready[results].max(initial=0)) / TICKS

@@ -157,7 +157,7 @@ def _run(s: Simulation, code: int, first: int, length: int, is_chained: bool) ->
     for index in range(first, length):
         operation = operation_at(code, index)
         row = _row_of(s, operation)
-        while waiting >= s.scheduler:
+        while waiting >= s.scheduler or (retired >> TICK_BITS) - drained > HORIZON // 2:
             drained += 1
             waiting -= s.issued[drained & HORIZON - 1]
             s.issued[drained & HORIZON - 1] = s.busy[drained & HORIZON - 1] = 0
@@ -218,7 +218,7 @@ def _cycles_a_call(s: Simulation, code: int, length: int, calls: int, is_chained
 
 @compiled
 def _reset(s: Simulation) -> None:
-    for cycle in range(min((s.retired >> TICK_BITS) + 1 - s.drained, HORIZON)):
+    for cycle in range((s.retired >> TICK_BITS) + 1 - s.drained):
         s.issued[s.drained + cycle & HORIZON - 1] = s.busy[s.drained + cycle & HORIZON - 1] = 0
     for register in range(NO_REGISTER + 1):
         s.ready[register] = EARLY

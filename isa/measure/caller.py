@@ -44,7 +44,8 @@ class Caller:
         self._wide = frozenset[str]().union(*(each.wide_registers for each in target))
 
         saved = {each.location for each in contract.preserved if each.width == 64}
-        self._has_registers = target.is_function and saved >= {"rbx", "r12", "r13", "r14"}
+        free = saved.difference(pattern.inputs)
+        self._has_registers = target.is_function and free >= {"rbx", "r12", "r13", "r14"}
         self._mask: str | Memory = "r13d" if self._has_registers else _MASK
         self._count: str | Memory = "r14d" if self._has_registers else _COUNT
         self._callee: str | Memory = "r12" if self._has_registers else _CALLEE

@@ -19,14 +19,8 @@ from stoke.isa.machine.interpreter import interpret
 from stoke.isa.machine.layout import HEAP, can_hold_data
 from stoke.isa.machine.state import Outcome, State
 from stoke.isa.machine.trace import trace_of
-from stoke.isa.measure.usage import (
-    CASES,
-    Interface,
-    accesses,
-    interface_of,
-    is_in_dead_stack,
-    weighted_cases,
-)
+from stoke.isa.measure.references import memory_references
+from stoke.isa.measure.usage import CASES, Interface, interface_of, weighted_cases
 
 # A call gets its flags from comparing a byte with 1. These bytes give all that this can.
 _FLAG_BYTES = (0, 1, 2, 4, 0x80, 0x81, 0x82)
@@ -126,9 +120,8 @@ def _with_pointers(
 
 def _loads_and_stores(target: Program, contract: Contract) -> bool:
     """If so, calls on the same memory would wait for each other."""
-    path = tuple(range(len(target.instructions)))
-    outside = (each for each in accesses(target, path) if not is_in_dead_stack(each[1], contract))
-    return len({is_store for *_, is_store in outside}) == 2
+    dead = contract.dead_stack(0)
+    return len({x.is_store for x in memory_references(target) if not x.is_local(dead)}) == 2
 
 
 def _moved_beside(first: State, case: State, target: Program, contract: Contract) -> State:

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 
 from stoke.isa.bitvector.expr import FALSE
 from stoke.isa.code.contract import Contract
 from stoke.isa.code.program import Program
-from stoke.isa.errors import InputError
+from stoke.isa.errors import InputError, UnsupportedError
 from stoke.isa.measure.fragments import TimedLoop
 from stoke.isa.measure.kernels import KernelTimer
 from stoke.isa.measure.loops import Loops
@@ -37,7 +38,9 @@ def measure(
     try:
         require_host(frozenset().union(*(program.features for program in programs)))
         if call_pattern(programs[0], contract).is_kernel:
-            return KernelTimer(programs[0], contract, seed).time_closely(programs, 4 * seconds)
+            # One that moves a pointer in its state faults in the end, and needs fresh inputs.
+            with suppress(UnsupportedError):
+                return KernelTimer(programs[0], contract, seed).time_closely(programs, 4 * seconds)
         return _measure(programs, contract, seed, _effort(programs, seconds))
     except InputError as obstacle:
         return NotMeasured(str(obstacle))

@@ -15,6 +15,12 @@ from stoke.isa.forms.roles import Port, roles_of
 _Pointer = tuple[Hashable, int]  # a base and an offset
 
 
+class _Indexed(NamedTuple):
+    base: Hashable
+    subscript: Hashable
+    scale: int
+
+
 class MemoryReference(NamedTuple):
     """`base` is the name of a register on entry or of a symbol, or else some other value."""
 
@@ -23,6 +29,12 @@ class MemoryReference(NamedTuple):
     offset: int
     size: int
     is_store: bool
+
+    def is_local(self, dead_stack: range) -> bool:
+        """`dead_stack` has offsets from rsp on entry. An array on the stack counts as a local."""
+        if isinstance(self.base, _Indexed):
+            return self.base.base == "rsp"
+        return self.base == "rsp" and self.offset in dead_stack
 
 
 def locations_of(instruction: Instruction, ports: Iterable[Port]) -> list[str]:
@@ -97,7 +109,7 @@ class _Values(dict[Hashable, _Pointer]):
             base = memory.symbol.variable
         if memory.index:
             index, steps = self[memory.index.location]
-            base, offset = (base, index, memory.scale), offset + steps * memory.scale
+            base, offset = _Indexed(base, index, memory.scale), offset + steps * memory.scale
         if memory.thread_local:
             base = FS_BASE if base is None else (FS_BASE, base)
         return base, offset + memory.displacement

@@ -1,12 +1,11 @@
 """How a target is taken to be called. The model and the measurement both start from this."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 
-from stoke.isa.bitvector.expr import Expr, variables
-from stoke.isa.bitvector.operators import Op, signed
+from stoke.isa.bitvector.expr import Expr
 from stoke.isa.code.contract import Contract
 from stoke.isa.code.program import Program
 from stoke.isa.code.upper_halves import wide_inputs
@@ -17,6 +16,7 @@ from stoke.isa.machine.cases import generate_cases
 from stoke.isa.machine.interpreter import interpret
 from stoke.isa.machine.state import State
 from stoke.isa.machine.trace import loaded_by, trace_of
+from stoke.isa.measure.references import memory_references
 
 Path = tuple[int, ...]  # the indices of the instructions that run
 
@@ -84,7 +84,7 @@ def typical_paths(shares: dict[Path, float]) -> dict[Path, float]:
 def interface_of(target: Program, contract: Contract, seed: int = 0) -> Interface:
     used: set[str] = set()
     changed: set[str] = set()
-    fixed_bytes: set[tuple[str, int]] = set()
+    fixed_bytes: set[tuple[Hashable, int]] = set()
     for path in typical_paths(path_shares(target, contract, seed)):
         trace = trace_of(target, path)
         inputs = used_widths(_outputs(target, contract, path)).keys()
@@ -92,10 +92,10 @@ def interface_of(target: Program, contract: Contract, seed: int = 0) -> Interfac
         changed |= {each.location for each in contract.results if trace.results([each])}
         if not target.is_function and trace.results([REGISTERS["rsp"]]):
             changed.add("rsp")
-        for index, address, size, is_store in accesses(target, path):
-            base, offset = split_address(address)
-            if not is_store and base is not None and loaded_by(index) in inputs:
-                fixed_bytes.update((base.name, offset + byte) for byte in range(size))
+        code = (target.instructions[index] for index in path)
+        for position, base, offset, size, is_store in memory_references(code):
+            if not is_store and loaded_by(path[position]) in inputs:
+                fixed_bytes.update((base, offset + byte) for byte in range(size))
     used = used - {"rsp"} | changed & {"rsp"}  # it needs setting only if the code moves it
     return Interface(
         registers=tuple(name for name in (*GENERAL, *VECTOR) if name in used),
@@ -107,52 +107,24 @@ def interface_of(target: Program, contract: Contract, seed: int = 0) -> Interfac
     )
 
 
-def accesses(program: Program, path: Path) -> Iterator[tuple[int, Expr, int, bool]]:
-    """Each access's instruction, its address over the inputs, its size, and whether it stores."""
-    effects = [(index, program.instructions[index].effect) for index in path]
-    transfers = [
-        (index, transfer.size, is_store)
-        for index, effect in effects
-        for is_store, transfer in ((False, effect.load), (True, effect.store))
-        if transfer
-    ]
-    addresses = trace_of(program, path).addresses if transfers else []
-    for (index, size, is_store), address in zip(transfers, addresses, strict=True):
-        yield index, address, size, is_store
-
-
-def split_address(address: Expr) -> tuple[Expr | None, int]:
-    """A base and a constant offset from it."""
-    if address.op is Op.CONST:
-        return None, address.value
-    if address.op is Op.ADD and address.args[1].op is Op.CONST:
-        return address.args[0], signed(address.args[1].value, 64)
-    return address, 0
-
-
-def is_in_dead_stack(address: Expr, contract: Contract) -> bool:
-    """An address that is computed from rsp in some other way is taken for that of a local."""
-    base, offset = split_address(address)
-    if base is not None and base.name == "rsp":
-        return offset in contract.dead_stack(0)
-    return any(each.name == "rsp" for each in variables([address]))
-
-
 def _outputs(target: Program, contract: Contract, path: Path) -> list[Expr]:
     """All that a path computes, but for what it only parks on the stack."""
     trace = trace_of(target, path)
-    stores = [address for _, address, _, is_store in accesses(target, path) if is_store]
+    references = memory_references(target.instructions[index] for index in path)
+    stores = [each for each in references if each.is_store]
     saved = {register.location for register in contract.preserved}
     stored = [
         value
-        for address, value in zip(stores, trace.stored, strict=True)
-        if not (value.name in saved and is_in_dead_stack(address, contract))
+        for store, value in zip(stores, trace.stored, strict=True)
+        if not (value.name in saved and store.is_local(contract.dead_stack(0)))
     ]
     decisions = [*(jumps for _, jumps in trace.branches), trace.faults]
     return [*trace.results(contract.results), *stored, *trace.addresses, *decisions]
 
 
-def _slots(target: Program, contract: Contract, read: set[tuple[str, int]]) -> Iterator[Memory]:
+def _slots(
+    target: Program, contract: Contract, read: set[tuple[Hashable, int]]
+) -> Iterator[Memory]:
     """Neighbours make one slot, so that a rewrite can load them together without a stall."""
     symbols = {each.variable: each for each in target.symbols if each.data is None}
     for base in ("rsp", FS_BASE, *symbols):

@@ -4,6 +4,9 @@ python tests/benchmarks/schedules.py [NAME...] [--folder corpus/long] [--count 4
 
 "Reallocated" schedules are orders of the dataflow graph, each with its own registers and spills.
 "Reordered" ones keep the compiler's very instructions. Speed is the product of the two figures.
+
+Beside the model's correlation stands the clock's with itself, when the caller's loop is moved by
+32 bytes. What that changes is beyond a model of the kernel alone.
 """
 
 import argparse
@@ -11,11 +14,13 @@ import random
 from itertools import islice
 from pathlib import Path
 from statistics import fmean, median
+from unittest import mock
 
 import numpy as np
 from random_schedules import reallocated, reordered
 
 from stoke import Options, corpus
+from stoke.isa.measure import caller
 from stoke.isa.measure.kernels import KernelTimer
 from stoke.pipeline.job import job_for
 from stoke.read.source import read_source
@@ -26,17 +31,31 @@ def ranks(values):
     return [np.sum(values < each) + np.sum(values == each) / 2 for each in values]
 
 
+def correlation(first, second):
+    return np.corrcoef(ranks(first), ranks(second))[0, 1] if np.ptp(first) else 0.0
+
+
+def timed(job, programs):
+    figures = KernelTimer(job.target, job.contract).time(programs)
+    return np.log([each.latency.cycles * each.throughput.cycles for each in figures]) / 2
+
+
 def compared(job, programs):
-    """The rank correlation, the clock's standard deviation, and the model's error."""
-    timed = KernelTimer(job.target, job.contract).time(programs)
-    clock = np.log([each.latency.cycles * each.throughput.cycles for each in timed]) / 2
+    """The two rank correlations, the clock's standard deviation, and the model's error."""
+    clock = timed(job, programs)
+    with mock.patch.object(caller, "_LOOP_OFFSET", caller._LOOP_OFFSET - 32):
+        moved = timed(job, programs)
     model = np.log([each.latency * each.throughput for each in map(job.costs, programs)]) / 2
-    correlation = np.corrcoef(ranks(model), ranks(clock))[0, 1] if np.ptp(model) else 0.0
-    return correlation, clock.std(), np.expm1(np.mean(model - clock))
+    return (
+        correlation(model, clock),
+        correlation(moved, clock),
+        clock.std(),
+        np.expm1(np.mean(model - clock)),
+    )
 
 
 def line(name, figures):
-    cells = (f"{rho:12.2f} {spread:7.1%} {error:+6.0%}" for rho, spread, error in figures)
+    cells = ("{:12.2f} {:6.2f} {:7.1%} {:+6.0%}".format(*each) for each in figures)
     print(f"{name:30}", *cells, flush=True)
 
 
@@ -49,7 +68,7 @@ def main():
     parser.add_argument("--cc", default="gcc")
     arguments = parser.parse_args()
     options = Options(cc=arguments.cc, cflags="-O3", march="broadwell", cpu=arguments.cpu)
-    print(" " * 30, *(f"{kind:>12}  spread  error" for kind in ("reallocated", "reordered")))
+    print(" " * 30, *(f"{kind:>12}  clock  spread  error" for kind in ("reallocated", "reordered")))
     rows = []
     for path in sorted(arguments.folder.glob("*.c")):
         if path.stem in (arguments.names or [path.stem]):

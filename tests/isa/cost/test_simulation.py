@@ -96,6 +96,13 @@ def test_code_beyond_the_micro_op_cache_waits_for_the_decoders():
     assert bounds(*code, small)[1].kind is Limit.FRONT_END
 
 
+def test_a_port_that_is_busy_for_thousands_of_cycles_is_waited_for():
+    slow = replace(IDEAL.table["pdep r64, r64, r64"], pressure=(0.25, 0, 0, 200, 0, 0, 0, 0))
+    cpu = replace(IDEAL, table=IDEAL.table | {"pdep r64, r64, r64": slow})
+    _, throughput = simulated(*updating("pdep rcx, rax, rax;" * 100), cpu)
+    assert throughput == pytest.approx(100 * 200, rel=0.01)
+
+
 def random_kernel(rng):
     registers = ("rax", "rcx", "rdx", "r8", "r9", "r10")
     patterns = (

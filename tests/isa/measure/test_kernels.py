@@ -78,6 +78,14 @@ def test_a_kernel_is_measured_as_a_function():
     assert compare(Goal.LATENCY, rewrite, target) is Comparison.BETTER
 
 
+@native
+def test_a_kernel_that_advances_a_pointer_in_its_state_is_still_measured():
+    text = "mov rsi, [rdi]; mov rax, [rsi]; add qword ptr [rdi], 4096;" + CHAIN + "ret"
+    program, contract = kernel(text, "u64(ptr)")
+    (timed,) = measure([program], contract)
+    assert timed.latency.cycles > CYCLES
+
+
 @pytest.mark.parametrize(
     ("text", "is_kernel"),
     [
