@@ -87,6 +87,7 @@ class _Allocator:
         in_use = (node.on_stack.displacement for node in graph.nodes if node.on_stack)
         self._lowest_slot = min(0, *in_use, 0) // 8 * 8
         self._busy: set[str] = set()  # the registers of the instruction in hand
+        self._taken: set[str] = set()  # those of them that it overwrites
         self._code: list[Instruction] = []
 
     def run(self) -> list[Instruction]:
@@ -145,6 +146,7 @@ class _Allocator:
         for port, value in node.outputs.items():
             if port not in FLAGS:
                 self._holds[chosen[port]] = value
+        self._taken = set()
 
     def _cost_to_update(self, node: Node) -> Callable[[Value], tuple[bool, bool]]:
         target = self._wanted.get(node.outputs[0]) if 0 in node.outputs else None
@@ -157,7 +159,7 @@ class _Allocator:
         chosen: dict[Port, str],
         files: dict[Port, tuple[str, ...]],
     ) -> None:
-        taken = {str(port) for port in node.outputs if port in _NAMED}
+        taken = self._taken = {str(port) for port in node.outputs if port in _NAMED}
         for port, value in node.outputs.items():
             if isinstance(port, int):
                 allowed = files[port]
@@ -197,7 +199,8 @@ class _Allocator:
         """Whether it holds the only copy in a register of a value that is still needed."""
         value = self._holds[location]
         is_home = self._graph.results.get(location, (None,))[0] is value
-        return bool(self._uses[value]) and (is_home or len(self._locations(value)) == 1)
+        others = set(self._locations(value)) - self._taken - {location}
+        return bool(self._uses[value]) and (is_home or not others)
 
     def _register_with(self, value: Value, allowed: Collection[str]) -> str:
         for location in self._locations(value):

@@ -51,6 +51,13 @@ def test_fusion_leaves_alone_what_it_would_change(target, sig):
     assert is_proved(state, state.get(simplified))
 
 
+def test_two_results_do_not_overwrite_both_copies_of_a_value():
+    target = "lea rax, [rdi+1]; mov rdx, rcx; mulx r8, r9, rsi; "
+    target += "".join(f"xor rax, {each}; " for each in ("r8", "r9", "rcx", "rsi", "rdi"))
+    state = context_for(job_of(target + "ret", "u64(u64,u64,u64,u64)")).state
+    assert is_proved(state, state.get(simplified))
+
+
 def random_function(rng):
     """With more variables than there are registers."""
     names = [f"v{number}" for number in range(18)]
