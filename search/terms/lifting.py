@@ -24,6 +24,7 @@ from stoke.search.terms.logic import TermBuilder
 from stoke.search.terms.sums import has_few_values
 from stoke.search.terms.term import Operator, Term, TermGraph
 
+_LOGIC = {"and": Operator.AND, "or": Operator.OR, "xor": Operator.XOR}
 _MOST_PASSES = 6
 _BETTER_WHOLE = ("blsi", "blsr", "blsmsk", "bextr", "bts", "btr", "btc", "movbe", "bswap")
 
@@ -227,6 +228,12 @@ class _TermLifter:
             arms = self._operand(node, 1), self._operand(node, 0)
             return builder.select(self._conditions.tested_by(node), *arms, size)
         is_partial = not value.is_vector and size < 32
+        source = node.pattern.operands[-1] if is_partial and form.mnemonic in _LOGIC else None
+        if isinstance(source, Immediate):  # as gcc shortens `xor eax, 88` to `xor al, 88`
+            start, operator = form.parameters[0].offset, _LOGIC[form.mnemonic]
+            untouched = ~(mask(size) << start) if operator is Operator.AND else 0
+            bits = builder.constant(source.value << start | untouched)
+            return builder.bitwise(operator, self._operand(node, 0), bits, 64)
         if is_partial and port in node.inputs and not self._fits(node.inputs[port], size):
             raise NoTerm
         if form.mnemonic.startswith("set") and form.kinds[0] == _LOW_BYTE:

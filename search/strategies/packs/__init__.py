@@ -1,1 +1,1 @@
-"""From scalar code on adjacent memory to vector code."""
+"""Vector code for adjacent scalars: by rule in `slp`, and else by a chain for each pack."""

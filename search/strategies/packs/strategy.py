@@ -14,7 +14,9 @@ from stoke.search.proposals.runs import store_runs
 from stoke.search.strategies.instructions import InstructionStrategy
 from stoke.search.strategies.packs.code import pack_task, vectorized
 from stoke.search.strategies.packs.recipes import Packer
+from stoke.search.strategies.packs.slp.strategy import vector_candidates
 
+_LONGEST_RIVAL = 16  # past this, a chain will not beat what the rules have made
 _WALKS = 4  # to their end, for all the packs together
 _LOOKS = 16  # most packs take one instruction, and far fewer steps than they may
 
@@ -23,6 +25,8 @@ class Vectorization(InstructionStrategy):
     name, changes_algorithm = "vectorization", True
 
     def weight_at(self, length: int) -> float:
+        if self.context.state.get(vector_candidates) and length > _LONGEST_RIVAL:
+            return 0.0
         return 3.0 if self.context.state.get(adjacent_scalars) else 0.0
 
     @cached_property

@@ -11,7 +11,7 @@ from stoke.isa.ir.graph import BASE, Graph, Node, Value, is_vector_port
 from stoke.isa.ir.moves import build_if_possible, vector_move, vector_register
 from stoke.search.strategies.packs.slp.lanes import InMemory
 from stoke.search.strategies.packs.slp.layout import Layout
-from stoke.search.strategies.packs.slp.vectors import RESULT, XMM, YMM, Vector
+from stoke.search.strategies.packs.slp.vectors import PLAIN_LOAD, RESULT, XMM, YMM, Vector
 
 _COMMUTATIVE = ("vpadd", "vpand", "vpor", "vpxor", "vpmul", "vpmin", "vpmax", "vpcmpeq")
 _LOAD_LIFE = 8  # instructions; after so many a vector is loaded again, to spare its register
@@ -75,7 +75,7 @@ class _Emitter:
     def _load(self, vector: Vector, size: int) -> Value:
         if isinstance(vector.detail, bytes) and not any(vector.detail):
             return self._add(build("vpxor", *[vector_register(128)] * 3), {})
-        is_broadcast = "broadcast" in vector.mnemonic
+        is_broadcast = vector.is_load and vector.mnemonic != PLAIN_LOAD
         memory, inputs = self._in_memory(vector, min(size, vector.size))
         if is_broadcast:
             register = vector_register(256 if vector.size == XMM else 32 * size)
@@ -86,7 +86,7 @@ class _Emitter:
     def _compute(self, vector: Vector) -> Value:
         mnemonic, args = vector.mnemonic, [self._resolved(each) for each in vector.args]
         if isinstance(vector.detail, str):
-            move = build(mnemonic, vector_register(128), REGISTERS["rax"])
+            move = build(mnemonic, vector_register(128), part_of("rax", 32 * vector.size))
             return self._add(move, {1: self._original.entry[vector.detail]})
         sizes = [vector.size] * (1 + len(args))
         if mnemonic in ("vextracti128", "vinserti128"):
@@ -126,5 +126,5 @@ class _Emitter:
 
 def _is_plain(vector: Vector, size: int) -> bool:
     """Whether an instruction can read so many dwords of it straight from memory."""
-    is_in_memory = vector.is_constant or (vector.is_load and "broadcast" not in vector.mnemonic)
+    is_in_memory = vector.is_constant or vector.mnemonic == PLAIN_LOAD
     return is_in_memory and vector.size >= size

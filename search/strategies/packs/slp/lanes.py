@@ -34,9 +34,15 @@ class Opcode(Enum):
 
 
 BITWISE = (Opcode.AND, Opcode.OR, Opcode.XOR)
+SHIFTS = (Opcode.SHR, Opcode.SAR, Opcode.ROR)
+PRODUCTS = (Opcode.MULTIPLY, Opcode.MULTIPLY_UNSIGNED, Opcode.MULTIPLY_SIGNED)
 COMMUTATIVE = (
-    *(Opcode.SUM, *BITWISE, Opcode.EQUAL, Opcode.ORDER_SIGNED, Opcode.ORDER_UNSIGNED),
-    *(Opcode.MULTIPLY, Opcode.MULTIPLY_UNSIGNED, Opcode.MULTIPLY_SIGNED),
+    Opcode.SUM,
+    *BITWISE,
+    *PRODUCTS,
+    Opcode.EQUAL,
+    Opcode.ORDER_SIGNED,
+    Opcode.ORDER_UNSIGNED,
 )
 
 

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
-from stoke.search.strategies.packs.slp.grouping import group
+from stoke.search.strategies.packs.slp.grouping import Grouping, group
 from stoke.search.strategies.packs.slp.instructions import Pack, results_of
 from stoke.search.strategies.packs.slp.lanes import (
     Computed,
@@ -57,19 +57,22 @@ class Layout:
     `cost` is the logarithm of latency times work, so that the two count alike.
     """
 
-    def __init__(self, graph: LaneGraph, bits: int, timing: VectorTiming, *, fills: bool) -> None:
+    def __init__(
+        self, graph: LaneGraph, bits: int, timing: VectorTiming, grouping: Grouping
+    ) -> None:
         self.graph, self.stores = graph, list(runs_of(graph.stores, bits // 32))
         self._timing = timing
         self._outputs = [tuple(graph.stores[place] for place in run) for run in self.stores]
         self._outputs += graph.results.values()
+        self._inputs = dict.fromkeys(e for e in graph.dwords() if not isinstance(e, Computed))
         # A load that spans two of the last call's stores would wait for both to retire.
-        loaded = dict.fromkeys(each for each in graph.dwords() if isinstance(each, InMemory))
+        loaded = [each for each in self._inputs if isinstance(each, InMemory)]
         runs = [*self.stores, *runs_of((e for e in loaded if e not in graph.stores), bits // 32)]
         self._loads = {
             p: (load(timing, run[0], len(run)), n) for run in runs for n, p in enumerate(run)
         }
         operations = graph.operations()
-        self.packs: list[Pack] = group(operations, self._outputs, bits, fills=fills)
+        self.packs: list[Pack] = group(operations, self._outputs, bits, grouping)
         self._regions = list(dict.fromkeys(each.region for each in loaded))
         self.lanes: dict[LaneOperation | None, Lane] = {}
         self._note_lanes()
@@ -83,16 +86,6 @@ class Layout:
         self.cost = math.inf
         self.update(range(len(self.vectors)))
         self._follow_inputs()
-
-    @property
-    def can_fill(self) -> bool:
-        """Whether an operation could go to a spare lane of another pack."""
-        return any(
-            None in self.packs[number] and self.fits(operation, number)
-            for operation in self._producers
-            for number in self.turns_of(operation)[-_NEAR:]
-            if number != self.lanes[operation][0]
-        )
 
     def _follow_inputs(self) -> None:
         """Puts the first packs in the order of their operands, for as far as that pays.
@@ -192,7 +185,8 @@ class Layout:
             elif isinstance(dword, InMemory):
                 pattern.append(self._loads[dword])
             elif isinstance(dword, InRegister):
-                pattern.append((from_register(self._timing, dword.location), dword.part))
+                size = 1 + (dword._replace(part=1) in self._inputs)
+                pattern.append((from_register(self._timing, dword.location, size), dword.part))
             elif dword is None:
                 pattern.append(None)
             else:

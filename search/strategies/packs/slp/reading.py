@@ -177,7 +177,8 @@ class _LaneReader:
             case Operator.LOAD:
                 return tuple(_places(term))
             case _ if _comparison_in(term):
-                return _shifted(Opcode.SHR, self._mask_of(term)[:1], 31)
+                is_inverted, ones = _is_inverted(term), self._mask_of(term)[:1]
+                return _sum(32, [Factored(ones, 1 if is_inverted else -1)], is_inverted)
             case Operator.LOW:
                 return self._column(args[0], width)
             case Operator.AND | Operator.OR | Operator.XOR:
@@ -244,6 +245,8 @@ class _LaneReader:
 
     def _selected(self, term: Term, width: int) -> Word:
         bit, then, otherwise = term.args
+        if _is_inverted(bit):
+            then, otherwise = otherwise, then
         test = _comparison_in(bit)
         is_order = test and test.operator in _ORDERS and test.width == term.width
         if test and is_order and {then, otherwise} == set(test.args):
@@ -255,6 +258,7 @@ class _LaneReader:
         return _operation(Opcode.BLEND, width, *arms, choice)
 
     def _mask_of(self, bit: Term) -> Word:
+        """All ones where the bit's comparison holds, or else where the bit is set."""
         if not (test := _comparison_in(bit)):
             return _sum(32, [Factored(self.word(bit, 32), -1)])
         width, opcode = (
@@ -267,16 +271,18 @@ class _LaneReader:
         return _operation(opcode, width, b, a)
 
 
+def _is_inverted(bit: Term) -> bool:
+    """Whether it is set where its comparison does not hold."""
+    return bit.operator is Operator.LOW and bool(_comparison_in(bit) and bit.args[0].value)
+
+
 def _comparison_in(bit: Term) -> Term | None:
-    """An unsigned one of 64 bits is spelled as the borrow of a difference."""
+    """An unsigned one of 64 bits is spelled as the borrow of a difference, or as its inverse."""
     if bit.operator is not Operator.LOW:
         return bit if bit.operator in _COMPARISONS else None
     column = bit.args[0]
-    if (
-        column.value
-        or column.coefficients != (-1,)
-        or column.args[0].operator is not Operator.QUOTIENT
-    ):
+    is_borrow = (column.value, *column.coefficients) in ((0, -1), (1, 1))
+    if not is_borrow or column.args[0].operator is not Operator.QUOTIENT:
         return None
     difference = column.args[0].args[0]
     words = {factor: term for factor, term in difference.entries if term.width}
@@ -294,9 +300,14 @@ def _operation_of(word: Word) -> LaneOperation | None:
 
 
 def _inverted_by(word: Word) -> Word | None:
-    inner = _operation_of(word)
-    is_not = inner and inner.opcode is Opcode.XOR and inner.constant == mask(inner.width)
-    return inner.operands[0].word if inner and is_not and len(inner.operands) == 1 else None
+    """Compilers fold an inversion into a constant, which then has mostly ones."""
+    xor = _operation_of(word)
+    if not xor or xor.opcode is not Opcode.XOR or 2 * xor.constant.bit_count() <= xor.width:
+        return None
+    words, rest = [each.word for each in xor.operands], xor.constant ^ mask(xor.width)
+    return (
+        _operation(Opcode.XOR, xor.width, *words, constant=rest) if rest or words[1:] else words[0]
+    )
 
 
 def _shifted(opcode: Opcode, word: Word, count: int) -> Word:

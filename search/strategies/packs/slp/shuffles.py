@@ -165,12 +165,14 @@ def _in_halves(pattern: Pattern) -> Vector:
         return _permuted_in_halves(pattern)
     ways = [_blend(pattern, sources[len(sources) // 2 :], _in_halves)]
     ways += _blended_first(pattern, _permuted_in_halves)
-    if len(sources) == 2 and (half := _common(pattern)):
+    half = _common(pattern)
+    if len(sources) == 2 and half:
         ways += (
             way for pair in (sources, sources[::-1]) for way in _of_two(half, len(pattern), pair)
         )
     elif len(sources) > 2:
         ways += (_blend(pattern, [each], _in_halves) for each in sources[:XMM])
+        ways += [_in_halves(_with_pairs_joined(half, len(pattern)))] if half else []
     return _cheapest(ways)
 
 
@@ -188,6 +190,21 @@ def _of_two(half: Pattern, size: int, pair: list[Vector]) -> Iterator[Vector]:
         both = instruction("vshufps", size, *pair, detail=_control([n for _, n in picked]))
         numbers = [picked.index(each) if each else None for each in half]
         yield instruction("vpshufd", size, both, detail=_control(numbers))
+
+
+def _with_pairs_joined(half: Pattern, size: int) -> Pattern:
+    """The same, with each quadword from one vector. A transposition shares those vectors."""
+    joined: list[Element | None] = []
+    for a, b in (half[:2], half[2:]):
+        if not (a and b) or a[0] is b[0]:
+            joined += a, b
+        elif a[1] // 2 == b[1] // 2:
+            both = instruction("vpunpckhdq" if a[1] // 2 else "vpunpckldq", size, a[0], b[0])
+            joined += (both, a[1] % 2 * 2), (both, b[1] % 2 * 2 + 1)
+        else:
+            both = instruction("vshufps", size, a[0], b[0], detail=_control([a[1], 0, b[1], 0]))
+            joined += (both, 0), (both, 2)
+    return tuple(e and (e[0], e[1] + low) for low in range(0, size, XMM) for e in joined)
 
 
 def _with_halves_aligned(pattern: Pattern) -> Pattern:

@@ -22,7 +22,8 @@ _log = logging.getLogger(__name__)
 _VARIANTS_KEPT = 3  # of each width
 _EFFORTS = (1500, 4000, 12000, 12000)  # of each pass over the variants that are kept
 _EFFORT_FOR_A_PACK = 1000  # at most: a few packs have few layouts
-_HOPELESS = 1.6  # times the target's score, by the model
+_SHARE_FOR_FIRST_LAYOUTS = 0.2  # of the budget
+_HOPELESS = 2.0  # times the target's score, by the model
 _STEPS_PER_EFFORT = 400
 
 
@@ -70,17 +71,16 @@ class SlpVectorization(Strategy):
         layouts: dict[tuple[int, float], tuple[Variant, Layout]] = {}
         for variant, layout in self._vectorizer.layouts():
             layouts.setdefault((variant.bits, layout.cost), (variant, layout))
-            if not self._spend(self._vectorizer.size):
+            self._spend(self._vectorizer.size)
+            if len(layouts) >= len(WIDTHS) and self.context.progress() > _SHARE_FOR_FIRST_LAYOUTS:
                 break
-        promising = []
         for bits in WIDTHS:
             ranked = [layouts[key] for key in sorted(layouts) if key[0] == bits]
             for variant, layout in ranked[:_VARIANTS_KEPT]:
-                for candidate in self._offered(variant, layout):
-                    yield candidate
-                    if candidate.rank[0] < _HOPELESS * self.context.state.target.rank[0]:
-                        promising.append(variant)
-        promising.sort(key=self._costs.__getitem__)
+                yield from self._offered(variant, layout)
+        if not self._costs:
+            raise UnsupportedError("by the model, vector code is far slower")
+        promising = sorted(self._costs, key=self._costs.__getitem__)
         self._queue = [(variant, effort) for effort in _EFFORTS for variant in promising][::-1]
 
     def _offered(self, variant: Variant, layout: Layout) -> Iterator[Candidate]:
@@ -91,7 +91,7 @@ class SlpVectorization(Strategy):
         except UnsupportedError as reason:
             _log.debug("a vector layout has no program: %s", reason)
             return
-        self._costs[variant] = layout.cost
-        candidate = self.candidate(program_with(self.job, body))
-        self.context.state.get(vector_candidates)[variant] = candidate
-        yield candidate
+        candidate, state = self.candidate(program_with(self.job, body)), self.context.state
+        if candidate.rank[0] < _HOPELESS * state.target.rank[0]:
+            self._costs[variant], state.get(vector_candidates)[variant] = layout.cost, candidate
+            yield candidate

@@ -1,6 +1,7 @@
 """Vector versions of a whole graph: one for each width and each way to factor and group."""
 
 from collections.abc import Iterator
+from itertools import count
 from typing import NamedTuple
 
 from stoke.isa.code.contract import MemoryModel
@@ -8,6 +9,7 @@ from stoke.isa.cost.cpu import Cpu
 from stoke.isa.forms.features import Feature, Features
 from stoke.isa.forms.registers import VECTOR
 from stoke.isa.ir.graph import Graph, NoDataflow
+from stoke.search.strategies.packs.slp.grouping import Grouping
 from stoke.search.strategies.packs.slp.layout import Layout
 from stoke.search.strategies.packs.slp.linear import refactor_sums
 from stoke.search.strategies.packs.slp.reading import lanes_of
@@ -23,7 +25,7 @@ _WITHOUT_LANES = frozenset({"adc", "adcx", "adox", "mul", "mulx", "div", "idiv"}
 class Variant(NamedTuple):
     bits: int
     butterflies: int | None = None  # levels of them; None leaves the sums as they are written
-    fills: bool = False  # see `group`
+    grouping: Grouping = Grouping.REQUESTED
 
 
 def obstacle(graph: Graph, features: Features) -> str | None:
@@ -54,21 +56,31 @@ class Vectorizer:
         self.size = len(depths)
 
     def layouts(self) -> Iterator[tuple[Variant, Layout]]:
-        """Of each variant that may differ from those before it."""
+        """Every factoring, and then other groupings of the best one and of the sums as written."""
+        costs: dict[int, dict[Variant, float]] = {bits: {} for bits in WIDTHS}
+        for variant in (Variant(bits, each) for each in self._factorings() for bits in WIDTHS):
+            layout = self.layout(variant)
+            costs[variant.bits][variant] = layout.cost
+            yield variant, layout
+        for bits, known in costs.items():
+            for variant in dict.fromkeys([Variant(bits), min(known, key=known.__getitem__)]):
+                for grouping in (Grouping.FILLED, Grouping.ISOMORPHIC):
+                    regrouped = variant._replace(grouping=grouping)
+                    yield regrouped, self.layout(regrouped)
+
+    def _factorings(self) -> list[int | None]:
         factorings: list[int | None] = [None]
-        sizes = {lanes_of(self._terms, self.graph).operand_count}
-        levels = 0
-        while refactor_sums(lanes := lanes_of(self._terms, self.graph), levels):
-            if lanes.operand_count not in sizes or levels:
+        for levels in count():
+            lanes = lanes_of(self._terms, self.graph)
+            as_written = lanes.operand_count
+            if not refactor_sums(lanes, levels):
+                break
+            if levels or lanes.operand_count != as_written:
                 factorings.append(levels)
-            levels += 1
-        for variant in (Variant(bits, each) for each in factorings for bits in WIDTHS):
-            yield variant, (layout := self.layout(variant))
-            if layout.can_fill:
-                yield (filled := variant._replace(fills=True)), self.layout(filled)
+        return factorings
 
     def layout(self, variant: Variant) -> Layout:
         lanes = lanes_of(self._terms, self.graph)
         if variant.butterflies is not None:
             refactor_sums(lanes, variant.butterflies)
-        return Layout(lanes, variant.bits, self._timing, fills=variant.fills)
+        return Layout(lanes, variant.bits, self._timing, variant.grouping)

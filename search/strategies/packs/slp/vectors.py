@@ -1,5 +1,6 @@
 """Vector expressions: AVX2 instructions on loads, constants and the results of packs."""
 
+import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache
@@ -11,7 +12,7 @@ from stoke.search.strategies.packs.slp.lanes import InMemory
 
 XMM, YMM = 4, 8  # dwords
 
-CONSTANT, RESULT = "constant", "result"
+CONSTANT, PLAIN_LOAD, RESULT = "constant", "load", "result"
 
 _LOAD_WORK = 0.4
 _VECTOR_PORTS = 3
@@ -62,11 +63,10 @@ class Vector:
 
     @property
     def price(self) -> float:
-        return (
-            self.own_work
-            + sum(each.own_work for each in self.parts)
-            + max(self.delays.values()) / 2
-        )
+        """For choosing among ways to one vector. A load or an unpack mostly serves several."""
+        shared = (each for each in self.parts if each.mnemonic.startswith((PLAIN_LOAD, "vpunpck")))
+        work = self.own_work + math.fsum(each.own_work for each in self.parts)
+        return work + (max(self.delays.values()) - math.fsum(each.own_work for each in shared)) / 2
 
 
 def instruction(mnemonic: str, size: int, *args: Vector, detail: Hashable = None) -> Vector:
@@ -84,7 +84,7 @@ def _instruction(mnemonic: str, size: int, args: tuple[Vector, ...], detail: Has
     return Vector(mnemonic, size, args, detail, timing, work, parts, delays)
 
 
-def load(timing: VectorTiming, place: InMemory, size: int, mnemonic: str = "vmov") -> Vector:
+def load(timing: VectorTiming, place: InMemory, size: int, mnemonic: str = PLAIN_LOAD) -> Vector:
     """Plain, unless `mnemonic` is that of a broadcast."""
     return _leaf(timing, mnemonic, size, place, _LOAD_WORK)
 
@@ -94,8 +94,10 @@ def constant(timing: VectorTiming, lanes: Sequence[int], width: int = 32) -> Vec
     return _leaf(timing, CONSTANT, len(data) // 4, data, _LOAD_WORK / 2)
 
 
-def from_register(timing: VectorTiming, location: str) -> Vector:
-    return _leaf(timing, "vmovq", XMM, location, timing.of("vmovd", XMM)[1])
+def from_register(timing: VectorTiming, location: str, size: int) -> Vector:
+    return _leaf(
+        timing, "vmovq" if size == 2 else "vmovd", size, location, timing.of("vmovd", XMM)[1]
+    )
 
 
 def result_of(timing: VectorTiming, pack: int, result: int) -> Vector:
