@@ -213,6 +213,7 @@ class Verification:
     counterexample: Counterexample | None = None
     reason: str | None = None  # why it is undecided
     penalty: str | None = None  # how the rewrite slows other code, by mixing SSE and AVX
+    remedy: str | None = None  # the assumptions under which a rewrite that failed is proved
     leak: str | None = None  # how its time depends on an input that the target's does not
     not_measured: str | None = None
 

@@ -7,8 +7,10 @@ import time
 from dataclasses import replace
 from functools import cache, cached_property
 
+from stoke.isa.code.assumptions import parse_assumptions
 from stoke.isa.code.contract import Contract
 from stoke.isa.code.encode import EncodingError
+from stoke.isa.code.entry import entry_facts
 from stoke.isa.code.program import Program
 from stoke.isa.errors import InputError
 from stoke.isa.machine.cases import complete, generate_cases
@@ -17,11 +19,13 @@ from stoke.validate.concrete.emulation import EmulationCheck, WitnessError
 from stoke.validate.concrete.replay import refutation, replay
 from stoke.validate.concrete.states import values_of
 from stoke.validate.domain import find_examples, require_balanced_stack
+from stoke.validate.overlap import missing_disjointness
 from stoke.validate.portfolio import Portfolio
 from stoke.validate.smt.solver import OutOfBudget, QueryObserver, Solver, Stopped
 from stoke.validate.symbolic.rules import Claim
 from stoke.validate.symbolic.specification import Specification
-from stoke.validate.verdict import Budget, Proved, Undecided, Verdict
+from stoke.validate.timing import find_leak
+from stoke.validate.verdict import Budget, Proved, Refuted, Undecided, Verdict
 
 _CASES = 32
 _FEWEST_CASES = 4
@@ -62,6 +66,25 @@ class Validator:
         """As `check`, by our own semantics alone: nothing is assembled, or run in Unicorn."""
         return self._decide(rewrite, budget, None, emulates=False)
 
+    def mending_assumptions(self, rewrite: Program, failure: Verdict, budget: Budget) -> list[str]:
+        """Those of `disjoint` under which a rewrite that has failed is proved, if there are any."""
+        texts = list(missing_disjointness(self._specification)) if self._specification else []
+        assumptions = self._contract.assumptions + parse_assumptions(texts)
+        contract = replace(self._contract, assumptions=assumptions)
+        state = failure.state if isinstance(failure, Refuted) else None
+        if not texts or (
+            state and entry_facts(self._target, contract).hold(state.registers, state.memory)
+        ):
+            return []
+        self._solver = solver = Solver(budget)
+        apart = Validator(self._target, contract, self._seed)
+        try:
+            claim = Claim(apart._study(solver), rewrite, solver.meter(math.inf))
+            return texts if isinstance(apart._prove(claim, solver), Proved) else []
+        except (Stopped, InputError) as obstacle:
+            _log.info("not known whether `disjoint` would help: %s", obstacle)
+            return []
+
     def interrupt(self) -> None:
         """From another thread: the check under way soon returns `Undecided`."""
         if self._solver:
@@ -96,8 +119,10 @@ class Validator:
             returns, other = ("rewrite", "target") if rewrite.is_function else ("target", "rewrite")
             raise InputError(f"the {returns} ends in `ret` and the {other} does not")
         self._solver = solver = Solver(budget)
+        leak = None
         try:
             claim = Claim(self._study(solver), rewrite, solver.meter(math.inf))
+            leak = find_leak(claim)
             if on_query:
                 solver.on_query = on_query
                 solver.report(claim.query(), "claim")
@@ -107,10 +132,10 @@ class Validator:
             )
             verdict = (state and refutation(claim, state, {})) or self._prove(claim, solver)
         except (Stopped, WitnessError, EncodingError) as obstacle:
-            return Undecided(str(obstacle), is_out_of_budget=isinstance(obstacle, OutOfBudget))
+            verdict = Undecided(str(obstacle), is_out_of_budget=isinstance(obstacle, OutOfBudget))
         if emulates and isinstance(verdict, Proved):
-            return replace(verdict, witness=self._emulation.witness)
-        return verdict
+            verdict = replace(verdict, witness=self._emulation.witness)
+        return replace(verdict, leak=leak)
 
     def _prove(self, claim: Claim, solver: Solver) -> Verdict:
         samples = cache(lambda: [values_of(each, claim.memory) for each in self._cases])

@@ -42,11 +42,12 @@ class Witness(StrEnum):
 
 @dataclass(frozen=True)
 class Proved:
-    """`step` names the steps of the ladder that the proof needed."""
+    """`step` names the tactics that the proof needed. `leak` says how the timing rule is broken."""
 
     step: str
     seconds: float
     witness: Witness = Witness.NONE
+    leak: str | None = None
 
 
 @dataclass(frozen=True)
@@ -60,12 +61,14 @@ class Refuted:
     violation: Violation
     inputs: dict[str, int]
     interference: dict[tuple[int, int], int] = field(default_factory=dict)
+    leak: str | None = None
 
 
 @dataclass(frozen=True)
 class Undecided:
     reason: str
     is_out_of_budget: bool = False
+    leak: str | None = None
 
 
 Verdict = Proved | Refuted | Undecided

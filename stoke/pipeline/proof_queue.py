@@ -161,7 +161,10 @@ class ProofQueue:
         candidate.proof_tries += 1
         started, verdict = state.clock(), self._check(candidate.program, budget)
         self._spent += (seconds := state.clock() - started)
-        if isinstance(verdict, Proved):
+        if verdict.leak and not isinstance(verdict, Refuted):
+            self._pool.refute(candidate, f"it breaks the timing rule: {verdict.leak}")
+            candidate.status = ProofStatus.REJECTED
+        elif isinstance(verdict, Proved):
             self._last_proof = seconds
             self._keep(candidate, verdict)
         elif isinstance(verdict, Refuted):

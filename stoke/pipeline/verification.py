@@ -22,6 +22,7 @@ from stoke.validate.verdict import Budget, Proved, Refuted, Undecided, Verdict
 QuerySink = Callable[[str, str], None]  # takes a file name and SMT-LIB text
 
 _WORK_AN_ITERATION = 100  # of the solver's units; an easy proof takes 500,000
+_MOST_REMEDY_SECONDS = 5.0
 
 
 def judge(target: Whole, rewrite: Whole, on_query: QuerySink | None = None) -> Verification:
@@ -42,7 +43,7 @@ def judge(target: Whole, rewrite: Whole, on_query: QuerySink | None = None) -> V
     )
     job, after = ours.job, theirs.job.target
 
-    verdict = _check(job, after, on_query)
+    verdict, remedy = _check(job, after, on_query)
     if not isinstance(verdict, Refuted) and (cause := job.contract.objection_to(after)):
         raise InputError("; ".join([f"the rewrite's {cause}", *terms.evidence]))
     figures: list[Measurement] | NotMeasured = NotMeasured("--no-measure was given")
@@ -60,6 +61,8 @@ def judge(target: Whole, rewrite: Whole, on_query: QuerySink | None = None) -> V
         ),
         contract=terms,
         cpu=options.cpu,
+        leak=verdict.leak,
+        remedy=remedy,
         syntax=target.syntax.value,
         not_measured=figures.reason if isinstance(figures, NotMeasured) else None,
     )
@@ -82,17 +85,25 @@ def _for_cpus_with(part: Part, features: Features) -> Part:
     return replace(part, job=replace(part.job, target=target), original=original)
 
 
-def _check(job: Job, rewrite: Program, on_query: QuerySink | None) -> Verdict:
-    """The solver gets a thread of its own, so that this one can take a Ctrl-C."""
+def _check(job: Job, rewrite: Program, on_query: QuerySink | None) -> tuple[Verdict, str | None]:
+    """With what would mend a failure. In a thread, so that this one can take a Ctrl-C."""
+    seconds = job.budget.seconds
     work = job.budget.iterations and job.budget.iterations * _WORK_AN_ITERATION
     validator = Validator(job.target, job.contract, job.seed)
     with ThreadPoolExecutor(1) as thread:
-        check = thread.submit(validator.check, rewrite, Budget(job.budget.seconds, work), on_query)
         try:
-            return check.result()
+            verdict = thread.submit(
+                validator.check, rewrite, Budget(seconds, work), on_query
+            ).result()
+            if isinstance(verdict, Proved):
+                return verdict, None
+            budget = Budget(seconds and min(seconds / 2, _MOST_REMEDY_SECONDS), work)
+            texts = thread.submit(validator.mending_assumptions, rewrite, verdict, budget).result()
         except KeyboardInterrupt:
             validator.interrupt()
             raise
+    options = " ".join(f"--assume '{each}'" for each in texts)
+    return verdict, f"it is proved if the pointers do not overlap: {options}" if texts else None
 
 
 def _example(refuted: Refuted) -> Counterexample:

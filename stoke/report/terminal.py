@@ -61,6 +61,7 @@ def verification_view(report: Verification, *, in_full: bool = False) -> Rendera
     elif example := report.counterexample:
         rows, text = _example_rows(example), f"not equivalent, as {_RULES[example.rule]}"
     rows += [("note", report.penalty)] if report.penalty else []
+    rows += [("hint", report.remedy)] if report.remedy else []
     if report.leak:
         rows.append(("timing", report.leak))
         text += "; it breaks the timing rule"

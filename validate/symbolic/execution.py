@@ -1,14 +1,17 @@
 """Symbolic execution of a program without loops: all of its paths at once."""
 
+import re
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import NamedTuple
 
-from stoke.isa.bitvector.expr import FALSE, Expr, const, ite, var
+from stoke.isa.bitvector.expr import FALSE, Expr, const, ite, var, walk
 from stoke.isa.bitvector.operators import Op
 from stoke.isa.code.contract import Contract, MemoryModel
+from stoke.isa.code.instruction import Instruction
 from stoke.isa.code.program import Program
-from stoke.isa.forms.effect import UNDEFINED_PREFIX, is_undefined
+from stoke.isa.forms.effect import UNDEFINED_PREFIX, Write, is_undefined
 from stoke.isa.forms.operands import Symbol
 from stoke.isa.forms.registers import WIDTHS
 from stoke.isa.ir.liveness import needed_effects
@@ -23,6 +26,12 @@ from stoke.validate.symbolic.terms import Normalizer
 
 INTERFERENCE_PREFIX = "interference"
 _WORK_PER_TURN = 20
+_VARIABLE_TIME = re.compile("div|sqrt|pdep|pext")  # spares a look into all other instructions
+# The arguments that decide how long an operation takes.
+_TIMED = {
+    **dict.fromkeys((Op.UDIV, Op.SDIV, Op.FDIV, Op.FSQRT), slice(None)),
+    **dict.fromkeys((Op.PDEP, Op.PEXT), slice(1, None)),
+}
 
 
 @dataclass(frozen=True)
@@ -40,6 +49,14 @@ class Access:
         """The base and the offset of each, and whether it is written."""
         base, start = self.address.base, self.address.offset
         return [(base, start + at, self.stored is not None) for at in range(self.size)]
+
+
+class Observation(NamedTuple):
+    """A term on which the time of an instruction depends."""
+
+    instruction: int
+    kind: str
+    term: Expr
 
 
 def undefined_name(index: int, name: str) -> str:
@@ -69,6 +86,7 @@ class Execution:
         self.faults = FALSE
         self.accesses: list[Access] = []  # but those to constants at fixed offsets
         self.stack_pointers: list[tuple[Expr, Address]] = []  # each new rsp, after its guard
+        self.observations: list[Observation] = []
         self.turns = const(0, 32)
         self.symbols = {
             each.variable: var(each.variable + "'" * (each in private), 64)
@@ -82,6 +100,10 @@ class Execution:
         self._program, self._contract, self._choose = program, contract, choose
         self._memory, self._normal = memory, Normalizer()
         self._effects = needed_effects(program, frozenset(contract.live_out))
+        if any(
+            _timed_operands(x) and not y.writes for x, y in zip(program, self._effects, strict=True)
+        ):
+            self._effects = [each.effect for each in program]  # an unused result takes time too
         entry = Path({}, memory.signal(None, memory.height(ENTRY_RSP)))
         self._end = program.flow.propagate(entry, self._step, partial(join, memory))
 
@@ -103,10 +125,17 @@ class Execution:
 
         self._memory.spend(0)
         load = partial(self._load, index, path)
-        effect = execute(self._effects[index], read, load, self._normal.build)
+        needed, operands = self._effects[index], _timed_operands(self._program.instructions[index])
+        asked = replace(needed, writes=(*needed.writes, *operands)) if operands else needed
+        effect = execute(asked, read, load, self._normal.build)
+        writes, timed = effect.writes[: len(needed.writes)], effect.writes[len(needed.writes) :]
+        observed = [("an operand", each.value) for each in timed]
+        observed += [("the address", each.address) for each in (effect.load, effect.store) if each]
+        observed += [("the condition", effect.jumps)] * (effect.jumps.op is not Op.CONST)
+        self.observations += [Observation(index, *each) for each in observed]
         if effect.faults is not FALSE:
             self.faults |= path.guard & effect.faults
-        written = {str(write.target): write.value for write in effect.writes}
+        written = {str(write.target): write.value for write in writes}
         after, history = replace(path, values=path.values | written), path.history
         if effect.store:
             history = self._store(after, effect.store.address, effect.store.value)
@@ -171,3 +200,13 @@ class Execution:
             self.turns += path.guard.zext(turn.width)
         self.accesses.append(Access(path.guard, address, size, stored, turn))
         return turn
+
+
+def _timed_operands(instruction: Instruction) -> tuple[Write, ...]:
+    """As writes to no location, so that they are executed along with the others."""
+    if not _VARIABLE_TIME.search(instruction.mnemonic):
+        return ()
+    nodes = walk(each.value for each in instruction.effect.writes)
+    return tuple(
+        Write("", 0, x) for node in nodes for x in node.args[_TIMED.get(node.op, slice(0))]
+    )
