@@ -3,6 +3,7 @@
 import time
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 from stoke.cfg.cutting import Region
 from stoke.isa.code.contract import Contract
@@ -47,8 +48,8 @@ class Part:
             return replace(costs, instructions=loop.instruction_count, bytes=len(loop.code or b""))
         return costs
 
-    def with_job(self, job: Job) -> "Part":
-        return replace(self, job=job)
+    def with_job(self, **changes: Any) -> "Part":
+        return replace(self, job=replace(self.job, **changes))
 
     def unrolled(self, deadline: float) -> "Part":
         """Raises `UnsupportedError` unless its loops are proved to end within a few rounds."""
@@ -61,7 +62,7 @@ class Part:
                 raise UnsupportedError("no time was left to unroll its loop")
             budget = Budget(seconds)
         target = unroll(self.original, self.job.contract, budget)
-        return self.with_job(replace(self.job, target=target, most_bytes=None))
+        return self.with_job(target=target, most_bytes=None)
 
 
 def part_for(target: Target, options: Options, contract: Contract | None = None) -> Part:

@@ -129,18 +129,15 @@ class _Planner:
     def whole(self, target: Target) -> Whole | None:
         """None if a patch cannot replace all of the function."""
         home = self._home(target)
-        target = self._as_called(
-            target, bool(home and home.source.has_known_callers(home.function))
-        )
+        is_called = bool(home and home.source.has_known_callers(home.function))
+        target = self._as_called(target, is_called)
         part = part_for(target, self.options, self.contract)
-        job, slot = part.job, None
+        contract = part.job.contract
         if self.is_patch:
-            slot = whole_slot(Cfg(self.source, self.function), job.contract.abi)
-            if slot is None:
+            if not (slot := whole_slot(Cfg(self.source, self.function), contract.abi)):
                 return None
-        part = replace(part, slot=slot)
-        terms = self._terms(target, job.contract, [part])
-        return Whole(self.function, self.options, target.syntax, job.contract, terms, part, home)
+            part = replace(part, slot=slot)
+        return Whole(*self._subject(target, contract, [part]), part, home)
 
     def around(self, obstacle: UnsupportedError) -> Plan:
         """`obstacle` is why the function is no program as it stands."""
@@ -191,8 +188,7 @@ class _Planner:
             kept = (cfg.steps[index] for index in sorted(cfg.reachable - inside))
             if cause := first_beyond(kept, target.features, target.syntax):
                 raise lowering_error(self.function, cause, march)
-        subject = self.function, self.options, target.syntax, contract
-        return Regions(*subject, self._terms(target, contract, parts), cfg, tuple(parts), unrolled)
+        return Regions(*self._subject(target, contract, parts), cfg, tuple(parts), unrolled)
 
     @cached_property
     def _deadline(self) -> float:
@@ -217,25 +213,22 @@ class _Planner:
         """Its features are its own: the function may have asked the CPU before it uses others."""
         target = self.source.target_for(self.function, region.program)
         slot = Slot(cfg, region.steps, region.contract.abi) if self.is_patch else None
-        part = part_for(target, self.options, region.contract)
-        job = replace(
-            part.job,
+        part = replace(part_for(target, self.options, region.contract), region=region, slot=slot)
+        return part.with_job(
             writable=region.writable,
             has_atomic_slots=region.has_atomic_slots,
             # A whole function's search is not told its room, so that a misfit can be reported.
             most_bytes=len(target.program.code or b"") if slot else None,
         )
-        return replace(part, job=job, region=region, slot=slot)
 
-    def _terms(self, target: Target, contract: Contract, parts: list[Part]) -> Terms:
+    def _subject(
+        self, target: Target, contract: Contract, parts: list[Part]
+    ) -> tuple[Function, Options, Syntax, Contract, Terms]:
         terms = terms_of(target, contract, self.options)
-        features = (each for each in Feature if any(each in p.job.features for p in parts))
-        cautions = () if self.options.march or target.march else (OWN_EXTENSIONS,)
-        return replace(
-            terms,
-            features=tuple(each.value for each in features),
-            cautions=terms.cautions + cautions,
-        )
+        allowed = tuple(f.value for f in Feature if any(f in each.job.features for each in parts))
+        cautions = terms.cautions if parts[0].march else (*terms.cautions, OWN_EXTENSIONS)
+        terms = replace(terms, features=allowed, cautions=cautions)
+        return self.function, self.options, target.syntax, contract, terms
 
     def _home(self, target: Target) -> Cfg | None:
         symbols = target.program.symbols

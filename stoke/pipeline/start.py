@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -43,48 +44,48 @@ def with_start(plan: Plan, attempts: Source) -> Plan:
             if isinstance(plan, Whole):
                 raise
             return _by_regions(plan, plan_for(attempts, name, plan.options), file)
-        if isinstance(plan, Whole):
-            return replace(plan, part=_from(plan.part, program, file))
-        if not (whole := plan.unrolled):
+        if all(each.region for each in plan.parts):
             raise _mismatch(file)
-        return replace(plan, unrolled=replace(whole, part=_from(whole.part, program, file)))
+        return _with_each(plan, lambda part: part if part.region else _from(part, program, file))
     except InputError as error:  # unmodelled code here does not make the target "unsupported"
         raise InputError(f"--start: {error}") from None
 
 
 def with_earlier(plan: Plan, earlier: Result, file: Path) -> Plan:
     """The earlier rewrite, which `file` holds, is proved again under this plan's contract."""
-    rewritten = {each.offset: each for each in earlier.regions}
+    rewritten = {(each.offset, each.is_unrolled): each for each in earlier.regions}
 
     def inheriting(part: Part) -> Part:
         try:
             if isinstance(plan, Regions) and part.region:
-                region = rewritten.get(plan.offset_of(part))
-                if not (region and region.rewrite and region.is_unrolled == part.is_unrolled):
+                region = rewritten.get((plan.offset_of(part), part.is_unrolled))
+                if not (region and region.rewrite):
                     return part
-                program, origin = (
-                    program_in(f"{region.rewrite.asm}nop", part.original),
-                    region.origin,
-                )
+                origin = region.origin
+                program = program_in(f"{region.rewrite.asm}nop", part.original)  # it may be empty
             else:
                 source = read_source(os.fspath(file), plan.options.reading)
                 name = None if len(source.names) == 1 else plan.name
                 program, origin = source.target(name).program, earlier.origin
-            inherited = (admitted(part.job, program), origin or "start")
+            program = admitted(part.job, with_tables_of(part.job.target, program))
         except InputError as error:
             _log.info("the earlier rewrite of %s is not used: %s", plan.name, error)
             return part
-        return part.with_job(replace(part.job, inherited=(inherited,)))
+        return part.with_job(inherited=((program, origin or "start"),))
 
+    return _with_each(plan, inheriting)
+
+
+def _with_each(plan: Plan, seeded: Callable[[Part], Part]) -> Plan:
+    """Regions that get a start go first, so that the budget reaches them."""
     if isinstance(plan, Whole):
-        return replace(plan, part=inheriting(plan.part))
-    if plan.unrolled and not earlier.regions:
-        return replace(plan, unrolled=replace(plan.unrolled, part=inheriting(plan.unrolled.part)))
-    regions = sorted(map(inheriting, plan.regions), key=lambda each: not each.job.inherited)
-    return replace(plan, regions=tuple(regions))
+        return replace(plan, part=seeded(plan.part))
+    regions = sorted(map(seeded, plan.regions), key=lambda p: not (p.job.starts or p.job.inherited))
+    whole = plan.unrolled and replace(plan.unrolled, part=seeded(plan.unrolled.part))
+    return replace(plan, regions=tuple(regions), unrolled=whole)
 
 
-def _by_regions(plan: Regions, edited: Plan, file: str) -> Regions:
+def _by_regions(plan: Regions, edited: Plan, file: str) -> Plan:
     """An edited copy of a function that is cut: each of its regions is an attempt at ours."""
     if isinstance(edited, Whole):
         raise _mismatch(file)
@@ -92,13 +93,10 @@ def _by_regions(plan: Regions, edited: Plan, file: str) -> Regions:
     if len(ours) != len(theirs) or _frame(plan) != _frame(edited):
         raise _mismatch(file)
     attempts = dict(zip(ours, (each.job.target for each in theirs.values()), strict=True))
-    regions = [
-        _from(each, attempts[each.region.steps], file)
-        for each in plan.regions
-        if each.region and not each.is_unrolled
-    ]
-    # They go first, so that the budget reaches them.
-    return replace(plan, regions=tuple(sorted(regions, key=lambda each: not each.job.starts)))
+    straight = replace(plan, regions=tuple(each for each in plan.regions if not each.is_unrolled))
+    return _with_each(
+        straight, lambda p: _from(p, attempts[p.region.steps], file) if p.region else p
+    )
 
 
 def _from(part: Part, attempt: Program, file: str) -> Part:
@@ -110,7 +108,7 @@ def _from(part: Part, attempt: Program, file: str) -> Part:
     job = part.job
     anywhere = Job(job.target, job.contract, job.goal, job.features | job.target.features)
     try:
-        return part.with_job(replace(job, starts=(admitted(anywhere, attempt),)))
+        return part.with_job(starts=(admitted(anywhere, attempt),))
     except InputError as error:
         raise InputError(f"{file}: {error}") from None
 

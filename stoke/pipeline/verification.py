@@ -8,7 +8,6 @@ from stoke.isa.code.job import Job
 from stoke.isa.code.program import Program
 from stoke.isa.code.upper_halves import transition_penalty
 from stoke.isa.errors import InputError
-from stoke.isa.forms.features import Features
 from stoke.isa.measure.measurement import Measurement, NotMeasured
 from stoke.pipeline.extensions import first_beyond
 from stoke.pipeline.job import Part
@@ -37,28 +36,25 @@ def judge(target: Whole, rewrite: Whole, on_query: QuerySink | None = None) -> V
     # Both run on one CPU, so what either needs of it settles the meaning of `rep bsf` in both.
     jobs = target.part.job, rewrite.part.job
     features = jobs[0].features | jobs[0].target.features | jobs[1].target.features
-    ours, theirs = (_for_cpus_with(each.part, features) for each in (target, rewrite))
-    theirs = theirs.with_job(
-        replace(theirs.job, target=with_tables_of(ours.job.target, theirs.job.target))
-    )
-    job, after = ours.job, theirs.job.target
+    before, after = (each.target.for_cpus_with(features) for each in jobs)
+    after = with_tables_of(before, after)
+    ours, theirs = _with_target(target.part, before), _with_target(rewrite.part, after)
+    job, costed = ours.job, theirs if theirs.is_unrolled else ours
 
     verdict, remedy = _check(job, after, on_query)
     if not isinstance(verdict, Refuted) and (cause := job.contract.objection_to(after)):
         raise InputError("; ".join([f"the rewrite's {cause}", *terms.evidence]))
     figures: list[Measurement] | NotMeasured = NotMeasured("--no-measure was given")
     if options.measure and isinstance(verdict, Proved):
-        figures = timings_of(job, [job.target, after], job.seed)
+        figures = timings_of(job, [before, after], job.seed)
     elif options.measure:
         figures = NotMeasured("only a proved rewrite is timed")
     measured = [None, None] if isinstance(figures, NotMeasured) else figures
     report = Verification(
         name=target.name,
         status=Answer.UNDECIDED,
-        target=listing_of(ours, job.target, target.syntax, measured[0]),
-        rewrite=listing_of(
-            theirs if theirs.is_unrolled else ours, after, target.syntax, measured[1]
-        ),
+        target=listing_of(ours, before, target.syntax, measured[0]),
+        rewrite=listing_of(costed, after, target.syntax, measured[1]),
         contract=terms,
         cpu=options.cpu,
         leak=verdict.leak,
@@ -68,7 +64,7 @@ def judge(target: Whole, rewrite: Whole, on_query: QuerySink | None = None) -> V
     )
     match verdict:
         case Proved():
-            penalty = transition_penalty(after, job.target, job.contract)
+            penalty = transition_penalty(after, before, job.contract)
             return replace(report, status=Answer.PROVED, proof=proof_of(verdict), penalty=penalty)
         case Refuted():
             return replace(report, status=Answer.DIFFERS, counterexample=_example(verdict))
@@ -79,10 +75,10 @@ def judge(target: Whole, rewrite: Whole, on_query: QuerySink | None = None) -> V
             return replace(report, reason=reason)
 
 
-def _for_cpus_with(part: Part, features: Features) -> Part:
-    target = part.job.target.for_cpus_with(features)
-    original = part.original if part.is_unrolled else target
-    return replace(part, job=replace(part.job, target=target), original=original)
+def _with_target(part: Part, target: Program) -> Part:
+    return replace(
+        part.with_job(target=target), original=part.original if part.is_unrolled else target
+    )
 
 
 def _check(job: Job, rewrite: Program, on_query: QuerySink | None) -> tuple[Verdict, str | None]:
