@@ -134,7 +134,7 @@ def region_rows(result: Result) -> list[tuple[str, str]]:
 def bound_rows(result: Result) -> list[tuple[str, str]]:
     """What limits long code, and how far it is from that limit."""
     code, rows = result.rewrite, []
-    if not code or code.instructions <= LONG:
+    if not (code and result.target) or max(code.instructions, result.target.instructions) <= LONG:
         return []
     costs = code.measured.applied_to(code.modelled) if code.measured else code.modelled
     for bound in result.bounds:

@@ -82,6 +82,13 @@ def test_queries_are_saved(verify, tmp_path):
     assert any("(check-sat" in path.read_text() for path in (tmp_path / "new/smt").iterdir())
 
 
+def test_a_breach_of_the_timing_rule_stands_beside_the_verdict(verify):
+    ending = verify("f: mov eax, edi; ret", "f: mov eax, edi; test edi, edi; jz 1f; nop; 1: ret")
+    assert ending.status == 0
+    assert "f: proved: " in ending.out
+    assert ending.out.endswith("it breaks the timing rule\n")
+
+
 def test_a_name_is_neither_markup_nor_an_escape_code(verify):
     code = '"_Z[bold]f": mov eax, edi; ret'  # as a mangled name, it is not cut down to `f`
     assert "[bold]f: proved" in verify(code, code).out
