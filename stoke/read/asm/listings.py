@@ -6,7 +6,7 @@ instruction whose meaning depends on where it stands.
 
 import re
 from collections import Counter
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 
 from stoke.isa.code.decode import disassemble
 from stoke.isa.errors import InputError, UnsupportedError
@@ -29,6 +29,9 @@ _SCALING = re.compile(r"lea.*(\(,|\[\w+\*)")
 _ZERO_FIELD = re.compile(
     r"[ ,]0x0(\((?!%rbp|%r13)|,%)|%\w+,0x0$|:0x0\b|\[(?!rbp\b|r13\b)[^\[\]]*\+0x0\]"
 )
+_MOVES_ZERO = re.compile(r"mov +(\$0x0,%[er]\w+|[er]\w+,0x0)")
+_KEEPS_FLAGS = re.compile(r"mov|lea|push|pop|nop")
+_READS_FLAGS = re.compile(r"cmov|set|adc|sbb|j(?!mp)")
 _LIBRARY = re.compile(r"\.so[.\d]*:\s+file format")
 _VERSIONED = re.compile(r"([^@]+)@([\w.]+)")
 _STORE = re.compile(r"v?mov\w* +(.*\(%rip\)$|[^,]*\[rip)", re.IGNORECASE)
@@ -54,7 +57,7 @@ def from_listing(text: str, file: str) -> list[Statement]:
                     f"{file}:{row.line}: the bytes are one jump, but the text is another: "
                     "make them agree, or delete the column of bytes"
                 )
-        body = _Writer(block, number, hides_relocations, is_library).statements()
+        body = _Writer(block, number, hides_relocations, is_library, is_object).statements()
         if block.name is None:
             statements += body
             continue
@@ -68,10 +71,18 @@ def from_listing(text: str, file: str) -> list[Statement]:
 
 class _Writer:
     def __init__(
-        self, block: ListedFunction, number: int, hides_relocations: bool, is_library: bool
+        self,
+        block: ListedFunction,
+        number: int,
+        hides_relocations: bool,
+        is_library: bool,
+        is_object: bool,
     ) -> None:
         self._is_library = is_library
         self._rows, self._hides_relocations = block.rows, hides_relocations
+        self._addresses = (
+            _hidden_addresses(block.rows) if hides_relocations and is_object else set()
+        )
         self._end = None if block.name else block.rows[-1].end  # a snippet may jump to its end
         addresses = [*(row.address for row in block.rows), self._end]
         self._labels = {at: f".L{number}_{at:x}" for at in addresses if at is not None}
@@ -108,6 +119,7 @@ class _Writer:
             if not (symbol and each.kind in RIP_RELATIVE):
                 yield Statement(row.line, f".reloc ., {each.kind}, {_operand(each.symbol)}")
         is_suspect = self._hides_relocations and _ZERO_FIELD.search(text)
+        is_suspect = is_suspect or row.line in self._addresses
         if (is_suspect and not _SCALING.match(text)) or (rip and not symbol):
             yield Statement(row.line, f".reloc ., R_X86_64_32, {_operand(_UNSHOWN)}")
         if rip and symbol:
@@ -137,6 +149,19 @@ class _Writer:
         if is_doubtful:
             yield Statement(row.line, f".set {quoted(DOUBT_MARK + name.partition('@')[0])}, 0")
         return operand
+
+
+def _hidden_addresses(rows: Sequence[Row]) -> set[int]:
+    """The lines that move a zero where optimized code would use `xor`, had it known the value."""
+    if any(re.fullmatch(r"mov +(%rsp,%rbp|rbp,rsp)", row.text) for row in rows):
+        return set()
+    lines, are_flags_live = set(), False
+    for row in reversed(rows):
+        if _MOVES_ZERO.fullmatch(row.text) and not are_flags_live:
+            lines.add(row.line)
+        elif not _KEEPS_FLAGS.match(row.text):
+            are_flags_live = bool(_READS_FLAGS.match(row.text))
+    return lines
 
 
 def _jump_agrees(row: Row) -> bool:

@@ -24,6 +24,7 @@ from stoke.read.dwarf.locations import register_of
 from stoke.read.dwarf.subprogram import Subprogram
 from stoke.read.elf.file import Elf, ElfSymbol
 from stoke.read.elf.names import plain_name
+from stoke.read.evidence.findings import Finding
 from stoke.read.function import Function
 
 _COMMANDS = (rb'GNU (?:C|GIMPLE|Fortran)[^\0"]* -[^\0"]*', rb'clang[^\0" ]* [^\0"]* -[^\0"]*')
@@ -40,6 +41,8 @@ class Description:
     is_exact: bool = False
     register_variables: tuple[str, ...] = ()
     is_text: bool = False  # assembly or hex, and not a binary
+    is_unread: bool = False  # there is debug information, but it is too large, or damaged
+    findings: tuple[Finding, ...] = ()  # from what an assembler leaves out of the object
 
     @property
     def commands(self) -> list[list[str]]:
@@ -71,7 +74,9 @@ class DebugInfo:
                 return self._description(function, *found[0], is_alone=len(found) == 1)
             if indices and self._elf.is_linked:
                 return Description(producers=self._recorded(".GCC.command.line"))
-        return Description(producers=self._all_producers)
+            if indices or not self._elf.section_named(".debug_info"):
+                return Description(producers=self._all_producers)
+        return Description(producers=self._all_producers, is_unread=True)
 
     def lines(self, function: ElfSymbol) -> dict[int, str]:
         """The "file:line" of each address at which one starts, of a compiled object."""

@@ -20,6 +20,7 @@ from stoke.read.elf.file import Elf
 from stoke.read.elf.names import choose, plain_name, symbol_for_file
 from stoke.read.evidence.findings import Evidence
 from stoke.read.evidence.gather import gather
+from stoke.read.evidence.signs import handlers_in_text
 from stoke.read.function import Function, Platform
 from stoke.read.options import ReadOptions
 from stoke.read.target import Source, Target
@@ -111,7 +112,8 @@ class AssemblySource(ElfSource):
         """What a compiler wrote with -g has its command line among the strings."""
         strings = (e.text for e in self.assembly.statements if e.operation in (".string", ".asciz"))
         commands = recorded_commands("".join(strings).encode(errors="replace"))
-        return Description(producers=commands, is_exact=True, is_text=True)
+        findings = tuple(handlers_in_text(each.text for each in self.assembly.statements))
+        return Description(producers=commands, is_exact=True, is_text=True, findings=findings)
 
     @cached_property
     def _called(self) -> set[str]:

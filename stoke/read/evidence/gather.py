@@ -89,6 +89,10 @@ class _Gatherer:
             yield Finding(Reliance.OWN_CONVENTION, "it is a clone, made for callers that know it")
         if described.subprogram and (cause := unusual_convention(described.subprogram)):
             yield Finding(Reliance.OWN_CONVENTION, cause)
+        if described.is_unread and not declared:
+            cause = "its debug information, which may name another convention, was not read"
+            yield Finding(Reliance.SPARED_REGISTERS, cause)
+        yield from described.findings
         for command in self._commands:
             yield from flags.flag_findings(command)
         if declared:

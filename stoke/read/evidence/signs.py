@@ -2,7 +2,7 @@
 
 import re
 from bisect import bisect_left
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 
 from stoke.isa.code.abi import SYSV
@@ -57,6 +57,16 @@ def handlers(code: MachineCode) -> Iterator[Finding]:
             is_ours = function.address <= covered.start < covered.stop <= function.end
             if pad and is_ours and not has_call:
                 yield Finding(Reliance.FAULTS, "it has a handler for code that makes no call")
+
+
+def handlers_in_text(statements: Iterable[str]) -> Iterator[Finding]:
+    """gcc puts labels around each range that may throw, and one flag holds for the whole file."""
+    is_without_call = False
+    for text in statements:
+        if text.startswith(".LEHE") and is_without_call:
+            yield Finding(Reliance.FAULTS, "its file expects exceptions of code that makes no call")
+        is_call = text.startswith(("call", "jmp", "notrack"))
+        is_without_call = text.startswith(".LEHB") or (is_without_call and not is_call)
 
 
 def callers(code: MachineCode, saved: Collection[str]) -> Iterator[Finding]:

@@ -8,6 +8,8 @@ import re
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
+import capstone
+
 from stoke.read.elf.file import Elf
 from stoke.read.evidence.findings import Finding, Reliance
 from stoke.read.evidence.flags import unknown_findings
@@ -44,7 +46,7 @@ def foreign_findings(language: str) -> list[Finding]:
 
 
 def file_findings(elf: Elf) -> Iterator[Finding]:
-    if name := _float_environment_function(elf):
+    if name := _float_control(elf):
         yield Finding(Reliance.FLOAT_ENVIRONMENT, f"its file has a use of {name}")
 
 
@@ -56,9 +58,17 @@ def _language_of(elf: Elf) -> str | None:
 
 
 @lru_cache(maxsize=8)
-def _float_environment_function(elf: Elf) -> str | None:
+def _float_control(elf: Elf) -> str | None:
     tables = [each for each in elf.sections if each.kind == "SHT_STRTAB"]
     for name in FLOAT_ENVIRONMENT_FUNCTIONS:
         if any(elf.image.find(name.encode(), t.offset, t.offset + t.size) >= 0 for t in tables):
             return name
+    # In a linked file, the C library's own use of it would hide the program's.
+    codes = (
+        elf.read(e, e.address, e.size) for e in elf.sections if e.is_code and not elf.is_linked
+    )
+    sweep = capstone.Cs(capstone.CS_ARCH_X86, capstone.CS_MODE_64)
+    for code in (each for each in codes if re.search(rb"(\x0f|\xc5\xf8)\xae", each)):
+        if any("mxcsr" in mnemonic for _, _, mnemonic, _ in sweep.disasm_lite(code, 0)):
+            return "MXCSR"
     return None

@@ -48,6 +48,7 @@ def test_flags_are_found_where_dwarf_is_missing_or_too_large(flag, cc, tmp_path,
     monkeypatch.setattr(limits, "DEBUG_INFO_BYTES", 10)
     built = Built(tmp_path, NEXT, f"-mno-red-zone {flag}", "stripped", cc)
     assert Reliance.NO_RED_ZONE in built.reliances
+    assert (Reliance.SPARED_REGISTERS in built.reliances) == ("-g " in flag)
 
 
 def test_each_unit_of_a_library_has_its_own_flags(tmp_path):
@@ -142,6 +143,7 @@ def test_a_wiped_frame_stays_wiped(wipe, cc, form, tmp_path):
         ("#pragma STDC FENV_ACCESS ON\n", "", "source", "gcc"),
         ("#include <fenv.h>\nvoid g(void) { fesetround(FE_UPWARD); }", "", "stripped", "gcc"),
         ("#include <xmmintrin.h>\nvoid g(void) { _mm_setcsr(0x9fc0); }", "", "source", "gcc"),
+        ("void g(unsigned n) { __builtin_ia32_ldmxcsr(n); }", "", "assembly", "gcc"),
         pytest.param("", "-ffp-model=strict", "source", CLANG, marks=needs(CLANG)),
     ],
 )
@@ -162,11 +164,19 @@ def test_a_rewrite_adds_no_float_arithmetic_under_another_environment(tmp_path):
 
 
 @needs("g++")
-@pytest.mark.parametrize("form", ["source", "object", "stripped"])
+@pytest.mark.parametrize("form", ["source", "object", "stripped", "assembly"])
 def test_what_may_fault_stays_under_a_handler(form, tmp_path):
     code = rewritable(Built(tmp_path, LOAD, "-fnon-call-exceptions", form, "g++", ".cpp"))
     assert not any(each.effect.load and "rsp" not in each.reads for each in code)
     assert isinstance(Built(tmp_path, LOAD, "", form, "g++", ".cpp").plan, Whole)
+
+
+@needs("g++")
+@pytest.mark.parametrize("form", ["stripped", "assembly"])
+@pytest.mark.parametrize("cc", COMPILERS)
+def test_a_handler_for_a_call_keeps_no_load(cc, form, tmp_path):
+    text = "int g(int);" + LOAD.replace("*p + n * 5", "g(*p) + g(p[1])")
+    assert Reliance.FAULTS not in Built(tmp_path, text, "", form, cc, ".cpp").reliances
 
 
 def test_a_division_stays_where_a_caller_may_catch_its_fault(tmp_path):
