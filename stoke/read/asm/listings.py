@@ -118,8 +118,8 @@ class _Writer:
         for each in row.relocations:
             if not (symbol and each.kind in RIP_RELATIVE):
                 yield Statement(row.line, f".reloc ., {each.kind}, {_operand(each.symbol)}")
-        is_suspect = self._hides_relocations and _ZERO_FIELD.search(text)
-        is_suspect = is_suspect or row.line in self._addresses
+        is_suspect = self._hides_relocations and bool(_ZERO_FIELD.search(text))
+        is_suspect |= row.line in self._addresses
         if (is_suspect and not _SCALING.match(text)) or (rip and not symbol):
             yield Statement(row.line, f".reloc ., R_X86_64_32, {_operand(_UNSHOWN)}")
         if rip and symbol:

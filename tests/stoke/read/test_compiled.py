@@ -219,7 +219,8 @@ def test_our_assembler_agrees_with_the_compilers_own(cc, flags, tmp_path):
 @needs("objdump")
 @pytest.mark.parametrize("syntax", ["att", "intel"])
 def test_a_listing_without_relocations_does_not_pass_an_address_off_as_zero(syntax, tmp_path):
-    text = "int n; int *f(void) { return &n; } int g(int a) { a += 5; return a < 0 ? 0 : a; }"
+    text = """int n; int *f(void) { return &n; }
+    __asm__("g: add $5, %edi; mov $0, %eax; cmovns %edi, %eax; ret");"""
     (tmp_path / "t.c").write_text(text)
     run("gcc", "-O2", "-fno-pic", "-c", "t.c", cwd=tmp_path)
     listing = run("objdump", "-d", "-M", syntax, "t.o", cwd=tmp_path)
