@@ -93,8 +93,7 @@ class Simulation(Struct):
     independent: float
 
     # The state of the pipeline.
-    misses_op_cache: int
-    decoded: int
+    decoding: int  # of an instruction; none if the code fits the micro-op cache
     dispatched: int
     retired: int
     count: int

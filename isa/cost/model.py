@@ -90,8 +90,8 @@ def _scarcest_resource(operations: Array, cpu: Cpu) -> Bound:
     uops, *pressure = resources_of(cpu)[operations["row"]].sum(axis=0).tolist()
     front_end = uops / cpu.issue_width
     if uops > cpu.op_cache:
-        decoding = np.maximum(operations["size"] / cpu.decode_bytes, 1 / cpu.decode_width)
-        front_end = max(front_end, float(decoding.sum()))
+        fetching = int(operations["size"].sum()) / cpu.decode_bytes
+        front_end = max(front_end, fetching, len(operations) / cpu.decode_width)
     if front_end >= max(pressure):
         return Bound(Limit.FRONT_END, front_end)
     return Bound(Limit.PORT, max(pressure), GROUPS[pressure.index(max(pressure))])

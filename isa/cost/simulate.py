@@ -71,15 +71,17 @@ def _link_load(s: Simulation, code: int, length: int, load: Operation) -> None:
 
 @compiled
 def link_memory(s: Simulation, code: int, length: int) -> None:
-    """Finds the store that feeds each load, and whether the code fits the micro-op cache."""
-    dispatch = 0
+    """Finds the store that feeds each load, and the time that decoding takes."""
+    dispatch = code_size = 0
     for index in range(length):
         operation = operation_at(code, index)
         row = _row_of(s, operation)
-        operation.done, dispatch = EARLY, dispatch + row.dispatch
+        operation.done = EARLY
+        dispatch, code_size = dispatch + row.dispatch, code_size + operation.size
         if row.store_size and s.feeds[operation.stored >> OFFSET_BITS] != NO_STORE:
             _mark(s, _place_in_next_call(s, operation.stored), row.store_size, index + 1)
-    s.misses_op_cache = dispatch > s.op_cache
+    decoding = max(s.decode_instruction, code_size * s.decode_byte // max(length, 1))
+    s.decoding = decoding if dispatch > s.op_cache else 0
     for index in range(length):
         operation = operation_at(code, index)
         row = _row_of(s, operation)
@@ -162,10 +164,7 @@ def _run(s: Simulation, code: int, first: int, length: int, is_chained: bool) ->
             waiting -= s.issued[drained & HORIZON - 1]
             s.issued[drained & HORIZON - 1] = s.busy[drained & HORIZON - 1] = 0
         has_room = max(drained + 1 << TICK_BITS, s.retirements[count & LARGEST_WINDOW - 1])
-        dispatched = max(dispatched, has_room) + row.dispatch
-        if s.misses_op_cache:
-            s.decoded += max(s.decode_instruction, operation.size * s.decode_byte)
-            dispatched = max(dispatched, s.decoded)
+        dispatched = max(dispatched, has_room) + max(row.dispatch, s.decoding)
 
         issued = earliest = dispatched & -TICKS
         start = max(earliest, _operands_ready(s, operation, row))
@@ -224,7 +223,7 @@ def _reset(s: Simulation) -> None:
         s.ready[register] = EARLY
     for entry in range(s.window):
         s.retirements[entry] = 0
-    s.decoded = s.dispatched = s.retired = s.count = s.waiting = s.drained = 0
+    s.dispatched = s.retired = s.count = s.waiting = s.drained = 0
 
 
 @compiled

@@ -20,7 +20,7 @@ from stoke.isa.machine.layout import HEAP, can_hold_data
 from stoke.isa.machine.state import Outcome, State
 from stoke.isa.machine.trace import trace_of
 from stoke.isa.measure.references import memory_references
-from stoke.isa.measure.usage import CASES, Interface, interface_of, weighted_cases
+from stoke.isa.measure.usage import Interface, case_count, interface_of, weighted_cases
 
 # A call gets its flags from comparing a byte with 1. These bytes give all that this can.
 _FLAG_BYTES = (0, 1, 2, 4, 0x80, 0x81, 0x82)
@@ -60,7 +60,7 @@ def calls_for(
     target = programs[0]
     needs_variety = any(map(values_matter, programs))
     has_branches = any(program.has_branches for program in programs)
-    count = CASES if needs_variety else _CASES_TO_PICK_ONE_FROM
+    count = case_count(target) if needs_variety else _CASES_TO_PICK_ONE_FROM
     cases = weighted_cases(target, contract, count, seed, for_branches=has_branches)
     calls, memory = _made_compatible(cases, target, contract, interface_of(target, contract, seed))
     if not calls:

@@ -20,7 +20,7 @@ from stoke.isa.measure.references import memory_references
 
 Path = tuple[int, ...]  # the indices of the instructions that run
 
-CASES = 16  # of each kind
+_MOST_CASES = 16  # of each kind
 _MOST_STUDIED_STEPS = 800
 _MOST_SAMPLED_STEPS = 8000
 _WILD_WEIGHT = 7  # calls on a uniformly random input, for each on one steered to a rare outcome
@@ -40,6 +40,11 @@ class Interface:
     @property
     def setup_uops(self) -> int:
         return len(self.registers) + bool(self.flags) + 2 * len(self.slots)
+
+
+def case_count(program: Program) -> int:
+    """Of each kind: fewer for a long program, since each is run and traced."""
+    return min(max(_MOST_SAMPLED_STEPS // max(len(program.instructions), 1), 1), _MOST_CASES)
 
 
 @lru_cache(maxsize=16)
@@ -63,7 +68,7 @@ def path_shares(program: Program, contract: Contract, seed: int = 0) -> dict[Pat
 @lru_cache(maxsize=16)
 def _sampled_path_shares(program: Program, contract: Contract, seed: int) -> dict[Path, float]:
     calls: Counter[Path] = Counter()
-    count = min(CASES, max(1, _MOST_SAMPLED_STEPS // len(program.instructions)))
+    count = case_count(program)
     for case, weight in weighted_cases(program, contract, count, seed, for_branches=True):
         calls[tuple(interpret(program, case, red_zone=contract.abi.red_zone).path)] += weight
     return {path: count / calls.total() for path, count in calls.items()}
