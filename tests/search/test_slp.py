@@ -1,11 +1,13 @@
 """The vectorizer: every layout is right, and the usual shapes of code come out short."""
 
 import random
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from stoke import corpus
+from stoke.isa.code.job import SearchBudget
 from stoke.isa.ir.graph import NoDataflow
 from stoke.isa.ir.lift import lift
 from stoke.isa.machine.cases import generate_cases
@@ -111,7 +113,7 @@ def test_a_transform_gets_its_butterflies_back():
     sums = ["".join(f"{sign}in[{n}]" for n, sign in enumerate(row)) for row in signs]
     stores = "".join(f"s[{row}] = {total};" for row, total in enumerate(sums))
     job = job_in_c(f"void f(unsigned *restrict s, unsigned *in) {{ {stores} }}", "-O1")
-    shortest = min(programs_for(job, effort=300), key=lambda each: each.instruction_count)
+    shortest = min(programs_for(job, effort=100), key=lambda each: each.instruction_count)
     assert sum(name in ("vpaddd", "vpsubd") for name in mnemonics(shortest)) <= 6
     assert_right(job, [shortest])
 
@@ -129,15 +131,6 @@ def test_more_vectors_than_registers():
     assert_right(job, spilling[:1])
 
 
-def test_the_strategy_comes_to_an_end():
-    job = job_in_c((CORPUS / "saxpy.c").read_text())
-    strategy = SlpVectorization(context := context_for(job))
-    for _ in range(30):
-        list(strategy.propose(context.state.target, 1000))
-    assert not strategy.is_pending
-    assert not strategy.weight(context.state.target)
-
-
 COPY = "".join(f"mov eax, [rsi+{4 * n}]; not eax; mov [rdi+{4 * n}], eax; " for n in range(4))
 
 
@@ -153,3 +146,13 @@ COPY = "".join(f"mov eax, [rsi+{4 * n}]; not eax; mov [rdi+{4 * n}], eax; " for 
 def test_what_it_refuses(text, options, reason):
     with pytest.raises(NoDataflow, match=reason):
         next(programs_for(job_of(text + "ret", "void(ptr,ptr)", **options), effort=0))
+
+
+def test_the_strategy_leaves_most_of_the_budget_to_others():
+    job = replace(
+        job_in_c((CORPUS / "saxpy.c").read_text()), budget=SearchBudget(iterations=300_000)
+    )
+    strategy = SlpVectorization(context := context_for(job))
+    while strategy.is_pending or strategy.weight(context.state.target):
+        list(strategy.propose(context.state.target, 1000))
+    assert 0 < context.progress() < 0.4

@@ -6,14 +6,16 @@ from collections.abc import Callable
 from functools import partial
 
 from stoke.search.strategies.packs.slp.lanes import COMMUTATIVE, Factored, LaneOperation
-from stoke.search.strategies.packs.slp.layout import Lane, Layout
+from stoke.search.strategies.packs.slp.layout import Lane, PackLayout
 
 _HOTTEST, _COOLING = 0.5, 0.2  # in instructions, and what is left of that at the end
 
 _Move = tuple[Callable[[], None], set[int]]  # its own inverse, and the packs that it affects
 
 
-def anneal(layout: Layout, rng: random.Random, effort: int, spend: Callable[[int], bool]) -> None:
+def anneal(
+    layout: PackLayout, rng: random.Random, effort: int, spend: Callable[[int], bool]
+) -> None:
     """Leaves it with the best `vectors` that were seen, which need not be those of its packs.
 
     A unit of effort is about that of selecting one pack's instructions. `spend` is told of all
@@ -39,7 +41,7 @@ def anneal(layout: Layout, rng: random.Random, effort: int, spend: Callable[[int
     layout.cost, layout.vectors = best
 
 
-def _propose(layout: Layout, rng: random.Random) -> _Move | None:
+def _propose(layout: PackLayout, rng: random.Random) -> _Move | None:
     number = rng.randrange(len(layout.packs))
     pack, chance = layout.packs[number], rng.random()
     lane, other_lane = rng.sample(range(len(pack)), 2)
@@ -66,7 +68,7 @@ def _propose(layout: Layout, rng: random.Random) -> _Move | None:
 
 
 def _exchange(
-    layout: Layout, operation: LaneOperation, rng: random.Random
+    layout: PackLayout, operation: LaneOperation, rng: random.Random
 ) -> list[tuple[Lane, Lane]]:
     """With a lane of another pack of its kind, if each can run in the other's turn."""
     own = layout.lanes[operation]

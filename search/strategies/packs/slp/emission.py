@@ -10,19 +10,19 @@ from stoke.isa.forms.roles import Port
 from stoke.isa.ir.graph import BASE, Graph, Node, Value, is_vector_port
 from stoke.isa.ir.moves import build_if_possible, vector_move, vector_register
 from stoke.search.strategies.packs.slp.lanes import InMemory
-from stoke.search.strategies.packs.slp.layout import Layout
+from stoke.search.strategies.packs.slp.layout import PackLayout
 from stoke.search.strategies.packs.slp.vectors import PLAIN_LOAD, RESULT, XMM, YMM, Vector
 
 _COMMUTATIVE = ("vpadd", "vpand", "vpor", "vpxor", "vpmul", "vpmin", "vpmax", "vpcmpeq")
 _LOAD_LIFE = 8  # instructions; after so many a vector is loaded again, to spare its register
 
 
-def graph_of(layout: Layout, original: Graph) -> Graph:
-    return _Emitter(layout, original).graph()
+def graph_of(layout: PackLayout, original: Graph) -> Graph:
+    return _LayoutEmitter(layout, original).graph()
 
 
-class _Emitter:
-    def __init__(self, layout: Layout, original: Graph) -> None:
+class _LayoutEmitter:
+    def __init__(self, layout: PackLayout, original: Graph) -> None:
         self._layout, self._original = layout, original
         self._nodes: list[Node] = []
         self._values: dict[Vector, Value] = {}

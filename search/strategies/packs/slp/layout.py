@@ -31,7 +31,7 @@ from stoke.search.strategies.packs.slp.vectors import (
 )
 
 _CALL_LATENCY, _CALL_WORK = 10, 4  # what every layout pays, in its loads and stores
-_NEAR = 24  # packs
+_LEVELS_FOLLOWED = 24
 
 Lane = tuple[int, int]  # the number of a pack, and of a lane in it
 
@@ -43,15 +43,13 @@ def runs_of(places: Iterable[InMemory], widest: int) -> Iterator[list[InMemory]]
         by_region[place.region].add(place.number)
     for region, numbers in by_region.items():
         for first in sorted(numbers):
-            sizes = (size for size in (8, 4, 2, 1) if size <= widest)
-            if run := next(
-                (r for n in sizes if numbers >= set(r := range(first, first + n))), None
-            ):
+            runs = (range(first, first + size) for size in (8, 4, 2, 1) if size <= widest)
+            if run := next(filter(numbers.issuperset, runs), None):
                 numbers -= set(run)
                 yield [InMemory(region, number) for number in run]
 
 
-class Layout:
+class PackLayout:
     """`vectors` has the results of each pack, and last what is stored and what is returned.
 
     `cost` is the logarithm of latency times work, so that the two count alike.
@@ -93,7 +91,7 @@ class Layout:
         The later ones stay in the order that the stores ask for, and shuffles join the two.
         """
         best = self.cost, list(self.vectors), [list(pack) for pack in self.packs]
-        for level in islice(self._levels(), _NEAR):
+        for level in islice(self._levels(), _LEVELS_FOLLOWED):
             lanes = [(n, at) for n in level for at, each in enumerate(self.packs[n]) if each]
             operations = [each for number in level for each in self.packs[number] if each]
             for (number, at), each in zip(lanes, sorted(operations, key=self._origin), strict=True):
@@ -168,15 +166,11 @@ class Layout:
     def _vectors_of(self, number: int) -> list[Vector]:
         if number == len(self.packs):
             return [self._gather((*word, *[None] * (-len(word) % XMM))) for word in self._outputs]
-        return (
-            results_of(self.packs[number], self._gather, self._timing)
-            if any(self.packs[number])
-            else []
-        )
+        pack = self.packs[number]
+        return results_of(pack, self._gather, self._timing) if any(pack) else []
 
     def _gather(self, word: Word) -> Vector:
         pattern: list[Element | None] = []
-        constants = None
         for at, dword in enumerate(word):
             if isinstance(dword, Computed):
                 number, lane = self.lanes[dword.operation]
@@ -190,8 +184,6 @@ class Layout:
             elif dword is None:
                 pattern.append(None)
             else:
-                constants = constants or constant(
-                    self._timing, [e if isinstance(e, int) else 0 for e in word]
-                )
-                pattern.append((constants, at))
+                numbers = [each if isinstance(each, int) else 0 for each in word]
+                pattern.append((constant(self._timing, numbers), at))
         return gather(tuple(pattern))

@@ -5,7 +5,7 @@ equal but for signs, each row needs only the sum or the difference of their two 
 """
 
 from collections import Counter, defaultdict
-from itertools import combinations
+from itertools import chain, combinations
 
 from stoke.isa.bitvector.operators import mask, signed
 from stoke.search.strategies.packs.slp.lanes import (
@@ -94,9 +94,7 @@ def _merge_columns(rows: dict[LaneOperation, _Row], *, with_differences: bool) -
             if (len(set(signs)) == 2) == with_differences:
                 pairs[tuple(sign * signs[0] for sign in signs)].append((a, b))
         left = set(words)
-        for a, b in (
-            each for group in sorted(pairs.values(), key=len, reverse=True) for each in group
-        ):
+        for a, b in chain(*sorted(pairs.values(), key=len, reverse=True)):
             if {a, b} <= left:
                 left -= {a, b}
                 _merge_pair([rows[each] for each in columns[a]], a, b)

@@ -10,7 +10,6 @@ from stoke.isa.forms.registers import GENERAL, REGISTERS
 from stoke.isa.ir.graph import BASE, INDEX, Graph, NoDataflow
 from stoke.search.strategies.packs.slp.lanes import (
     BITWISE,
-    Computed,
     Dword,
     Factored,
     InMemory,
@@ -21,13 +20,21 @@ from stoke.search.strategies.packs.slp.lanes import (
     Word,
     constant_word,
 )
+from stoke.search.strategies.packs.slp.words import (
+    inverted_by,
+    multiple_of,
+    operation_on,
+    producer_of,
+    product_of,
+    shifted,
+    sum_of,
+)
 from stoke.search.terms.logic import BITWISE as FOLDS
 from stoke.search.terms.term import Operator, Term, TermGraph
 
 _COMPARISONS = (Operator.EQUAL, Operator.LESS, Operator.BELOW)
 _READ_HIGH_BITS = (Operator.SHR, Operator.SAR, Operator.ROR, Operator.FUNNEL, *_COMPARISONS)
 _ORDERS = {Operator.LESS: Opcode.ORDER_SIGNED, Operator.BELOW: Opcode.ORDER_UNSIGNED}
-_MOST_SHIFTS = 3  # in place of a 64-bit multiplication by a constant
 
 
 def lanes_of(terms: TermGraph, graph: Graph) -> LaneGraph:
@@ -86,60 +93,6 @@ def _needed_in_64_bits(terms: list[Term], roots: set[Term]) -> set[Term]:
     return wide
 
 
-def _signed_digits(number: int) -> list[int]:
-    """The fewest powers of two, of either sign, that add up to it."""
-    digits = []
-    while number:
-        lowest = number & -number
-        digits.append(-lowest if number & 2 * lowest else lowest)
-        number -= digits[-1]
-    return digits
-
-
-def _operation(opcode: Opcode, width: int, *words: Word, constant: int = 0) -> Word:
-    return LaneOperation(opcode, width, [Factored(word) for word in words], constant).word()
-
-
-def _sum(width: int, addends: list[Factored], constant: int = 0) -> Word:
-    if not constant and [each.factor for each in addends] == [1]:
-        return addends[0].word  # at once, so that a sign extension or an inverse is still seen
-    return LaneOperation(Opcode.SUM, width, addends, constant & mask(width)).word()
-
-
-def _is_sign_extended(word: Word) -> bool:
-    low, high = word
-    if isinstance(high, Computed):
-        shift = high.operation
-        return (shift.opcode, shift.constant, shift.operands[0].word) == (Opcode.SAR, 31, (low,))
-    return isinstance(low, int) and high == -(low >> 31) & mask(32)
-
-
-def _product(a: Word, b: Word) -> list[Factored]:
-    """Addends that make up the low bits of the product."""
-    if len(a) == 1:
-        return [Factored(_operation(Opcode.MULTIPLY, 32, a, b))]
-    if (a[1], b[1]) != (0, 0) and _is_sign_extended(a) and _is_sign_extended(b):
-        return [Factored(_operation(Opcode.MULTIPLY_SIGNED, 64, (a[0], None), (b[0], None)))]
-    parts = ((a[0], b[0], 1), (a[1], b[0], 1 << 32), (a[0], b[1], 1 << 32))
-    return [
-        Factored(_operation(Opcode.MULTIPLY_UNSIGNED, 64, (x, None), (y, None)), factor)
-        for x, y, factor in parts
-        if 0 not in (x, y)
-    ]
-
-
-def _multiple(word: Word, factor: int) -> list[Factored]:
-    """In 64 bits, a sum has only shifts for factors."""
-    digits = _signed_digits(factor)
-    if len(word) == 1 or len(digits) == 1:
-        return [Factored(word, factor)] if factor else []
-    if word[1] != 0 and not _is_sign_extended(word) and len(digits) <= _MOST_SHIFTS:
-        return [Factored(word, digit) for digit in digits]
-    sign = -1 if factor < 0 and not _is_sign_extended(word) else 1
-    product = _product(word, constant_word(sign * factor, 64))
-    return [Factored(each, sign * times) for each, times in product]
-
-
 class _LaneReader:
     def __init__(self, terms: list[Term], wide_results: set[Term]) -> None:
         self._wide = _needed_in_64_bits(terms, wide_results)
@@ -178,24 +131,24 @@ class _LaneReader:
                 return tuple(_places(term))
             case _ if _comparison_in(term):
                 is_inverted, ones = _is_inverted(term), self._mask_of(term)[:1]
-                return _sum(32, [Factored(ones, 1 if is_inverted else -1)], is_inverted)
+                return sum_of(32, [Factored(ones, 1 if is_inverted else -1)], is_inverted)
             case Operator.LOW:
                 return self._column(args[0], width)
             case Operator.AND | Operator.OR | Operator.XOR:
                 return self._bitwise(term, width)
             case Operator.SHR | Operator.SAR | Operator.ROR:
-                return _shifted(Opcode[term.operator.name], self.word(args[0], width), term.value)
+                return shifted(Opcode[term.operator.name], self.word(args[0], width), term.value)
             case Operator.FUNNEL:
-                high = _sum(width, [Factored(self.word(args[0], width), 1 << width - term.value)])
-                low = _shifted(Opcode.SHR, self.word(args[1], width), term.value)
-                return _operation(Opcode.OR, width, high, low)
+                high = sum_of(width, [Factored(self.word(args[0], width), 1 << width - term.value)])
+                low = shifted(Opcode.SHR, self.word(args[1], width), term.value)
+                return operation_on(Opcode.OR, width, high, low)
             case Operator.SELECT:
                 return self._selected(term, width)
             case Operator.OUTPUT if (
                 machine := args[0].instruction
             ) and machine.mnemonic == "movsxd":
                 low = self.word(args[0].args[0], 32)
-                return *low, *_shifted(Opcode.SAR, low, 31)
+                return *low, *shifted(Opcode.SAR, low, 31)
         machine = args[0].instruction if term.operator is Operator.OUTPUT else None
         raise NoDataflow(f"no lane does `{machine.form.name if machine else term}`")
 
@@ -204,13 +157,13 @@ class _LaneReader:
         for factor, term in column.entries:
             parts = [Factored(self.word(term, width))] if term.width else self._factors(term, width)
             for word, times in parts:
-                addends += _multiple(word, signed(factor * times, width))
-        return _sum(width, addends, column.value)
+                addends += multiple_of(word, signed(factor * times, width))
+        return sum_of(width, addends, column.value)
 
     def _factors(self, product: Term, width: int) -> list[Factored]:
         if product.operator is not Operator.PRODUCT:
             raise NoDataflow("no lane has a carry")
-        return _product(*(self._trimmed(each, width) for each in product.args))
+        return product_of(*(self._trimmed(each, width) for each in product.args))
 
     def _trimmed(self, term: Term, width: int) -> Word:
         """With a constant for a high half that is sure to be zero."""
@@ -232,15 +185,15 @@ class _LaneReader:
                 words.append(word)
         if opcode is Opcode.AND and len(words) == 2 and not constants:
             for inverse, other in (words, words[::-1]):
-                if inverted := _inverted_by(inverse):
-                    return _operation(Opcode.AND_NOT, width, inverted, other)
+                if inverted := inverted_by(inverse):
+                    return operation_on(Opcode.AND_NOT, width, inverted, other)
         identity = mask(width) if opcode is Opcode.AND else 0
-        return _operation(
+        return operation_on(
             opcode, width, *words, constant=reduce(FOLDS[term.operator], constants, identity)
         )
 
     def _sole_operation(self, term: Term, word: Word) -> LaneOperation | None:
-        operation = _operation_of(word) if self._uses[term] == 1 else None
+        operation = producer_of(word) if self._uses[term] == 1 else None
         return operation if operation and operation.opcode in BITWISE else None
 
     def _selected(self, term: Term, width: int) -> Word:
@@ -255,20 +208,22 @@ class _LaneReader:
             return order.word(result=int(then is test.args[1]))
         choice = (self._mask_of(bit) * 2)[: width // 32]
         arms = self.word(otherwise, width), self.word(then, width)
-        return _operation(Opcode.BLEND, width, *arms, choice)
+        return operation_on(Opcode.BLEND, width, *arms, choice)
 
     def _mask_of(self, bit: Term) -> Word:
         """All ones where the bit's comparison holds, or else where the bit is set."""
         if not (test := _comparison_in(bit)):
-            return _sum(32, [Factored(self.word(bit, 32), -1)])
+            return sum_of(32, [Factored(self.word(bit, 32), -1)])
         width, opcode = (
             test.width,
             Opcode.EQUAL if test.operator is Operator.EQUAL else Opcode.GREATER,
         )
         a, b = (self.word(each, width) for each in test.args)
         if test.operator is Operator.BELOW:
-            a, b = (_operation(Opcode.XOR, width, each, constant=1 << width - 1) for each in (a, b))
-        return _operation(opcode, width, b, a)
+            a, b = (
+                operation_on(Opcode.XOR, width, each, constant=1 << width - 1) for each in (a, b)
+            )
+        return operation_on(opcode, width, b, a)
 
 
 def _is_inverted(bit: Term) -> bool:
@@ -289,35 +244,3 @@ def _comparison_in(bit: Term) -> Term | None:
     if difference.value or len(difference.args) != 2 or words.keys() != {1, -1}:
         return None
     return Term(Operator.BELOW, 64, (words[1], words[-1]))
-
-
-def _operation_of(word: Word) -> LaneOperation | None:
-    """The one whose whole first result it is."""
-    first = word[0]
-    return (
-        first.operation if isinstance(first, Computed) and first.operation.word() == word else None
-    )
-
-
-def _inverted_by(word: Word) -> Word | None:
-    """Compilers fold an inversion into a constant, which then has mostly ones."""
-    xor = _operation_of(word)
-    if not xor or xor.opcode is not Opcode.XOR or 2 * xor.constant.bit_count() <= xor.width:
-        return None
-    words, rest = [each.word for each in xor.operands], xor.constant ^ mask(xor.width)
-    return (
-        _operation(Opcode.XOR, xor.width, *words, constant=rest) if rest or words[1:] else words[0]
-    )
-
-
-def _shifted(opcode: Opcode, word: Word, count: int) -> Word:
-    width = 32 * len(word)
-    if count == 32 and opcode is not Opcode.SAR:
-        return word[1], word[0] if opcode is Opcode.ROR else 0
-    if opcode is Opcode.SAR and width == 64:  # which AVX2 has only for 32 bits
-        high = word[1:]
-        low = (
-            _shifted(Opcode.SHR, word, count) if count < 32 else _shifted(opcode, high, count - 32)
-        )
-        return low[0], *_shifted(opcode, high, min(count, 31))
-    return _operation(opcode, width, word, constant=count) if count else word

@@ -13,8 +13,8 @@ from stoke.search.lowering import program_with
 from stoke.search.state import Context, SearchState
 from stoke.search.strategies.packs.slp.annealing import anneal
 from stoke.search.strategies.packs.slp.emission import graph_of
-from stoke.search.strategies.packs.slp.layout import Layout
-from stoke.search.strategies.packs.slp.vectorizer import WIDTHS, Variant, Vectorizer
+from stoke.search.strategies.packs.slp.layout import PackLayout
+from stoke.search.strategies.packs.slp.vectorizer import WIDTHS, LayoutVariant, Vectorizer
 from stoke.search.strategies.strategy import Strategy
 
 _log = logging.getLogger(__name__)
@@ -22,12 +22,12 @@ _log = logging.getLogger(__name__)
 _VARIANTS_KEPT = 3  # of each width
 _EFFORTS = (1500, 4000, 12000, 12000)  # of each pass over the variants that are kept
 _EFFORT_FOR_A_PACK = 1000  # at most: a few packs have few layouts
-_SHARE_FOR_FIRST_LAYOUTS = 0.2  # of the budget
+_SHARE = 0.3  # of its worker's budget, at most
 _HOPELESS = 2.0  # times the target's score, by the model
 _STEPS_PER_EFFORT = 400
 
 
-def vector_candidates(_: SearchState) -> dict[Variant, Candidate]:
+def vector_candidates(_: SearchState) -> dict[LayoutVariant, Candidate]:
     """For `state.get`: the best of each variant so far, of which the pool may keep only some."""
     return {}
 
@@ -38,8 +38,9 @@ class SlpVectorization(Strategy):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self.is_pending = context.index == 0
-        self._queue: list[tuple[Variant, int]] = []  # and the effort; the next comes last
-        self._costs: dict[Variant, float] = {}
+        self._queue: list[tuple[LayoutVariant, int]] = []  # and the effort; the next comes last
+        self._costs: dict[LayoutVariant, float] = {}
+        self._share_left, self._progress = _SHARE, 0.0
 
     @cached_property
     def _vectorizer(self) -> Vectorizer:
@@ -48,9 +49,10 @@ class SlpVectorization(Strategy):
         return Vectorizer(lift(self.job.target, self.job.contract), self.job.features, self.job.cpu)
 
     def weight(self, parent: Candidate) -> float:
-        return 20.0 if self._queue else 0.0
+        return 20.0 if self._queue and self._share_left > 0 else 0.0
 
     def propose(self, parent: Candidate, steps: int) -> Iterator[Candidate]:
+        self._progress = self.context.progress()
         if self.is_pending:
             self.is_pending = False
             yield from self._first_layouts()
@@ -63,16 +65,17 @@ class SlpVectorization(Strategy):
             yield from self._offered(variant, layout)
 
     def _spend(self, effort: int) -> bool:
-        """Whether any of the budget is left."""
+        """Whether any of its share is left."""
         self.context.counters.steps += _STEPS_PER_EFFORT * effort
-        return self.context.progress() < 1
+        before, self._progress = self._progress, self.context.progress()
+        self._share_left -= self._progress - before
+        return self._share_left > 0 and self._progress < 1
 
     def _first_layouts(self) -> Iterator[Candidate]:
-        layouts: dict[tuple[int, float], tuple[Variant, Layout]] = {}
+        layouts: dict[tuple[int, float], tuple[LayoutVariant, PackLayout]] = {}
         for variant, layout in self._vectorizer.layouts():
             layouts.setdefault((variant.bits, layout.cost), (variant, layout))
-            self._spend(self._vectorizer.size)
-            if len(layouts) >= len(WIDTHS) and self.context.progress() > _SHARE_FOR_FIRST_LAYOUTS:
+            if not self._spend(self._vectorizer.size) and len(layouts) >= len(WIDTHS):
                 break
         for bits in WIDTHS:
             ranked = [layouts[key] for key in sorted(layouts) if key[0] == bits]
@@ -83,7 +86,7 @@ class SlpVectorization(Strategy):
         promising = sorted(self._costs, key=self._costs.__getitem__)
         self._queue = [(variant, effort) for effort in _EFFORTS for variant in promising][::-1]
 
-    def _offered(self, variant: Variant, layout: Layout) -> Iterator[Candidate]:
+    def _offered(self, variant: LayoutVariant, layout: PackLayout) -> Iterator[Candidate]:
         if layout.cost >= self._costs.get(variant, math.inf):
             return
         try:

@@ -10,7 +10,7 @@ from stoke.isa.forms.features import Feature, Features
 from stoke.isa.forms.registers import VECTOR
 from stoke.isa.ir.graph import Graph, NoDataflow
 from stoke.search.strategies.packs.slp.grouping import Grouping
-from stoke.search.strategies.packs.slp.layout import Layout
+from stoke.search.strategies.packs.slp.layout import PackLayout
 from stoke.search.strategies.packs.slp.linear import refactor_sums
 from stoke.search.strategies.packs.slp.reading import lanes_of
 from stoke.search.strategies.packs.slp.vectors import VectorTiming
@@ -22,7 +22,7 @@ _LEAST_PARALLELISM = 2.0  # operations for each step of the longest chain
 _WITHOUT_LANES = frozenset({"adc", "adcx", "adox", "mul", "mulx", "div", "idiv"})
 
 
-class Variant(NamedTuple):
+class LayoutVariant(NamedTuple):
     bits: int
     butterflies: int | None = None  # levels of them; None leaves the sums as they are written
     grouping: Grouping = Grouping.REQUESTED
@@ -55,15 +55,17 @@ class Vectorizer:
         self._timing = VectorTiming(cpu)
         self.size = len(depths)
 
-    def layouts(self) -> Iterator[tuple[Variant, Layout]]:
+    def layouts(self) -> Iterator[tuple[LayoutVariant, PackLayout]]:
         """Every factoring, and then other groupings of the best one and of the sums as written."""
-        costs: dict[int, dict[Variant, float]] = {bits: {} for bits in WIDTHS}
-        for variant in (Variant(bits, each) for each in self._factorings() for bits in WIDTHS):
+        costs: dict[int, dict[LayoutVariant, float]] = {bits: {} for bits in WIDTHS}
+        for variant in (
+            LayoutVariant(bits, each) for each in self._factorings() for bits in WIDTHS
+        ):
             layout = self.layout(variant)
             costs[variant.bits][variant] = layout.cost
             yield variant, layout
         for bits, known in costs.items():
-            for variant in dict.fromkeys([Variant(bits), min(known, key=known.__getitem__)]):
+            for variant in dict.fromkeys([LayoutVariant(bits), min(known, key=known.__getitem__)]):
                 for grouping in (Grouping.FILLED, Grouping.ISOMORPHIC):
                     regrouped = variant._replace(grouping=grouping)
                     yield regrouped, self.layout(regrouped)
@@ -79,8 +81,8 @@ class Vectorizer:
                 factorings.append(levels)
         return factorings
 
-    def layout(self, variant: Variant) -> Layout:
+    def layout(self, variant: LayoutVariant) -> PackLayout:
         lanes = lanes_of(self._terms, self.graph)
         if variant.butterflies is not None:
             refactor_sums(lanes, variant.butterflies)
-        return Layout(lanes, variant.bits, self._timing, variant.grouping)
+        return PackLayout(lanes, variant.bits, self._timing, variant.grouping)
