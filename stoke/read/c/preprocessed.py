@@ -82,7 +82,7 @@ class Preprocessed:
     def findings(self) -> list[Finding]:
         causes = [each for each in self.declarations.pragmas if _FLOAT_PRAGMA.search(each)]
         if found := _FLOAT_CONTROL.search(self._joined(self._own)):
-            causes.append(f"its source has a use of {found[0]}")
+            causes.append(f"its source uses {found[0]}")
         return [Finding(Reliance.FLOAT_ENVIRONMENT, each) for each in causes]
 
     def marked_as_used(self, definitions: Sequence[Declaration], *, is_c: bool) -> str:

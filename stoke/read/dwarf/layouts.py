@@ -71,8 +71,10 @@ class Layouts:
         encoding, size = value_of(die, "DW_AT_encoding"), value_of(die, "DW_AT_byte_size")
         if encoding in _LETTERS and size in (1, 2, 4, 8, 16):
             return _scalar(Sort.INTEGER, size, f"{_LETTERS[encoding]}{8 * size}")
-        if encoding in (DW_ATE.float, DW_ATE.decimal_float):
+        if encoding == DW_ATE.float:
             return self._float(name_of(die), size)
+        if encoding == DW_ATE.decimal_float:
+            return _scalar(Sort.FLOAT, size)
         if encoding == DW_ATE.complex_float:
             return _repeated(self._float(name_of(die), size // 2), 2)
         if encoding == _COMPLEX_INTEGER:
@@ -83,7 +85,7 @@ class Layouts:
         if size < 16:
             return _scalar(Sort.FLOAT, size, f"f{8 * size}")
         if name.endswith("128"):
-            return _scalar(Sort.FLOAT, size, "v128")
+            return _scalar(Sort.FLOAT, size)
         if not self._has_x87:
             raise UnknownTypeError
         return _scalar(Sort.X87, size, "f80")

@@ -41,7 +41,7 @@ class Description:
     is_exact: bool = False
     register_variables: tuple[str, ...] = ()
     is_text: bool = False  # assembly or hex, and not a binary
-    is_unread: bool = False  # there is debug information, but it is too large, or damaged
+    is_unread: bool = False  # there is debug information, but it is too large, damaged or in a .dwo
     findings: tuple[Finding, ...] = ()  # from what an assembler leaves out of the object
 
     @property
@@ -72,6 +72,8 @@ class DebugInfo:
             found = placed or ([] if self._elf.is_linked else found)
             if found:
                 return self._description(function, *found[0], is_alone=len(found) == 1)
+            if any(each.is_split for each in indices):
+                return Description(producers=self._all_producers, is_unread=True)
             if indices and self._elf.is_linked:
                 return Description(producers=self._recorded(".GCC.command.line"))
             if indices or not self._elf.section_named(".debug_info"):
@@ -180,6 +182,7 @@ class _Index:
     def __init__(self, unit: CompileUnit) -> None:
         self._by_name: dict[str, list[DIE]] = defaultdict(list)
         self._by_address: dict[int, list[DIE]] = defaultdict(list)
+        self.is_split = any("dwo_name" in str(each) for each in unit.get_top_DIE().attributes)
         outermost = list(unit.get_top_DIE().iter_children())
         variables = (each for each in outermost if each.tag == "DW_TAG_variable")
         self.registers = tuple(filter(None, map(register_of, variables)))

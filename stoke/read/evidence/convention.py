@@ -52,15 +52,17 @@ def convention_of(
         if is_static and _lost_arguments(subprogram):
             return replace(stated, is_as_declared=False)
     abis = [stated.abi] if stated.is_certain else list(dict.fromkeys([stated.abi, SYSV, WIN64]))
-    fitting = []
+    fitting, is_certain = [], True
     for abi in abis:
         passing = Passing(abi, code.vector_size, is_clang)
         signature = subprogram.signature(passing, has_x87=code.has_x87)
         if signature and _fits(signature, abi, subprogram, code):
             fitting.append(Convention(abi, True, signature))
+        elif signature is None and abi is WIN64:  # then only the code can rule it out
+            is_certain = code.breaks_win64
     fitting = [each for each in fitting if _explains_code(each, code)] or fitting
     if len(fitting) < 2:
-        return fitting[0] if fitting else stated
+        return replace(fitting[0], is_certain=is_certain) if fitting else stated
     results = {each.abi.results(each.signature) for each in fitting if each.signature}
     return Convention(stated.abi, False, fitting[0].signature if len(results) == 1 else None)
 

@@ -47,7 +47,7 @@ def foreign_findings(language: str) -> list[Finding]:
 
 def file_findings(elf: Elf) -> Iterator[Finding]:
     if name := _float_control(elf):
-        yield Finding(Reliance.FLOAT_ENVIRONMENT, f"its file has a use of {name}")
+        yield Finding(Reliance.FLOAT_ENVIRONMENT, f"its file uses {name}")
 
 
 @lru_cache(maxsize=8)

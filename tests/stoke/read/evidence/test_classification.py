@@ -22,7 +22,7 @@ SYSV = {
     "unsigned __int128": "u128",
     "const char *": "ptr",
     "float": "f32",
-    "__float128": "v128",
+    "__float128": "{v128}",
     "_Complex float": "{f64}",
     "_Complex double": "{f64,f64}",
     "_Complex int": "{u64}",

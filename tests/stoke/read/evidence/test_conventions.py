@@ -46,7 +46,14 @@ def test_a_signature_is_read_by_the_convention_that_the_code_follows():
     assert plan_of("f: lea eax, [rcx-1]\nret", sig="u32(u8,u8,u8,u32)").terms.abi == "sysv"
 
 
-@pytest.mark.parametrize("text", ["int f(void) { return 7; }", "float f(float a) { return -a; }"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "int f(void) { return 7; }",
+        "float f(float a) { return -a; }",
+        "__float128 f(void) { return 1; }",
+    ],
+)
 def test_gcc_may_hide_ms_abi_where_the_parameters_do_not_show_it(text, tmp_path):
     built = Built(tmp_path, text, form="object")
     assert built.evidence.signature
@@ -84,6 +91,14 @@ def test_another_convention_keeps_every_register(name, form, tmp_path):
     target = built.source.target()
     assert target.signature is None
     assert target.evidence.finding(Reliance.OWN_CONVENTION)
+
+
+@needs(CLANG)
+def test_split_debug_information_may_hide_a_convention(tmp_path):
+    built = Built(
+        tmp_path, f"__attribute__((preserve_all)) {LOW}", "-gsplit-dwarf", "object", CLANG
+    )
+    assert {"rcx", "r8", "ymm9"} <= built.plan.contract.live_out.keys()
 
 
 @pytest.mark.parametrize("form", ["source", "object", "stripped"])
