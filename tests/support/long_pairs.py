@@ -10,15 +10,9 @@ from support.proofs import CASES, pair
 P256 = 2**256 - 2**224 + 2**192 + 2**96 - 1
 
 _OTHERS = (CASES / "long_kernels.c").read_text()
-_CORPUS = resources.files("stoke.corpus") / "long"
-SOURCES = {
-    **{
-        x.name[:-2]: x.read_text()
-        for x in sorted(_CORPUS.iterdir(), key=str)
-        if x.name[-2:] == ".c"
-    },
-    **dict.fromkeys(re.findall(r"^void (\w+)", _OTHERS, re.MULTILINE), _OTHERS),
-}
+_FILES = sorted((resources.files("stoke.corpus") / "long").iterdir(), key=str)
+CORPUS = {each.name[:-2]: each.read_text() for each in _FILES if each.name.endswith(".c")}
+SOURCES = CORPUS | dict.fromkeys(re.findall(r"^void (\w+)", _OTHERS, re.MULTILINE), _OTHERS)
 
 
 @cache

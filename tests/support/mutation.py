@@ -28,6 +28,7 @@ from support.proofs import answer_to
 
 _EFFORT = 200_000
 _BUDGET = Budget(work=1_000_000)
+_WITHOUT_CARRY = {"adc": "add", "adcx": "add", "adox": "adcx", "sbb": "sub"}
 
 
 @dataclass
@@ -115,6 +116,16 @@ def mutated(program, rng):
             return Program(tuple(instructions))
 
 
+def with_a_lost_carry(program, rng):
+    """None if it has no carry to lose."""
+    places = [at for at, each in enumerate(program) if each.mnemonic in _WITHOUT_CARRY]
+    if not places:
+        return None
+    instructions, at = list(program), rng.choice(places)
+    instructions[at] = build(_WITHOUT_CARRY[instructions[at].mnemonic], *instructions[at].operands)
+    return Program(tuple(instructions))
+
+
 @cache
 def _forms(kinds=None):
     usable = (each for each in FORMS.values() if each.mnemonic != "ret")
@@ -124,7 +135,8 @@ def _forms(kinds=None):
 
 
 def _other_opcode(instruction, rng):
-    return build(rng.choice(_forms(instruction.form.kinds)).mnemonic, *instruction.operands)
+    form = rng.choice(_forms(instruction.form.kinds) or [instruction.form])
+    return build(form.mnemonic, *instruction.operands)
 
 
 def _other_operand(instruction, rng):
