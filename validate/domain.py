@@ -6,7 +6,7 @@ from stoke.isa.errors import InputError, UnsupportedError
 from stoke.isa.machine.cases import generate_cases
 from stoke.isa.machine.state import State
 from stoke.validate.concrete.states import realistic, replayable, state_of
-from stoke.validate.smt.backend import Status
+from stoke.validate.smt.backend import Satisfiability
 from stoke.validate.smt.solver import Solver
 from stoke.validate.symbolic.addresses import RSP
 from stoke.validate.symbolic.obligation import Obligation
@@ -26,7 +26,7 @@ def require_balanced_stack(specification: Specification, solver: Solver) -> None
         if balance.is_trivial:
             continue
         answer = solver.satisfy(balance.given(specification.premises).negation, _EFFORT, "rsp")
-        if answer.status is not Status.UNSAT:
+        if answer.status is not Satisfiability.UNSAT:
             solver.checkpoint()
             raise UnsupportedError(
                 "the target may reach `ret` with another rsp than it started with"
@@ -46,15 +46,15 @@ def find_examples(specification: Specification, seed: int, solver: Solver) -> li
     possible = replayable(specification.runs, memory)
     for wishes in (possible + realistic(target, target.symbols.values()), possible, []):
         answer = solver.satisfy(valid + wishes, _EFFORT, "example")
-        if answer.status is Status.SAT:
+        if answer.status is Satisfiability.SAT:
             return [state_of(answer.model, memory)]
-    if answer.status is not Status.UNSAT:
+    if answer.status is not Satisfiability.UNSAT:
         solver.checkpoint()
         return []
     contract = specification.contract
     assumed = " and ".join(f"`{each.text}`" for each in contract.assumptions)
     possible = [specification.assumed, *memory.agreement()]
-    if solver.satisfy(possible, _EFFORT, "assumptions").status is Status.UNSAT:
+    if solver.satisfy(possible, _EFFORT, "assumptions").status is Satisfiability.UNSAT:
         raise InputError(f"no input satisfies {assumed}")
     raise InputError(
         "the target faults on every input" + (assumed and f" that satisfies {assumed}")

@@ -15,7 +15,7 @@ from operator import and_, or_
 from stoke.isa.bitvector.expr import TRUE, Expr, walk
 from stoke.isa.bitvector.operators import Op
 from stoke.validate.concrete.guesses import Guesser
-from stoke.validate.smt.backend import Status
+from stoke.validate.smt.backend import Satisfiability
 from stoke.validate.smt.smtlib import Query
 from stoke.validate.smt.solver import Exhausted, Solver, Stopped, values_in
 from stoke.validate.symbolic.lanes import shape_of
@@ -271,14 +271,14 @@ class Portfolio:
         if effort <= _GLANCE and not query.is_absurd:
             return _Outcome.OPEN
         answer = self._solver.solve(query, effort, name)
-        if answer.status is Status.SAT:
+        if answer.status is Satisfiability.SAT:
             values = values_in(answer, obligation.terms)
             return (
                 Refutation(obligation, values)
                 if obligation.is_broken_by(values)
                 else _Outcome.SPENT
             )
-        outcomes = {Status.UNSAT: _Outcome.PROVED, Status.UNKNOWN: _Outcome.OPEN}
+        outcomes = {Satisfiability.UNSAT: _Outcome.PROVED, Satisfiability.UNKNOWN: _Outcome.OPEN}
         return outcomes.get(answer.status, _Outcome.SPENT)
 
 

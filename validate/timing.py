@@ -12,7 +12,7 @@ from stoke.isa.code.syntax import text_of
 from stoke.isa.forms.effect import is_undefined
 from stoke.isa.forms.registers import FS_BASE, WIDTHS
 from stoke.validate.symbolic.execution import INTERFERENCE_PREFIX
-from stoke.validate.symbolic.memory import Memory
+from stoke.validate.symbolic.memory import SymbolicMemory
 from stoke.validate.symbolic.rules import Claim
 
 Input = tuple[Expr, int]  # a variable, and which of its bytes if it stands for memory
@@ -57,7 +57,7 @@ def _may_be_secret(variable: Expr) -> bool:
     return not (is_layout or is_undefined(variable) or name.startswith(INTERFERENCE_PREFIX))
 
 
-def _described(variable: Expr, byte: int, memory: Memory) -> str:
+def _described(variable: Expr, byte: int, memory: SymbolicMemory) -> str:
     if variable.name in WIDTHS:
         return variable.name.replace("ymm", "xmm")
     address = memory.cells.get(variable)

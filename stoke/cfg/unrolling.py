@@ -19,10 +19,10 @@ from stoke.isa.forms.registers import REGISTERS
 from stoke.isa.machine.cases import generate_cases
 from stoke.isa.machine.interpreter import interpret
 from stoke.isa.semantics.conditions import opposite
-from stoke.validate.smt.backend import Status
+from stoke.validate.smt.backend import Satisfiability
 from stoke.validate.smt.solver import Solver, Stopped
 from stoke.validate.symbolic.execution import Execution
-from stoke.validate.symbolic.memory import Memory
+from stoke.validate.symbolic.memory import SymbolicMemory
 from stoke.validate.verdict import Budget
 
 MOST_ROUNDS = 64
@@ -112,11 +112,11 @@ def _watching(contract: Contract) -> Contract:
 def _never_overruns(alarmed: Program, contract: Contract, solver: Solver) -> bool:
     """Not even after a fault: the paths that are left out must hide none."""
     watching = _watching(contract)
-    memory = Memory(watching, entry_facts(alarmed, watching))
+    memory = SymbolicMemory(watching, entry_facts(alarmed, watching))
     facts = [Execution(alarmed, watching, memory).final("cf", 0, 1), memory.assumed()]
     status = solver.satisfy(facts, _UNLIMITED_EFFORT, "rounds").status
     solver.checkpoint()
-    return status is Status.UNSAT
+    return status is Satisfiability.UNSAT
 
 
 class _Unrolling:

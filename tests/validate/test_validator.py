@@ -5,7 +5,7 @@ import z3
 
 from stoke.isa.errors import InputError
 from stoke.validate import portfolio
-from stoke.validate.smt.backend import Answer, Status
+from stoke.validate.smt.backend import Satisfiability, SolverResult
 from stoke.validate.smt.solver import Solver
 from stoke.validate.validator import Validator
 from stoke.validate.verdict import Budget, Proved, Refuted, Undecided
@@ -62,7 +62,7 @@ def test_a_spent_budget_is_no_pass(budget, reason):
 
 
 def test_the_portfolio_ends_when_its_last_tactic_gives_up(monkeypatch):
-    monkeypatch.setattr(Solver, "solve", lambda *_: Answer(Status.UNKNOWN, {}, 0))
+    monkeypatch.setattr(Solver, "solve", lambda *_: SolverResult(Satisfiability.UNKNOWN, {}, 0))
     monkeypatch.setattr(portfolio, "_plan", lambda _, effort: [("bit-vectors", effort)])
     assert NEEDS_A_SOLVER.prove() == Undecided("the solver gave up")
 

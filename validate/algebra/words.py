@@ -22,7 +22,7 @@ _MOST_LITERALS = 4  # n of them make up to 2**n - 1 conjunctions
 
 
 @dataclass(frozen=True)
-class _Word:
+class _Meaning:
     """It is `value` modulo 2**width, and `form` if it stands for one."""
 
     value: Polynomial
@@ -33,7 +33,7 @@ class _Word:
 class Words:
     def __init__(self, ring: CarryRing) -> None:
         self._ring = ring
-        self._words: list[_Word] = []
+        self._words: list[_Meaning] = []
         self._numbers: dict[Hashable, int] = {}
         self._forms: dict[Atom, Form] = {}
 
@@ -48,7 +48,7 @@ class Words:
             return self._choice(bit - bit.low, bit.low & ones, bit.low + 1 & ones)
         if leads_negative(rest, 1 << width):
             return logic.exclusive_or(self.form_of(-1 - value, width), {ALWAYS: ones})
-        number = self._number((rest.key, width), _Word(value, width))
+        number = self._number((rest.key, width), _Meaning(value, width))
         return {frozenset({Literal(number, 0)}): ones}
 
     def value_of(self, form: Form) -> Polynomial:
@@ -64,7 +64,7 @@ class Words:
         if len(varying) <= 1:
             return form
         bits = reduce(int.__or__, varying.values())
-        word = _Word(self._atom(varying), bits.bit_length(), varying)
+        word = _Meaning(self._atom(varying), bits.bit_length(), varying)
         literal = Literal(self._number(frozenset(varying.items()), word), 0)
         return {frozenset({literal}): bits} | logic.constant(form.get(ALWAYS, 0))
 
@@ -104,10 +104,10 @@ class Words:
             return logic.constant(if_set if bit.offset else if_clear)
         if leads_negative(bit, 0):
             bit, if_clear, if_set = 1 - bit, if_set, if_clear
-        literal = Literal(self._number(bit.key, _Word(bit, 1)), None)
+        literal = Literal(self._number(bit.key, _Meaning(bit, 1)), None)
         return {frozenset({literal}): if_clear ^ if_set} | logic.constant(if_clear)
 
-    def _number(self, key: Hashable, word: _Word) -> int:
+    def _number(self, key: Hashable, word: _Meaning) -> int:
         number = self._numbers.setdefault(key, len(self._words))
         if number == len(self._words):
             self._words.append(word)

@@ -19,7 +19,7 @@ from stoke.isa.machine.layout import can_hold_data
 from stoke.isa.machine.state import State
 from stoke.isa.machine.trace import possible_bases
 from stoke.validate.concrete.states import realistic, replayable, state_of, values_of
-from stoke.validate.smt.backend import Status
+from stoke.validate.smt.backend import Satisfiability
 from stoke.validate.smt.solver import Solver
 from stoke.validate.symbolic.execution import (
     INTERFERENCE_PREFIX,
@@ -132,7 +132,7 @@ def _completions(
         pinned = {each: values[each.name] for each in kept} | fixed
         pin = substitution({each: const(value, each.width) for each, value in pinned.items()})
         answer = solver.satisfy(map(pin, needed + wishes), _EFFORT, "counterexample")
-        if answer.status is Status.SAT:
+        if answer.status is Satisfiability.SAT:
             yield answer.model | {each.name: value for each, value in pinned.items()}
 
 

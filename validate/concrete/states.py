@@ -12,7 +12,7 @@ from stoke.isa.machine.layout import HEAP, STACK, SYMBOLS
 from stoke.isa.machine.state import Access, State
 from stoke.validate.symbolic.addresses import RSP
 from stoke.validate.symbolic.execution import Execution
-from stoke.validate.symbolic.memory import Memory
+from stoke.validate.symbolic.memory import SymbolicMemory
 from stoke.validate.symbolic.obligation import evaluate
 from stoke.validate.symbolic.specification import avoids, spares_dead_stack
 
@@ -20,7 +20,7 @@ _SYMBOL_SPACING = 1 << 20
 _USER_SPACE = range(1 << 16, HEAP.stop)
 
 
-def state_of(values: Mapping[str, int], memory: Memory) -> State:
+def state_of(values: Mapping[str, int], memory: SymbolicMemory) -> State:
     registers = {name: x for name, x in values.items() if name in WIDTHS or name.startswith("&")}
     cells = [cell for cell in memory.cells if cell.name in values]
     state = State(registers)
@@ -31,7 +31,7 @@ def state_of(values: Mapping[str, int], memory: Memory) -> State:
     return state
 
 
-def values_of(state: State, memory: Memory) -> dict[str, int]:
+def values_of(state: State, memory: SymbolicMemory) -> dict[str, int]:
     """What the state lacks is 0."""
     values: dict[str, int] = defaultdict(int, state.registers)
     known: dict[Expr, Expr] = {}  # addresses share their past, and may depend on earlier cells
@@ -51,7 +51,7 @@ def _addresses(start: int, cell: Expr) -> list[int]:
     return Access(start, cell.width // 8, is_store=False).addresses
 
 
-def replayable(runs: Iterable[Execution], memory: Memory) -> list[Expr]:
+def replayable(runs: Iterable[Execution], memory: SymbolicMemory) -> list[Expr]:
     """What the interpreter takes for granted of a state. No proof may assume it."""
     runs = list(runs)
     accesses = [access for run in runs for access in run.accesses]

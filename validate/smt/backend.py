@@ -15,7 +15,7 @@ _MEGABYTES = 300  # as Z3 counts them, which leaves out what the allocator keeps
 _MOST_WORK = 2**32 - 1
 
 
-class Status(StrEnum):
+class Satisfiability(StrEnum):
     UNSAT = "unsat"
     SAT = "sat"
     UNKNOWN = "unknown"
@@ -23,10 +23,10 @@ class Status(StrEnum):
 
 
 @dataclass(frozen=True)
-class Answer:
+class SolverResult:
     """`model` gives the value of each number or bit-vector, by its symbol."""
 
-    status: Status
+    status: Satisfiability
     model: dict[str, int]
     work: int
 
@@ -39,7 +39,7 @@ def lower(roots: Sequence[Expr], context: z3.Context | None = None) -> list[z3.B
     return [equation.arg(0) for equation in parsed]
 
 
-class Run:
+class RunningQuery:
     """One query, in a thread and a context of its own.
 
     So the caller stays in Python, where Ctrl-C and the clock can reach it; no query's answer
@@ -47,7 +47,7 @@ class Run:
     """
 
     def __init__(self, query: Query, work: int) -> None:
-        self.answer: Future[Answer] = Future()
+        self.answer: Future[SolverResult] = Future()
         self._context: z3.Context | None = None
         self._is_cancelled = False
         self._lock = threading.Lock()
@@ -66,7 +66,7 @@ class Run:
             self._solve(_solver_for(query.logic, context), query, min(work, _MOST_WORK))
         except z3.Z3Exception as error:
             if "memory" in str(error) or self._is_cancelled:
-                self.answer.set_result(Answer(Status.TOO_BIG, {}, work))
+                self.answer.set_result(SolverResult(Satisfiability.TOO_BIG, {}, work))
             else:
                 self.answer.set_exception(error)
 
@@ -76,17 +76,21 @@ class Run:
         with self._lock:
             self._context = solver.ctx
         try:
-            status = Status.UNKNOWN if self._is_cancelled else Status(str(solver.check()))
+            status = (
+                Satisfiability.UNKNOWN
+                if self._is_cancelled
+                else Satisfiability(str(solver.check()))
+            )
         finally:
             with self._lock:
                 self._context = None
-        if status is Status.UNKNOWN and "memory" in solver.reason_unknown():
-            status = Status.TOO_BIG
-        model = _values(solver.model()) if status is Status.SAT else {}
+        if status is Satisfiability.UNKNOWN and "memory" in solver.reason_unknown():
+            status = Satisfiability.TOO_BIG
+        model = _values(solver.model()) if status is Satisfiability.SAT else {}
         statistics = solver.statistics()
         counted = "rlimit count" in statistics.keys()  # noqa: SIM118 (it is no dict)
         spent = statistics.get_key_value("rlimit count") if counted else 0
-        self.answer.set_result(Answer(status, model, int(spent)))
+        self.answer.set_result(SolverResult(status, model, int(spent)))
 
 
 def _solver_for(logic: str, context: z3.Context) -> z3.Solver:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import wait
 
 from stoke.isa.bitvector.expr import Expr, variables
-from stoke.validate.smt.backend import Answer, Run, Status
+from stoke.validate.smt.backend import RunningQuery, Satisfiability, SolverResult
 from stoke.validate.smt.smtlib import Query, bit_vector_query, symbol_for
 from stoke.validate.verdict import Budget, Meter
 
@@ -65,35 +65,35 @@ class Solver:
 
         return spend
 
-    def solve(self, query: Query, effort: float, label: str) -> Answer:
+    def solve(self, query: Query, effort: float, label: str) -> SolverResult:
         """Spends about `effort` units of work at most. `label` goes into the query's file name."""
         self.checkpoint()
         if query.is_absurd:
-            answer = Answer(Status.UNSAT, {}, 0)
+            answer = SolverResult(Satisfiability.UNSAT, {}, 0)
         else:
             deadline = self._deadline
             if self._budget.seconds is not None:
                 deadline = min(deadline, time.monotonic() + 0.1 + effort / _WORK_PER_SECOND)
             weight = _WEIGHTS.get(query.logic, 1)
             allowed = math.ceil(min(effort, self._work_left, 2**63) / weight)
-            answer = self._await(Run(query, allowed), deadline)
+            answer = self._await(RunningQuery(query, allowed), deadline)
             self._work_left -= max(answer.work * weight, _LEAST_WORK)
         self.report(query, label, answer.status)
         return answer
 
-    def satisfy(self, conditions: Iterable[Expr], effort: float, label: str) -> Answer:
+    def satisfy(self, conditions: Iterable[Expr], effort: float, label: str) -> SolverResult:
         """As `solve`, with the model by the variables' names."""
         roots = list(conditions)
         answer = self.solve(bit_vector_query(roots), effort, label)
-        return Answer(answer.status, values_in(answer, roots), answer.work)
+        return SolverResult(answer.status, values_in(answer, roots), answer.work)
 
-    def report(self, query: Query, label: str, status: Status | None = None) -> None:
+    def report(self, query: Query, label: str, status: Satisfiability | None = None) -> None:
         if self.on_query:
             number = len(self._file_names)
             name = self._file_names.setdefault((query, label), f"{number:03}-{label}.smt2")
             self.on_query(name, f"; Z3 answered: {status}\n{query}" if status else str(query))
 
-    def _await(self, run: Run, deadline: float) -> Answer:
+    def _await(self, run: RunningQuery, deadline: float) -> SolverResult:
         try:
             while not (run.answer.done() or self.is_interrupted or time.monotonic() >= deadline):
                 wait([run.answer], _POLL_SECONDS)
@@ -102,10 +102,14 @@ class Solver:
             while not run.answer.done() and time.monotonic() < given_up:
                 run.cancel()
                 wait([run.answer], _POLL_SECONDS)
-        return run.answer.result() if run.answer.done() else Answer(Status.UNKNOWN, {}, 0)
+        return (
+            run.answer.result()
+            if run.answer.done()
+            else SolverResult(Satisfiability.UNKNOWN, {}, 0)
+        )
 
 
-def values_in(answer: Answer, terms: Iterable[Expr]) -> dict[str, int]:
+def values_in(answer: SolverResult, terms: Iterable[Expr]) -> dict[str, int]:
     """What the model says of the variables of `terms`, by name."""
     if not answer.model:
         return {}

@@ -20,7 +20,7 @@ from stoke.isa.machine.symbolic import execute
 from stoke.validate.symbolic.addresses import ENTRY_RSP, Address, Distance
 from stoke.validate.symbolic.constants import constant_at, look_up
 from stoke.validate.symbolic.history import History
-from stoke.validate.symbolic.memory import Memory, is_no_higher
+from stoke.validate.symbolic.memory import SymbolicMemory, is_no_higher
 from stoke.validate.symbolic.paths import Path, join
 from stoke.validate.symbolic.terms import Normalizer
 
@@ -35,7 +35,7 @@ _TIMED = {
 
 
 @dataclass(frozen=True)
-class Access:
+class SymbolicAccess:
     """Made if `guard` holds. `turn` counts the ordered accesses before it, if it is one itself."""
 
     guard: Expr
@@ -79,12 +79,12 @@ class Execution:
         self,
         program: Program,
         contract: Contract,
-        memory: Memory,
+        memory: SymbolicMemory,
         choose: Chooser | None = None,
         private: Collection[Symbol] = (),
     ) -> None:
         self.faults = FALSE
-        self.accesses: list[Access] = []  # but those to constants at fixed offsets
+        self.accesses: list[SymbolicAccess] = []  # but those to constants at fixed offsets
         self.stack_pointers: list[tuple[Expr, Address]] = []  # each new rsp, after its guard
         self.observations: list[Observation] = []
         self.turns = const(0, 32)
@@ -198,7 +198,7 @@ class Execution:
         if self._contract.memory is MemoryModel.ORDERED and not address.is_slot:
             turn = self.turns
             self.turns += path.guard.zext(turn.width)
-        self.accesses.append(Access(path.guard, address, size, stored, turn))
+        self.accesses.append(SymbolicAccess(path.guard, address, size, stored, turn))
         return turn
 
 

@@ -26,7 +26,7 @@ _MOST_OVERLAYS = 2000  # each is some twenty terms, and n loads after n stores m
 LostBytes = Callable[[], list[Expr]]  # the value of each byte of a load, if a signal overwrote it
 
 
-class Memory:
+class SymbolicMemory:
     """What memory holds on entry, as variables called cells, and what histories make of that.
 
     Past a limit, a load that a store may overlap is a variable of its own: the same one wherever
@@ -46,8 +46,8 @@ class Memory:
         self._numbers: dict[Hashable, int] = {}
         self._overlaid: dict[tuple[int, Address, int], Expr] = {}
 
-    def copy(self, spend: Meter) -> Memory:
-        twin = Memory(self._contract, self._facts, spend)
+    def copy(self, spend: Meter) -> SymbolicMemory:
+        twin = SymbolicMemory(self._contract, self._facts, spend)
         twin.cells, twin.is_exact = dict(self.cells), self.is_exact
         twin._bytes = {base: dict(known) for base, known in self._bytes.items()}
         twin._numbers, twin._overlaid = dict(self._numbers), dict(self._overlaid)

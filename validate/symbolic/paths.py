@@ -8,7 +8,7 @@ from operator import and_
 from stoke.isa.bitvector.expr import FALSE, TRUE, Expr, ite, var
 from stoke.isa.forms.registers import WIDTHS
 from stoke.validate.symbolic.history import History
-from stoke.validate.symbolic.memory import Memory
+from stoke.validate.symbolic.memory import SymbolicMemory
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Path:
         return self if turn is TRUE else replace(self, turns=(*self.turns, turn))
 
 
-def join(memory: Memory, paths: list[Path]) -> Path:
+def join(memory: SymbolicMemory, paths: list[Path]) -> Path:
     """Those that parted last join first, so that an `if` and its `else` leave no trace."""
     if len(paths) > 1:
         paths = sorted(paths, key=lambda path: [turn.digest for turn in path.turns])
@@ -43,7 +43,7 @@ def join(memory: Memory, paths: list[Path]) -> Path:
     return paths[0]
 
 
-def _join_two(memory: Memory, one: Path, other: Path) -> Path:
+def _join_two(memory: SymbolicMemory, one: Path, other: Path) -> Path:
     if len(other.turns) < len(one.turns):
         one, other = other, one
     shared = _shared_turns(one, other)

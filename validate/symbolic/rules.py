@@ -1,4 +1,4 @@
-"""The four rules of equivalence, as obligations on a rewrite's symbolic execution."""
+"""The rules of equivalence, as obligations on a rewrite's symbolic execution."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -11,7 +11,7 @@ from stoke.isa.code.contract import STACK_SIZE, MemoryModel
 from stoke.isa.code.program import Program
 from stoke.validate.smt.smtlib import Query, bit_vector_query
 from stoke.validate.symbolic.addresses import ENTRY_RSP, Address
-from stoke.validate.symbolic.execution import Access, Execution
+from stoke.validate.symbolic.execution import Execution, SymbolicAccess
 from stoke.validate.symbolic.lanes import by_lane
 from stoke.validate.symbolic.obligation import Obligation
 from stoke.validate.symbolic.specification import Output, Specification
@@ -49,7 +49,7 @@ class Claim:
         return bit_vector_query([broken, *self.premises, *self.layout])
 
     def _values(self) -> Iterator[Obligation]:
-        """The rewrite's undefined values are variables, so this covers rule 4 as well."""
+        """The rewrite's undefined values are variables, so this covers that rule as well."""
         yield Obligation(self.run.faults, FALSE)
         for register, output in self.specification.registers.items():
             yield _matches(
@@ -80,7 +80,9 @@ class Claim:
                 may_touch = self._may_touch(access, access.address + offset, allowed)
                 yield _holds(may_touch, access.guard)
 
-    def _may_touch(self, access: Access, byte: Address, allowed: list[Access]) -> Expr:
+    def _may_touch(
+        self, access: SymbolicAccess, byte: Address, allowed: list[SymbolicAccess]
+    ) -> Expr:
         is_dead = self.memory.is_dead(byte)
         if byte.is_slot and is_dead is TRUE:
             return TRUE
@@ -115,7 +117,7 @@ class Claim:
             return
         target = self.specification.runs[0]
         yield Obligation(target.turns, self.run.turns)
-        by_turn: dict[Expr | None, list[tuple[Expr, Access]]] = defaultdict(
+        by_turn: dict[Expr | None, list[tuple[Expr, SymbolicAccess]]] = defaultdict(
             list
         )  # None for any that varies
         for made in self.run.accesses:
@@ -143,7 +145,7 @@ def _normalized(
     return [each for each in obligations if not each.is_trivial], list(map(narrow, premises))
 
 
-def _same_access(wanted: Access, made: Access, when: Expr) -> Iterator[Obligation]:
+def _same_access(wanted: SymbolicAccess, made: SymbolicAccess, when: Expr) -> Iterator[Obligation]:
     if wanted.size != made.size or (wanted.stored is None) != (made.stored is None):
         yield Obligation(when, FALSE)
         return

@@ -13,8 +13,8 @@ from stoke.isa.forms.effect import is_undefined
 from stoke.isa.machine.expectation import CHOOSERS
 from stoke.isa.machine.interpreter import Chooser
 from stoke.validate.symbolic.addresses import Address
-from stoke.validate.symbolic.execution import Access, Execution
-from stoke.validate.symbolic.memory import Memory
+from stoke.validate.symbolic.execution import Execution, SymbolicAccess
+from stoke.validate.symbolic.memory import SymbolicMemory
 from stoke.validate.symbolic.terms import Normalizer
 from stoke.validate.verdict import Meter, unmetered
 
@@ -41,7 +41,9 @@ class Specification:
             self._study(list(CHOOSERS))
 
     def _study(self, choosers: list[Chooser | None]) -> None:
-        self.memory = Memory(self.contract, entry_facts(self.target, self.contract), self._spend)
+        self.memory = SymbolicMemory(
+            self.contract, entry_facts(self.target, self.contract), self._spend
+        )
         self.runs = [Execution(self.target, self.contract, self.memory, each) for each in choosers]
         self.accesses = list(dict.fromkeys(each for run in self.runs for each in run.accesses))
         self.registers = {
@@ -55,7 +57,7 @@ class Specification:
 
     @cached_property
     def covered(self) -> set[tuple[Expr, int, bool, Expr]]:
-        """Those of `Access.bytes` that the target surely allows, each with a guard."""
+        """Those of `SymbolicAccess.bytes` that the target surely allows, each with a guard."""
         return {
             (base, offset, is_write, access.guard)
             for access in self.accesses
@@ -63,7 +65,7 @@ class Specification:
             for is_write in (False, is_written)
         }
 
-    def layout(self, memory: Memory, constants: Mapping[Expr, bytes]) -> list[Expr]:
+    def layout(self, memory: SymbolicMemory, constants: Mapping[Expr, bytes]) -> list[Expr]:
         """Pointers stay out of dead stack, stores out of constants, and overlapping cells agree."""
         facts = [spares_dead_stack(memory, access) for access in self.accesses]
         for symbol, data in {**self.runs[0].constants, **constants}.items():
@@ -102,12 +104,12 @@ class Specification:
                 yield access.stored
 
 
-def spares_dead_stack(memory: Memory, access: Access) -> Expr:
+def spares_dead_stack(memory: SymbolicMemory, access: SymbolicAccess) -> Expr:
     ends = memory.is_dead(access.address) | memory.is_dead(access.address + (access.size - 1))
     return ~(access.guard & ~access.address.from_stack & ends)
 
 
-def avoids(memory: Memory, access: Access, symbol: Expr, size: int) -> Expr:
+def avoids(memory: SymbolicMemory, access: SymbolicAccess, symbol: Expr, size: int) -> Expr:
     distance = memory.addresses.distance(access.address, memory.addresses.resolve(symbol))
     return ~(access.guard & distance.within(1 - access.size, size))
 

@@ -1,1 +1,1 @@
-"""The steps of the ladder. Each turns an obligation into a query that can only prove it."""
+"""The tactics. Most turn an obligation into a query for the solver that can only prove it."""

@@ -1,4 +1,4 @@
-"""Plain bit-vectors: the one step that is exact, and so the last."""
+"""Plain bit-vectors: the one tactic that is exact, and so the last."""
 
 from stoke.validate.smt.smtlib import Query, bit_vector_query
 from stoke.validate.symbolic.obligation import Obligation

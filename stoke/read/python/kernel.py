@@ -122,18 +122,18 @@ class Kernel:
 
     def _rule_out(self, hazards: Sequence[Hazard]) -> None:
         from stoke.validate.smt.backend import (
-            Status,  # Z3 is slow to load, and most functions need none
+            Satisfiability,  # Z3 is slow to load, and most functions need none
         )
         from stoke.validate.smt.solver import Solver
 
         conditions = [each.condition for each in hazards]
         answer = Solver(Budget()).satisfy([reduce(Expr.__or__, conditions)], _PROOF_WORK, "raises")
-        if answer.status is Status.SAT:
+        if answer.status is Satisfiability.SAT:
             values = {each.name: answer.model.get(each.name, 0) for each in self.inputs}
             first = hazards[evaluator(conditions)(values).index(1)]
             example = "" if first.condition is TRUE else f", in {self._call((*values.values(),))}"
             raise UnsupportedError(first.message + example)
-        if answer.status is not Status.UNSAT:
+        if answer.status is not Satisfiability.UNSAT:
             cause = "the solver could not rule out this, or a later error"
             raise UnsupportedError(f"{hazards[0].message}; {cause}")
 
