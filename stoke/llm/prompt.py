@@ -72,6 +72,10 @@ def _terms(contract: Contract, target: Program) -> Iterator[str]:
         yield "The bits of a register above a narrow argument may hold anything."
     yield f"These must end as the target leaves them: {_names(contract.results)}."
     yield f"So must {_names(contract.preserved)}. Any other register or flag is free."
+    if contract.reserved:
+        yield f"Never write {', '.join(sorted(contract.reserved))}, even for a moment."
+    if contract.is_function and not contract.abi.red_zone:
+        yield "There is no red zone: keep nothing below rsp."
     yield from (f"On entry, {each.text}." for each in contract.assumptions)
     yield "Leave memory as the target does, and touch no byte that it does not, but for dead stack."
     if any(each.memory and each.memory.width for each in target):
