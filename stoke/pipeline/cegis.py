@@ -105,8 +105,8 @@ class Cegis:
             stop=stop,
             errors=tuple(f"{name} crashed: {error}" for name, error in state.crashed.items()),
         )
-        has_tried = any(each.candidates for each in statistics.strategies) or self._job.inherited
-        if stop is StopReason.EXHAUSTED and not (has_tried or state.attempts or state.crashed):
+        has_tried = state.attempts or any(each.origin != "target" for each in state.pool.ranked)
+        if stop is StopReason.EXHAUSTED and state.gave_up and not (has_tried or state.crashed):
             raise UnsupportedError("; ".join(dict.fromkeys(state.gave_up.values())))
         attempts = (a.as_attempt() if isinstance(a, Candidate) else a for a in state.attempts)
         return Findings(finalists, statistics, tuple(attempts))
@@ -137,7 +137,7 @@ class Cegis:
     def _await_attempts(self) -> None:
         while not self._state.is_interrupted:
             self.workers[0].poll()
-            if not self._queue.judge_attempt(self._budget_left()):
+            if not self._queue.judge_awaited(self._budget_left()):
                 if not self.workers[0].pending:
                     return
                 time.sleep(_NAP)
@@ -152,6 +152,7 @@ class Cegis:
         """In one thread and with no look at the clock, so that a seed gives one result."""
         (worker,), next_proof = self.workers, 0
         while not (stop := self._advance(worker)):
+            self._queue.judge_awaited(self._budget_left())
             if (steps := worker.context.counters.steps) >= next_proof:
                 self._queue.judge_next(Budget(work=_LEAST_WORK))
                 next_proof = steps + min(int(self._job.budget.amount) // 20, 500_000)
@@ -196,7 +197,11 @@ class Cegis:
             steps, spent = int((state.deadline - clock) * max(done / clock, 1000)), StopReason.TIME
         if steps <= 0:
             return spent
-        return None if worker.round(steps) else StopReason.EXHAUSTED
+        if not worker.round(steps):
+            if not worker.pending:
+                return StopReason.EXHAUSTED
+            time.sleep(_NAP)
+        return None
 
     def _is_minimal(self) -> bool:
         """Whether one quick instruction, or none, has stood as the best for a while."""
@@ -210,7 +215,7 @@ class Cegis:
         queue, has_changed = self._queue, self._state.pool.has_changed
         while not all(each.done() for each in workers):
             has_changed.clear()
-            if not (queue.judge_attempt(left := self._budget_left()) or queue.judge_next(left)):
+            if not (queue.judge_awaited(left := self._budget_left()) or queue.judge_next(left)):
                 has_changed.wait(_NAP)
         queue.finish(self._budget_left)
         self._await_attempts()
