@@ -39,7 +39,7 @@ class Caller:
 
     def __init__(self, target: Program, contract: Contract, rsp: int) -> None:
         self._pattern = pattern = call_pattern(target, contract)
-        self._is_function, self._rsp = target.is_function, rsp
+        self._rsp = rsp
         self._vex = "v" * any(each.form.is_vex for each in target)
         self._wide = frozenset[str]().union(*(each.wide_registers for each in target))
 

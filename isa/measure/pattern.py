@@ -12,6 +12,7 @@ from stoke.isa.measure.references import memory_references
 
 # The fewest instructions, leaving out those on the stack, that make a kernel.
 _KERNEL_WITH_STATE, _ANY_KERNEL = 24, 64
+_LARGEST_OFFSET = 1 << 17  # of a buffer; beyond it the register is more likely an index
 _ARGUMENT_ORDER = ("rdi", "rsi", "rdx", "rcx", *GENERAL)
 
 
@@ -32,7 +33,6 @@ class CallPattern:
 @lru_cache(maxsize=16)
 def call_pattern(target: Program, contract: Contract) -> CallPattern:
     references = list(memory_references(target))
-    named = {*GENERAL, *(symbol.variable for symbol in target.symbols)}
     stored: dict[Hashable, set[int]] = {}
     read: dict[Hashable, set[int]] = {}
     for _, base, offset, size, is_store in references:
@@ -40,7 +40,11 @@ def call_pattern(target: Program, contract: Contract) -> CallPattern:
         if base != "rsp" and (is_store or not offsets <= stored.get(base, set())):
             (stored if is_store else read).setdefault(base, set()).update(offsets)
     touched = {name: stored.get(name, set()) | read.get(name, set()) for name in GENERAL}
-    buffers = {name: range(min(each), max(each) + 1) for name, each in touched.items() if each}
+    buffers = {
+        name: range(min(offsets), max(offsets) + 1)
+        for name, offsets in touched.items()
+        if offsets and max(map(abs, offsets)) < _LARGEST_OFFSET
+    }
     outputs = tuple(name for name in buffers if name in stored)
 
     feeds = {name: name for name in outputs if not stored[name].isdisjoint(read.get(name, ()))}
@@ -52,6 +56,7 @@ def call_pattern(target: Program, contract: Contract) -> CallPattern:
     written = set[str]().union(*(each.writes for each in target)).intersection((*GENERAL, *VECTOR))
     results = tuple(dict.fromkeys(r.location for r in contract.results if r.location in written))
     data = tuple(name for name in inputs if name not in buffers)
+    named = {*buffers, *(symbol.variable for symbol in target.symbols)}
     has_computed_addresses = any(base not in named for base in (*read, *stored))
     chained = () if feeds or not results else data or tuple(buffers)
     work = target.instruction_count - sum(each.base == "rsp" for each in references)

@@ -79,6 +79,14 @@ def test_a_kernel_is_measured_as_a_function():
 
 
 @native
+def test_offsets_that_are_far_apart_take_no_memory_between_them():
+    text = "mov rax, [rsi]; add rax, [rsi+0x70000000];" + CHAIN + "mov [rdi], rax; ret"
+    program, contract = kernel(text, "void(ptr,ptr)")
+    (timed,) = KernelTimer(program, contract).time([program])
+    assert timed.throughput.cycles > 10
+
+
+@native
 def test_a_kernel_that_advances_a_pointer_in_its_state_is_still_measured():
     text = "mov rsi, [rdi]; mov rax, [rsi]; add qword ptr [rdi], 4096;" + CHAIN + "ret"
     program, contract = kernel(text, "u64(ptr)")
