@@ -2,7 +2,8 @@
 
 python tests/benchmarks/schedules.py [NAME...] [--folder corpus/long] [--count 40] [--cpu native]
 
-"Reallocated" schedules are orders of the dataflow graph, each with its own registers and spills.
+"Walked" schedules come from the graph search's own moves, on order, forms and registers.
+"Reallocated" ones are orders of the compiler's dataflow graph, with their own registers and spills.
 "Reordered" ones keep the compiler's very instructions. Speed is the product of the two figures.
 
 Beside the model's correlation stands the clock's with itself, when the caller's loop is moved by
@@ -17,13 +18,15 @@ from statistics import fmean, median
 from unittest import mock
 
 import numpy as np
-from random_schedules import reallocated, reordered
+from random_schedules import reallocated, reordered, walked
 
 from stoke import Options, corpus
 from stoke.isa.measure import caller
 from stoke.isa.measure.kernels import KernelTimer
 from stoke.pipeline.job import job_for
 from stoke.read.source import read_source
+
+KINDS = walked, reallocated, reordered
 
 
 def ranks(values):
@@ -68,13 +71,13 @@ def main():
     parser.add_argument("--cc", default="gcc")
     arguments = parser.parse_args()
     options = Options(cc=arguments.cc, cflags="-O3", march="broadwell", cpu=arguments.cpu)
-    print(" " * 30, *(f"{kind:>12}  clock  spread  error" for kind in ("reallocated", "reordered")))
+    print(" " * 30, *(f"{kind.__name__:>12}  clock  spread  error" for kind in KINDS))
     rows = []
     for path in sorted(arguments.folder.glob("*.c")):
         if path.stem in (arguments.names or [path.stem]):
             job = job_for(read_source(path, options.reading).target(path.stem), options)
             rng = random.Random(0)
-            kinds = reallocated(job.target, job.contract, rng), reordered(job.target, rng)
+            kinds = (kind(job, rng) for kind in KINDS)
             rows.append([compared(job, list(islice(each, arguments.count))) for each in kinds])
             line(path.stem, rows[-1])
     for name, average in (("mean", fmean), ("median", median)):
