@@ -19,7 +19,7 @@ from stoke.isa.errors import UnsupportedError
 from stoke.isa.ir.lift import lift
 from stoke.isa.measure.kernels import KernelTimer
 from stoke.isa.measure.measurement import Measurement
-from stoke.isa.measure.pattern import call_pattern
+from stoke.isa.measure.pattern import CallPattern, call_pattern
 from stoke.search.candidates import Candidate
 from stoke.search.lowering import simplified_graph
 from stoke.search.state import Context, SearchState
@@ -60,12 +60,14 @@ class GraphSearch(Strategy):
             load_library(CHAIN, on_compile)
 
     def weight(self, parent: Candidate) -> float:
+        """Code that computes one result may yet collapse, which only the other strategies find."""
         state = self.context.state
-        graph = state.get(simplified_graph) if state.target.length >= _FEWEST_NODES else None
+        graph = state.get(simplified_graph) if parent.length >= _FEWEST_NODES else None
         if graph is None or len(graph.nodes) < _FEWEST_NODES:
             return 0.0
-        weight = _KERNEL_WEIGHT if self._is_kernel else (len(graph.nodes) / _FEWEST_NODES) ** 3
-        return min(weight, _KERNEL_WEIGHT) / (1 + self._fruitless / 50)
+        has_state = self._pattern.is_kernel and self._pattern.outputs
+        weight = _KERNEL_WEIGHT if has_state else min(len(graph.nodes) / _FEWEST_NODES, 8)
+        return weight / (1 + self._fruitless / 50)
 
     def propose(self, parent: Candidate, steps: int) -> Iterator[Candidate]:
         origins = self.context.state.get(_Origins).current(parent)
@@ -181,13 +183,13 @@ class GraphSearch(Strategy):
         return positive_score(self.job.goal, measured.applied_to(self.context.state.target.costs))
 
     @cached_property
-    def _is_kernel(self) -> bool:
-        return call_pattern(self.job.target, self.job.contract).is_kernel
+    def _pattern(self) -> CallPattern:
+        return call_pattern(self.job.target, self.job.contract)
 
     @cached_property
     def _timer(self) -> KernelTimer | None:
         job = self.job
-        is_timed = job.measure and job.goal.is_timed and self._is_kernel
+        is_timed = job.measure and job.goal.is_timed and self._pattern.is_kernel
         return KernelTimer(job.target, job.contract, job.seed) if is_timed else None
 
     @cached_property
