@@ -58,24 +58,28 @@ class Decoder:
         return body
 
     def _decode(self, key: bytes, allocated: Array) -> Instruction:
-        index, number, slot, mode, base, numbers = allocated.item()
+        index, number, slot, mode, address, numbers = allocated.item()
         template, folded = self._tables.templates[index], None
         inputs = zip(template.inputs, numbers, strict=False)
         outputs = zip(template.outputs, numbers[MOST_INPUTS:], strict=False)
         registers = {port: LOCATIONS[each] for port, each in (*inputs, *outputs)}
         if mode != IN_REGISTER:
-            folded = self._folded(number, mode, slot, base)
+            folded = self._folded(number, mode, slot, address)
         self._known[key] = template.instruction(registers, folded)
         return self._known[key]
 
-    def _folded(self, number: int, mode: int, slot: int, base: int) -> Memory | int | None:
+    def _folded(self, number: int, mode: int, slot: int, address: Array) -> Memory | int | None:
         value = self._tables.virtual_registers[number]
         if mode == AS_IMMEDIATE:
             return value.constant
         if slot != NONE:
             size = int(self._tables.values["slot_size"][number])
             return Memory(0, _RSP, displacement=-self._inherited - 8 * slot - size)
-        source = value.load and value.load.memory
-        if source and source.base and base != NONE:
-            return replace(source, base=part_of(LOCATIONS[base], source.base.width))
-        return source or constant_operand(value.constant or 0, 64)
+        if not (source := value.load and value.load.memory):
+            return constant_operand(value.constant or 0, 64)
+        registers = iter(address)
+        base, index = (
+            part_of(LOCATIONS[next(registers)], each.width) if each and each != _RSP else each
+            for each in (source.base, source.index)
+        )
+        return replace(source, base=base, index=index)

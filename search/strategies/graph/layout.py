@@ -69,6 +69,7 @@ class NodeRecord(Struct):
     edge_count: Int32
     tree: Int32  # the sum, or the like, of which it is one addition
     is_store: Byte
+    is_load: Byte
     is_lazy_load: Byte  # it only makes its value available at its source
 
     choices: Byte
@@ -81,7 +82,7 @@ class ValueRecord(Struct):
     producer: Int32
     file: int
     flags: Byte  # which it stands for, if it is in no file
-    size: Byte  # of its source in memory; 0 if it has none
+    size: Byte  # of what it is loaded from; 0 if it is computed
     slot_size: Byte
     is_constant: Byte
     immediate_width: Byte  # of the widest instruction that can have it as an immediate
@@ -119,7 +120,7 @@ class Allocated(Struct):
     value: Int32
     slot: Short
     mode: Byte
-    base: Byte
+    address: Annotated[Array, Byte, 2]  # the base and the index of that value's source
     registers: Annotated[Array, Byte, MOST_INPUTS + MOST_OUTPUTS]
 
 
@@ -184,6 +185,7 @@ class GraphChain(Struct):
     parking: int
     saved: int
     live_flags: int
+    just_loaded: int  # the value that the last instruction loaded, if it did no more
     slot_is_taken: Annotated[Array, Byte, MOST_SLOTS]
     slot_count: int
     start: int

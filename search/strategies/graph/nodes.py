@@ -21,8 +21,8 @@ class VirtualRegister:
     ready: float = 0.0  # cycles after entry, on a core without limits
     constant: int | None = None
     location: str | None = None  # on entry
-    load: Instruction | None = None  # reads it again from its source, at any time
-    base: "VirtualRegister | None" = None  # of that load
+    load: Instruction | None = None  # the plain move that gives it
+    base: "VirtualRegister | None" = None  # of that load, if it is lazy
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +41,7 @@ class SchedulingNode:
     flags: list[VirtualRegister] = field(default_factory=list)
     after: Sequence["SchedulingNode"] = ()
     tree: object = None  # shared by the nodes of one sum, or the like, whose operands may trade
+    is_lazy_load: bool = False  # its value is read from memory wherever it is needed
     is_placed: bool = False
 
     @property

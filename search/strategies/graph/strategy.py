@@ -203,14 +203,15 @@ class _Origins:
     def __init__(self, state: SearchState) -> None:
         self._state, self._lock = state, threading.Lock()
         self._lifted: dict[Program, list[Origin]] = {}
-        self._latest: dict[object, Candidate] = {}
+        self._latest: dict[object, Candidate] = {"target": state.target}
+        for program, origin in state.job.inherited[:1]:
+            self._latest["inherited"] = Candidate(state.job, program, origin)
         self._rank_to_beat = state.target.rank
         self._next_look = 0
 
     def current(self, parent: Candidate) -> list[Origin]:
         with self._lock:
             state = self._state
-            self._latest["target"] = state.target
             if not self._next_look:
                 self._latest.update(list(state.get(vector_candidates).items()))
                 self._next_look = len(self._lifted)

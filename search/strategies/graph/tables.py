@@ -111,7 +111,8 @@ class Tables:
                     "edge_count": len(node.after),
                     "tree": trees.setdefault(node.tree, len(trees)) if node.tree else NONE,
                     "is_store": is_store,
-                    "is_lazy_load": any(each.load for each in node.outputs),
+                    "is_load": any(each.load for each in node.outputs),
+                    "is_lazy_load": node.is_lazy_load,
                 }
             )
             variants += map(self._variant, node.variants)

@@ -13,6 +13,7 @@ from stoke.search.strategies.graph.chain.records import (
 )
 from stoke.search.strategies.graph.chain.registers import (
     emit,
+    emit_fused,
     emit_move,
     fetch,
     occupy,
@@ -91,7 +92,7 @@ def _find_uses(c: GraphChain) -> None:
 @compiled
 def _enter(c: GraphChain) -> None:
     c.free, c.locked, c.saved, c.live_flags = (1 << REGISTER_COUNT) - 1, 0, 0, 0
-    c.start, c.end, c.has_failed = PROLOGUE, PROLOGUE, 0
+    c.start, c.end, c.has_failed, c.just_loaded = PROLOGUE, PROLOGUE, 0, NONE
     for slot in range(c.slot_count):
         c.slot_is_taken[slot] = 0
     c.slot_count = 0
@@ -114,11 +115,23 @@ def _mode(c: GraphChain, template: TemplateRecord, index: int) -> int:
 
 
 @compiled
+def _can_fuse(c: GraphChain, template: TemplateRecord, index: int) -> bool:
+    """Whether the load before it can become its memory operand. One that is lazy needs no help."""
+    if index != c.just_loaded or template.fold_size != value_of(c, index).size:
+        return False
+    uses = 0
+    for k in range(template.input_count):
+        uses += c.operands[k] == index
+    return uses == 1 and value_of(c, index).last_use == c.position
+
+
+@compiled
 def _moves_needed(c: GraphChain, template: TemplateRecord, first: int, second: int) -> int:
     value = value_of(c, first)
     moves = int(value.register == NONE or not template.allowed[0] >> value.register & 1)
     if template.tied[0] == 0 and value.last_use > c.position:
         moves += value.home == NOWHERE or value.choices & KEEPS != 0
+    moves -= template.folds == 1 and _can_fuse(c, template, second)
     is_folded = template.folds == 1 and _mode(c, template, second) != IN_REGISTER
     return moves + (value_of(c, second).register == NONE and not is_folded)
 
@@ -260,7 +273,12 @@ def _allocate_node(c: GraphChain, node: NodeRecord) -> None:
     template = template_of(c, index)
     mode = _fetch_inputs(c, template)
     _choose_outputs(c, node, template)
-    emit(c, index, mode, c.operands[template.folds] if mode != IN_REGISTER else NONE)
+    folded = c.operands[template.folds] if template.folds != NONE else NONE
+    if mode == IN_REGISTER and folded != NONE and _can_fuse(c, template, folded):
+        emit_fused(c, index, folded)
+    else:
+        emit(c, index, mode, folded)
+    c.just_loaded = node.outputs[0] if node.is_load else NONE
     c.live_flags = kept_flags | _sets_live_flags(c, node)
     for k in range(template.input_count):
         value_of(c, variant.inputs[k]).next_use = position_in(c.trial, c.position).next_uses[k]

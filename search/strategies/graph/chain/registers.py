@@ -43,7 +43,7 @@ def emit(c: GraphChain, index: int, mode: int, folded: int) -> None:
     c.end += 1
     allocated.template, allocated.mode = index, mode
     allocated.value = NONE if mode == IN_REGISTER else folded
-    allocated.slot = allocated.base = NONE
+    allocated.slot = allocated.address[0] = allocated.address[1] = c.just_loaded = NONE
     for k in range(MOST_INPUTS + MOST_OUTPUTS):
         allocated.registers[k] = 0
     operation.row, operation.size = template.rows[mode], template.sizes[mode]
@@ -71,8 +71,21 @@ def emit(c: GraphChain, index: int, mode: int, folded: int) -> None:
             allocated.slot, place = value.slot, _FIRST_SLOT + 8 * value.slot
             operation.address[0] = STACK_POINTER
         elif value.base != NONE:
-            operation.address[0] = allocated.base = value_of(c, value.base).register
+            operation.address[0] = allocated.address[0] = value_of(c, value.base).register
         operation.loaded = operation.stored = place
+
+
+@compiled
+def emit_fused(c: GraphChain, index: int, folded: int) -> None:
+    """In the place of the last instruction, which loaded the input that this one folds."""
+    c.end -= 1
+    operation = operation_at(c.operations, c.end)
+    first, second, place = operation.address[0], operation.address[1], operation.loaded
+    emit(c, index, IN_MEMORY, folded)
+    allocated = allocated_of(c, c.end - 1)
+    operation.address[0] = allocated.address[0] = first
+    operation.address[1] = allocated.address[1] = second
+    operation.loaded = place
 
 
 @compiled

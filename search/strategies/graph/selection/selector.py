@@ -251,7 +251,7 @@ class _Selector:
         is_at_hand = INDEX not in words and (base is None or base.location is not None)
         if term.operator is Operator.LOAD and is_at_hand and term not in self._effects:
             node = graph.node(Variant(Template(pattern, (), (0,))))
-            node.outputs[0].load, node.outputs[0].base, node.outputs[0].ready = pattern, base, 0.0
+            node.is_lazy_load, node.outputs[0].base, node.outputs[0].ready = True, base, 0.0
         else:
             commutes = roles_of(pattern.form).commutes and ports[:2] == [0, 1]
             template = template_for(pattern, tuple(ports), commutes)
@@ -261,4 +261,7 @@ class _Selector:
             variant = Variant(template, tuple(words.values()), tuple(flags))
             node = graph.node(variant, flags=masks * is_machine)
         node.after = after
-        return graph.place(node)
+        if term.operator is not Operator.LOAD:
+            return graph.place(node)
+        node.outputs[0].load = pattern
+        return graph.place(node) if term in self._effects else node  # else just before its use
