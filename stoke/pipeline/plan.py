@@ -53,6 +53,7 @@ class Whole(_Subject):
 
     part: Part
     home: Cfg | None  # the text that it must stay in, since it names something `static`
+    has_known_callers: bool  # a compiler that saw both may have spared them parts of the ABI
 
     @property
     def parts(self) -> tuple[Part, ...]:
@@ -137,7 +138,7 @@ class _Planner:
             if not (slot := whole_slot(Cfg(self.source, self.function), contract.abi)):
                 return None
             part = replace(part, slot=slot)
-        return Whole(*self._subject(target, contract, [part]), part, home)
+        return Whole(*self._subject(target, contract, [part]), part, home, target.has_known_callers)
 
     def around(self, obstacle: UnsupportedError) -> Plan:
         """`obstacle` is why the function is no program as it stands."""

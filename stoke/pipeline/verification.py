@@ -4,6 +4,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
+from stoke.isa.code.assumptions import parse_assumptions
 from stoke.isa.code.job import Job
 from stoke.isa.code.program import Program
 from stoke.isa.code.upper_halves import transition_penalty
@@ -22,6 +23,7 @@ QuerySink = Callable[[str, str], None]  # takes a file name and SMT-LIB text
 
 _WORK_AN_ITERATION = 100  # of the solver's units; an easy proof takes 500,000
 _MOST_REMEDY_SECONDS = 5.0
+_ALIGNED_STACK = "aligned(rsp + 8, 16)"  # as both ABIs promise; assumed only where it matters
 
 
 def judge(target: Whole, rewrite: Whole, on_query: QuerySink | None = None) -> Verification:
@@ -42,6 +44,11 @@ def judge(target: Whole, rewrite: Whole, on_query: QuerySink | None = None) -> V
     job, costed = ours.job, theirs if theirs.is_unrolled else ours
 
     verdict, remedy = _check(job, after, on_query)
+    if job.contract.is_function and not target.has_known_callers and _is_misaligned(verdict):
+        assumptions = job.contract.assumptions + parse_assumptions([_ALIGNED_STACK])
+        job = replace(job, contract=replace(job.contract, assumptions=assumptions))
+        terms = replace(terms, assumptions=(*terms.assumptions, _ALIGNED_STACK))
+        verdict, remedy = _check(job, after, on_query)
     if not isinstance(verdict, Refuted) and (cause := job.contract.objection_to(after)):
         raise InputError("; ".join([f"the rewrite's {cause}", *terms.evidence]))
     figures: list[Measurement] | NotMeasured = NotMeasured("--no-measure was given")
@@ -100,6 +107,11 @@ def _check(job: Job, rewrite: Program, on_query: QuerySink | None) -> tuple[Verd
             raise
     options = " ".join(f"--assume '{each}'" for each in texts)
     return verdict, f"it is proved if the pointers do not overlap: {options}" if texts else None
+
+
+def _is_misaligned(verdict: Verdict) -> bool:
+    """Whether the counterexample is a call that the ABI does not allow."""
+    return isinstance(verdict, Refuted) and (verdict.state.registers["rsp"] + 8) % 16 != 0
 
 
 def _example(refuted: Refuted) -> Counterexample:

@@ -1,4 +1,4 @@
-"""The timing rule, and the hint that pointers should not overlap."""
+"""The timing rule, and what else `verify` says beside its verdict."""
 
 import pytest
 
@@ -95,3 +95,12 @@ def test_a_failure_that_disjoint_would_mend_says_so(added, is_mended):
         assert report.remedy.endswith("--assume 'disjoint(rdi, 4, rsi + 8, 4)'")
         apart = options(sig="u32(ptr,ptr)", assume=("disjoint(rdi, 4, rsi + 8, 4)",))
         assert stoke.verify(target, rewrite, apart).proved
+
+
+def test_verify_takes_the_stack_to_be_aligned_as_the_abi_says_and_reports_that():
+    spill = "movaps [rsp-{}],xmm0; movaps xmm1,[rsp-{}]; mov eax,edi; ret"
+    target, given = code("mov eax,edi; ret"), options(sig="u32(u32)")
+    report = stoke.verify(target, code(spill.format(24, 24)), given)
+    assert report.proved
+    assert report.contract.assumptions == ("aligned(rsp + 8, 16)",)
+    assert stoke.verify(target, code(spill.format(16, 16)), given).counterexample.rule == "fault"
