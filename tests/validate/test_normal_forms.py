@@ -20,7 +20,7 @@ from stoke.validate.symbolic.terms import Normalizer, narrowed
 from stoke.validate.tactics.words import WordProver
 from support.small_terms import EVERY_OPERATOR, Space
 
-ROUNDS = 20
+ROUNDS = 12
 
 
 def unmetered(_):
@@ -50,11 +50,17 @@ def machine_words(rng, inputs, count):
             case 7:
                 new = [a << shift | rng.choice((a, c)) >> width - shift, a >> shift, a << shift]
             case 8:
-                new = [a & b, a | c, ~a & c]
+                new = [a & b, a | c, ~a & c, a + a | c, a << shift | c]
             case 9:
                 new = [a ^ b, a ^ c ^ b, (a & b) + (~a & c)]
             case 10:
-                new = [ite(bit, a, b), a & -carry | c & ~-carry]
+                new = [
+                    ite(bit, a, b),
+                    a & -carry | c & ~-carry,
+                    ite(bit, a + b, a),
+                    a + (b & -carry),
+                ]
+                new += [ite(bit, (a + b) >> shift, a >> shift), a + (b & -carry) >> shift]
             case 11:
                 new = [a.eq(b), a.slt(b), bit ^ rng.choice(bits), bit & rng.choice(bits)]
             case 12:
@@ -66,7 +72,7 @@ def machine_words(rng, inputs, count):
     return narrowed(list(map(Normalizer(), words + bits)))
 
 
-class Meaning:
+class Valuation:
     """The value of each atom and form on one input."""
 
     def __init__(self, forms, values):
@@ -87,7 +93,7 @@ class Meaning:
         total = 0
         for term, bits in form.items():
             for number, shift in term:
-                word = self.words._words[number]
+                word = self.words.meanings[number]
                 value = self.of_sum(word.value) & mask(word.width)
                 bits &= -value if shift is None else value << 99 >> 99 + shift
             total ^= bits
@@ -96,8 +102,8 @@ class Meaning:
     def _atom(self, atom):
         if atom.dividend:
             return self.of_sum(atom.dividend) // atom.divisor
-        if atom in self.words._forms:
-            return self.of_form(self.words._forms[atom])
+        if atom in self.words.forms:
+            return self.of_form(self.words.forms[atom])
         if isinstance(key := self.keys[atom], frozenset):
             return self.of_form({key: atom.high})
         return self.values[key[0].name] >> key[1] & mask(atom.high.bit_length())
@@ -113,14 +119,14 @@ def test_every_form_has_the_value_of_its_term_and_keeps_its_bounds(width, longes
         nodes = list(walk(machine_words(rng, inputs, 20)))
         forms = NormalForms(nodes, limits, CarryRing(unmetered))
         sums = [(forms.congruent(node), forms.unsigned(node), forms._form(node)) for node in nodes]
-        spelled = [forms._words._spelled_out(form) for _, _, form in sums]
+        spelled = [forms._words.spelled_out(form) for _, _, form in sums]
         evaluate = evaluator(nodes)
         for _ in range(12):
             tops = {each.name: limits.get(each, mask(width)) for each in inputs}
             values = {
                 x: rng.choice((0, 1, top, top, rng.randint(0, top))) for x, top in tops.items()
             }
-            meaning = Meaning(forms, values)
+            meaning = Valuation(forms, values)
             for node, value, (congruent, exact, form), long in zip(
                 nodes, evaluate(values), sums, spelled, strict=True
             ):

@@ -124,13 +124,8 @@ class CarryRing(Ring):
         return Polynomial.of(atom) + low
 
     def _learn(self, zero: Polynomial) -> None:
-        zero = self._updated(zero)
-        if not zero.is_constant:
-            newest, factor = max(zero.variable_terms, key=lambda term: term[0][-1].number)
-            if abs(factor) == 1 and len(newest) == 1:
-                others = {each: -factor * x for each, x in zero.terms.items() if each != newest}
-                if not any(newest[0] in each for each in others):
-                    self.equations[newest] = Polynomial(others)
+        if solved := self._updated(zero).solved():
+            self.equations[solved[0],] = solved[1]
 
     def _updated(self, value: Polynomial) -> Polynomial:
         while self.equations and not self.equations.keys().isdisjoint(value.terms):

@@ -8,6 +8,7 @@ from stoke.isa.bitvector.operators import Op, mask
 from stoke.validate.algebra import logic
 from stoke.validate.algebra.bounds import tightened
 from stoke.validate.algebra.carries import CarryRing
+from stoke.validate.algebra.cases import is_multiple_either_way
 from stoke.validate.algebra.logic import Form
 from stoke.validate.algebra.polynomial import Polynomial
 from stoke.validate.algebra.translation import Cuts, Translation
@@ -33,6 +34,7 @@ class NormalForms(Translation):
         self._compared_widths = {node.args[0].width for node in nodes if node.op is Op.ULT}
         self._forms: dict[Expr, Form] = {}
         self._is_wire: dict[Expr, bool] = {}  # of each term that was visited
+        self._other_sums: dict[Expr, Polynomial] = {}  # of an equal term, which it may replace
         self._bits: dict[int, set[Hashable]] = defaultdict(set)  # sums that are 0 or 1, by modulus
 
     def are_equal(self, a: Expr, b: Expr) -> bool:
@@ -45,7 +47,12 @@ class NormalForms(Translation):
             return True
         gap = (self.congruent(a) - self.congruent(b)) % modulus
         is_worth_more = a.width > 1 and a.op is not Op.CONST  # samples often agree by chance
-        return not gap.terms or (is_worth_more and words.is_multiple(gap, modulus))
+        if not (gap.terms and is_worth_more):
+            return not gap.terms
+        if not (words.is_multiple(gap, modulus) or is_multiple_either_way(words, gap, modulus)):
+            return False
+        self._other_sums[a] = self.congruent(b)
+        return True
 
     def congruent(self, root: Expr) -> Polynomial:
         if root not in self._is_wire:
@@ -69,7 +76,7 @@ class NormalForms(Translation):
                 continue
             if node.op not in _LOGIC:
                 self._keep(node, self._translate(node))
-            elif total := self._sum_of_carries(node):
+            elif total := self._sum_of_carries(node) or self._sum_of_fields(node):
                 self._keep(node, total)
             else:
                 self._keep_form(node, self._logic(node))
@@ -114,6 +121,8 @@ class NormalForms(Translation):
                 return self.ring.floor(value, 1 << node.value)
             case Op.AND, (x, Expr(op=Op.CONST, value=kept)):
                 return self._masked(self.congruent(x), kept)
+            case Op.OR | Op.XOR, (a, b):  # of fields that do not overlap, so that nothing carries
+                return (self.unsigned(a) + self.unsigned(b)).within(0, self._ones(node))
             case Op.ADD, (a, b):
                 return self._summand(a) + self._summand(b)
             case Op.SUB, (a, b):
@@ -141,6 +150,14 @@ class NormalForms(Translation):
         total = tightened(total, is_enough=lambda each: each.high <= 1)
         return total if total.high <= 1 else None
 
+    def _sum_of_fields(self, node: Expr) -> Polynomial | None:
+        """Of `a | b`, where a bound shows that `b` fits below the lowest bit that `a` can have."""
+        for a, b in (node.args, node.args[::-1]) if node.op is Op.OR else ():
+            room = self._ones(a) & -self._ones(a)
+            if room > 1 and self.unsigned(b).high < room:
+                return (self.unsigned(a) + self.unsigned(b)).within(0, self._ones(a) + room - 1)
+        return None
+
     def _are_halves_of_a_carry(self, first: Expr, second: Expr) -> bool:
         """As `adc` and `sbb` spell it. Bounds mostly show as much, but take longer."""
         if not (first.op is second.op is Op.ULT and first.args[0].width == second.args[0].width):
@@ -148,7 +165,8 @@ class NormalForms(Translation):
         a, b, c = map(self.congruent, (*first.args, second.args[0]))
         modulus = 1 << first.args[0].width
         if first.args[0] is second.args[1]:  # a < b, so a + 1 does not wrap
-            return ((c - a) % modulus).key in self._bits[modulus]
+            totals = (c, self._other_sums.get(second.args[0], c))
+            return any(((each - a) % modulus).key in self._bits[modulus] for each in totals)
         is_difference = not ((a - b - c) % modulus).terms  # a < b, so a - b is not 0
         return is_difference and self._ones(second.args[1]) <= 1
 

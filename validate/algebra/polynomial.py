@@ -77,6 +77,16 @@ class Polynomial:
         narrower.low, narrower.high = max(low, self.low), min(high, self.high)
         return narrower
 
+    def solved(self) -> tuple[Atom, Polynomial] | None:
+        """If this is 0, its newest atom as a sum of the older ones."""
+        newest = max(
+            (each[-1] for each in self.terms if each), key=lambda x: x.number, default=None
+        )
+        if newest is None or abs(factor := self.terms.get((newest,), 0)) != 1:
+            return None
+        others = {each: -factor * x for each, x in self.terms.items() if each != (newest,)}
+        return None if any(newest in each for each in others) else (newest, Polynomial(others))
+
     def substituted(self, atom: Atom, meaning: Polynomial, most_terms: int) -> Polynomial | None:
         """With `meaning` in place of `atom`. None if that takes too many terms."""
         parts, size = [], 0

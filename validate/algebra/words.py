@@ -22,7 +22,7 @@ _MOST_LITERALS = 4  # n of them make up to 2**n - 1 conjunctions
 
 
 @dataclass(frozen=True)
-class _Meaning:
+class Meaning:
     """It is `value` modulo 2**width, and `form` if it stands for one."""
 
     value: Polynomial
@@ -32,10 +32,10 @@ class _Meaning:
 
 class Words:
     def __init__(self, ring: CarryRing) -> None:
-        self._ring = ring
-        self._words: list[_Meaning] = []
+        self.ring = ring
+        self.meanings: list[Meaning] = []  # of the words, by number
         self._numbers: dict[Hashable, int] = {}
-        self._forms: dict[Atom, Form] = {}
+        self.forms: dict[Atom, Form] = {}  # of the atoms that stand for logic
 
     def form_of(self, value: Polynomial, width: int) -> Form:
         """Of `value` modulo 2**width."""
@@ -43,19 +43,19 @@ class Words:
         if rest.is_constant:
             return logic.constant(rest.offset)
         if value.high - value.low > 1 and width == 1:
-            value = self._ring.remainder(value, 2)
-        if bit := self._ring.as_bit(value):
+            value = self.ring.remainder(value, 2)
+        if bit := self.ring.as_bit(value):
             return self._choice(bit - bit.low, bit.low & ones, bit.low + 1 & ones)
         if leads_negative(rest, 1 << width):
             return logic.exclusive_or(self.form_of(-1 - value, width), {ALWAYS: ones})
-        number = self._number((rest.key, width), _Meaning(value, width))
+        number = self._number((rest.key, width), Meaning(value, width))
         return {frozenset({Literal(number, 0)}): ones}
 
     def value_of(self, form: Form) -> Polynomial:
         """One atom, unless the form is no more than part of a word."""
         terms = [term for term in form if term]
         if len(terms) <= 1 and all(len(term) == 1 for term in terms):
-            return self._spelled_out(form) or self._atom(form)
+            return self.spelled_out(form) or self._atom(form)
         return self._atom(form)
 
     def shortened(self, form: Form) -> Form:
@@ -64,21 +64,21 @@ class Words:
         if len(varying) <= 1:
             return form
         bits = reduce(int.__or__, varying.values())
-        word = _Meaning(self._atom(varying), bits.bit_length(), varying)
+        word = Meaning(self._atom(varying), bits.bit_length(), varying)
         literal = Literal(self._number(frozenset(varying.items()), word), 0)
         return {frozenset({literal}): bits} | logic.constant(form.get(ALWAYS, 0))
 
     def is_zero(self, form: Form) -> bool:
         for _ in range(_MOST_EXPANSIONS):
             numbers = {literal.word for term in form for literal in term}
-            named = {x: meaning for x in numbers if (meaning := self._words[x].form)}
+            named = {x: meaning for x in numbers if (meaning := self.meanings[x].form)}
             if not named:
                 break
             longer = logic.substituted(form, max(named), named[max(named)], _MOST_EXPANDED_TERMS)
             if longer is None:
                 break
             form = longer
-            self._ring.charge_for(len(form))
+            self.ring.charge_for(len(form))
         return not form
 
     def is_multiple(self, value: Polynomial, modulus: int) -> bool:
@@ -86,15 +86,15 @@ class Words:
         for _ in range(_MOST_EXPANSIONS):
             value %= modulus
             atoms = {atom for monomial in value.terms for atom in monomial} - opaque
-            named = [x for x in atoms if x in self._forms or (x.dividend and x.divisor == 1)]
+            named = [x for x in atoms if x in self.forms or (x.dividend and x.divisor == 1)]
             if not named or len(value.terms) > _MOST_EXPANDED_TERMS:
                 break
             newest = max(named, key=lambda atom: atom.number)
-            meaning = newest.dividend or self._spelled_out(self._forms[newest])
+            meaning = newest.dividend or self.spelled_out(self.forms[newest])
             longer = meaning and value.substituted(newest, meaning, _MOST_EXPANDED_TERMS)
             if longer:
                 value = longer
-                self._ring.charge(value)
+                self.ring.charge(value)
             else:
                 opaque.add(newest)
         return tightened(value % modulus).lies_in(0, 0)
@@ -104,22 +104,22 @@ class Words:
             return logic.constant(if_set if bit.offset else if_clear)
         if leads_negative(bit, 0):
             bit, if_clear, if_set = 1 - bit, if_set, if_clear
-        literal = Literal(self._number(bit.key, _Meaning(bit, 1)), None)
+        literal = Literal(self._number(bit.key, Meaning(bit, 1)), None)
         return {frozenset({literal}): if_clear ^ if_set} | logic.constant(if_clear)
 
-    def _number(self, key: Hashable, word: _Meaning) -> int:
-        number = self._numbers.setdefault(key, len(self._words))
-        if number == len(self._words):
-            self._words.append(word)
+    def _number(self, key: Hashable, word: Meaning) -> int:
+        number = self._numbers.setdefault(key, len(self.meanings))
+        if number == len(self.meanings):
+            self.meanings.append(word)
         return number
 
     def _atom(self, form: Form) -> Polynomial:
-        value = self._ring.unknown(frozenset(form.items()), 0, reduce(int.__or__, form.values()))
+        value = self.ring.unknown(frozenset(form.items()), 0, reduce(int.__or__, form.values()))
         [(atom,)] = value.terms
-        self._forms[atom] = form
+        self.forms[atom] = form
         return value
 
-    def _spelled_out(self, form: Form) -> Polynomial | None:
+    def spelled_out(self, form: Form) -> Polynomial | None:
         """As a sum of fields of words and of their conjunctions."""
         parts = []
         for low, width, terms in logic.fields(form):
@@ -131,16 +131,16 @@ class Words:
 
     def _field(self, term: Conjunction, width: int) -> Polynomial:
         """The value of the lowest `width` bits."""
-        ring = self._ring
+        ring = self.ring
         moving = {each: each.shift for each in term if each.shift is not None}
         low = min(moving.values(), default=0)
         if not moving:
             whole = Polynomial.of(-1)
         elif len(moving) == 1:
-            whole = self._words[next(iter(moving)).word].value
+            whole = self.meanings[next(iter(moving)).word].value
         else:
-            reach = min(self._words[each.word].width - shift for each, shift in moving.items())
+            reach = min(self.meanings[each.word].width - shift for each, shift in moving.items())
             whole = ring.unknown(logic.shifted(frozenset(moving), -low), 0, mask(low + reach))
         field = ring.remainder(ring.floor(whole, 1 << low), 1 << width)
-        bits = (self._words[each.word].value for each in sorted(term - moving.keys()))
+        bits = (self.meanings[each.word].value for each in sorted(term - moving.keys()))
         return reduce(ring.product, bits, field)

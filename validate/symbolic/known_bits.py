@@ -27,6 +27,8 @@ def _ones(node: Expr, args: list[int]) -> int:
             return args[0] & args[1]
         case Op.OR | Op.XOR | Op.ITE:
             return args[-2] | args[-1]
+        case Op.ADD if node.args[0] is node.args[1]:
+            return args[0] << 1
         case Op.ADD:
             a, b = args
             return _up_to(a + b) & -_lowest(a | b) if a & b else a | b
