@@ -44,7 +44,7 @@ def contract_of(target: Target, options: Options) -> Contract:
     )
     contract = replace(
         contract,
-        reserved=_reserved(target, reliances),
+        reserved=_reserved(target, reliances, options),
         has_default_floats=reliances.isdisjoint((Reliance.FLOAT_ENVIRONMENT, Reliance.FAULTS)),
         prototype=evidence.prototype if is_as_declared else None,
     )
@@ -94,10 +94,12 @@ def _kept(target: Target, reliances: set[Reliance]) -> Iterator[Register]:
         yield from (each for each in WIN64.callee_saved if each.location in alone)
 
 
-def _reserved(target: Target, reliances: set[Reliance]) -> frozenset[str]:
+def _reserved(target: Target, reliances: set[Reliance], options: Options) -> frozenset[str]:
     """Less those that the target uses all the same."""
     reserved = set(target.evidence.fixed_registers)
-    reserved.update(VECTOR if Reliance.NO_VECTORS in reliances else ())
+    is_asked_for = options.march or options.start or options.memory == "ordinary"
+    is_invited = target.evidence.has_vectors or is_asked_for
+    reserved.update(VECTOR if Reliance.NO_VECTORS in reliances or not is_invited else ())
     reserved.update(["rbp"] if Reliance.FRAME_POINTER in reliances else ())
     others = (each for each in target.program if reserved and not sets_frame_pointer(each))
     return frozenset(reserved.difference(*(each.writes for each in others)))

@@ -45,6 +45,7 @@ class Evidence:
     findings: tuple[Finding, ...] = ()
     fixed_registers: frozenset[str] = frozenset()  # the program keeps values of its own in them
     has_red_zone: bool = False  # for certain
+    has_vectors: bool = False  # for certain: a kernel does not save those registers
     prototype: Prototype | None = None
 
     def finding(self, reliance: Reliance) -> Finding | None:

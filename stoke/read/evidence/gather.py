@@ -57,6 +57,7 @@ class _Gatherer:
         self._function, self._options, self._code = function, options, MachineCode(function)
         self._described, self._declared = described, declared
         self._commands = [*described.commands, *([declared.flags] if declared else [])]
+        self._are_flags_known = bool(declared or described.has_all_flags)
         self._findings = list(self._stated_findings())
 
     def evidence(self) -> Evidence:
@@ -73,6 +74,9 @@ class _Gatherer:
             findings=first_of_each([*self._findings, *self._shown(convention, signature)]),
             fixed_registers=self._fixed_registers(),
             has_red_zone=self._has_red_zone(convention),
+            has_vectors=self._are_flags_known
+            or self._options.is_verified
+            or "mm" in self._code.text,
         )
 
     def _relies_on(self, reliance: Reliance) -> bool:
@@ -182,11 +186,10 @@ class _Gatherer:
 
     def _has_red_zone(self, convention: Convention) -> bool:
         """It has one if it uses one: without it, what the target keeps there would be undefined."""
-        are_flags_known = bool(self._declared or self._described.has_all_flags)
         if self._relies_on(Reliance.NO_RED_ZONE):
-            is_certain = are_flags_known and not self._relies_on(Reliance.OWN_CONVENTION)
+            is_certain = self._are_flags_known and not self._relies_on(Reliance.OWN_CONVENTION)
             return self._code.uses_red_zone(may_index=not is_certain)
         # Whoever types both programs knows whether the place that they run in has one.
         is_vouched_for = self._options.is_verified and self._described.is_text
-        is_built_so = are_flags_known and convention.is_certain
+        is_built_so = self._are_flags_known and convention.is_certain
         return is_vouched_for or is_built_so or self._code.uses_red_zone(may_index=True)

@@ -46,7 +46,7 @@ class KernelSource(Source):
         return replace(function, read_lines=lambda: {function.address: self._kernel.place})
 
     def _gather(self, function: Function) -> Evidence:
-        return Evidence(self._kernel.signature, has_red_zone=True)
+        return Evidence(self._kernel.signature, has_red_zone=True, has_vectors=True)
 
     def target(self, name: str | None = None) -> Target:
         target, kernel = super().target(name), self._kernel

@@ -177,7 +177,7 @@ def test_vzeroupper_frees_no_register_of_a_caller():
 
 @pytest.mark.parametrize("boundary", ["vmovups [rdi], zmm0", "ldmxcsr [rdi]", "cpuid"])
 def test_vector_code_is_left_alone_beside_state_that_no_proof_sees(boundary):
-    code = f"vaddps ymm0, ymm0, ymm1; vmovaps ymm0, ymm0; {boundary}; inc eax; inc eax; ret"
+    code = f"vaddps ymm0, ymm0, ymm1; vmovaps ymm1, ymm0; {boundary}; inc eax; inc eax; ret"
     regions = spelled_regions(plan_of(".intel_syntax noprefix\n" + code.replace(";", "\n")))
     assert any("ymm" in each for each in regions) == (boundary == "cpuid")
 

@@ -229,6 +229,15 @@ def test_a_kernel_touches_no_vector_register(flag, tmp_path):
         built.verify("pxor xmm0, xmm1; pxor xmm0, xmm1; lea eax, [rdi+1]; ret")
 
 
+@pytest.mark.parametrize(
+    ("form", "options", "is_reserved"),
+    [("stripped", {}, True), ("stripped", {"march": "x86-64"}, False), ("object", {}, False)],
+)
+def test_scalar_code_of_unknown_origin_gets_no_vectors(form, options, is_reserved, tmp_path):
+    contract = Built(tmp_path, NEXT, form=form, **options).plan.contract
+    assert ("ymm9" in contract.reserved) == is_reserved
+
+
 def test_the_frame_pointer_is_used_for_nothing_else(tmp_path):
     built = Built(tmp_path, NEXT, "-fno-omit-frame-pointer")
     assert built.verify("push rbp; mov rbp, rsp; lea eax, [rdi+1]; pop rbp; ret").proved
