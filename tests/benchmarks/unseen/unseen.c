@@ -1,22 +1,12 @@
 // Functions on which no part of the search was tuned. Use them to report, and for nothing else.
 #include <stdint.h>
 
-uint64_t parity_of_both(uint64_t x, uint64_t y) {
-    x ^= y;
-    for (int shift = 32; shift; shift /= 2) x ^= x >> shift;
-    return x & 1;
-}
+uint32_t hex_digit(uint32_t n) { return (n & 15) < 10 ? '0' + (n & 15) : 'a' + (n & 15) - 10; }
 
-uint16_t count_bits_16(uint16_t x) {
-    x = (x & 0x5555) + (x >> 1 & 0x5555);
-    x = (x & 0x3333) + (x >> 2 & 0x3333);
-    x = (x & 0x0f0f) + (x >> 4 & 0x0f0f);
-    return (x & 0xff) + (x >> 8);
-}
+uint32_t utf8_length(uint32_t c) { return c < 0x80 ? 1 : c < 0x800 ? 2 : c < 0x10000 ? 3 : 4; }
 
-uint64_t highest_bit_64(uint64_t x) {
-    for (int shift = 1; shift < 64; shift *= 2) x |= x >> shift;
-    return x - (x >> 1);
+uint8_t is_surrogate_pair(uint16_t first, uint16_t second) {
+    return first >= 0xd800 && first <= 0xdbff && second >= 0xdc00 && second <= 0xdfff;
 }
 
 uint32_t trailing_zeros(uint32_t x) {
@@ -25,15 +15,15 @@ uint32_t trailing_zeros(uint32_t x) {
            !(low & 0x33333333) * 2 + !(low & 0x55555555);
 }
 
-uint64_t clear_lowest_run_64(uint64_t x) { return ((x | (x - 1)) + 1) & x; }
+uint8_t scale_channel(uint8_t value, uint8_t alpha) { return (value * alpha + 127) / 255; }
 
-uint64_t ceiling_mean_64(uint64_t a, uint64_t b) { return (a >> 1) + (b >> 1) + ((a | b) & 1); }
+uint8_t from_bcd(uint8_t packed) { return (packed >> 4) * 10 + (packed & 15); }
 
-int64_t sign_64(int64_t x) { return x > 0 ? 1 : x < 0 ? -1 : 0; }
+uint8_t double_in_gf256(uint8_t x) { return x & 0x80 ? x << 1 ^ 0x1b : x << 1; }
 
-int32_t order_signed(int32_t a, int32_t b) { return a < b ? -1 : a > b; }
+int32_t extend_21_bits(uint32_t w) { return w & 0x100000 ? w | 0xffe00000 : w & 0x1fffff; }
 
-uint32_t difference_or_zero(uint32_t a, uint32_t b) { return (a - b) & -(uint32_t)(a >= b); }
+uint64_t zigzag(int64_t n) { return n < 0 ? 2 * ~(uint64_t)n + 1 : 2 * (uint64_t)n; }
 
 uint8_t saturating_byte_sum(uint8_t a, uint8_t b) { return a + b > 255 ? 255 : a + b; }
 
@@ -60,14 +50,16 @@ uint8_t is_blank(uint8_t c) { return c == ' ' || c == '\t' || c == '\n' || c == 
 
 uint8_t fits_in_12_bits(int64_t x) { return x >= -2048 && x <= 2047; }
 
-uint8_t at_most_one_bit(uint64_t x) { return x == 0 || (x & -x) == x; }
+uint8_t spans_overlap(uint32_t a, uint32_t a_end, uint32_t b, uint32_t b_end) {
+    return (a > b ? a : b) < (a_end < b_end ? a_end : b_end);
+}
 
 uint8_t sum_overflows(int32_t a, int32_t b) {
     int32_t sum = (uint32_t)a + (uint32_t)b;
     return (a >= 0) == (b >= 0) && (sum >= 0) != (a >= 0);
 }
 
-uint32_t pages_needed(uint32_t bytes) { return bytes / 4096 + (bytes % 4096 != 0); }
+uint32_t tab_stop(uint32_t column) { return column + (8 - column % 8); }
 
 uint32_t seconds_to_days(uint32_t s) { return s / 60 / 60 / 24; }
 
@@ -78,11 +70,7 @@ uint32_t checksum_fold(uint32_t sum) {
     return (sum & 0xffff) + (sum >> 16);
 }
 
-uint64_t square_high(uint64_t x) {
-    uint64_t low = (uint32_t)x, high = x >> 32, cross = low * high;
-    uint64_t middle = (low * low >> 32) + 2 * (uint64_t)(uint32_t)cross;
-    return high * high + 2 * (cross >> 32) + (middle >> 32);
-}
+uint64_t heap_sibling(uint64_t i) { return i % 2 ? i + 1 : i - 1; }
 
 unsigned __int128 negate_two_limbs(uint64_t low, uint64_t high) {
     return (unsigned __int128)(~high + (low == 0)) << 64 | (~low + 1);
