@@ -56,9 +56,12 @@ class Worker:
         return [each for each in self._strategies if each.is_pending]
 
     def poll(self) -> None:
-        """Gives each pending strategy a turn."""
+        """Gives each pending strategy a turn, while the budget lasts."""
         for strategy in self.pending:
-            self._run(strategy, Assignment(self._state.best), 0)
+            if strategy.is_external or self.context.progress() < 1:
+                self._run(strategy, Assignment(self._state.best), 0)
+            else:
+                strategy.is_pending = False
 
     def round(self, most_steps: int) -> bool:
         """Whether any strategy had something to try."""

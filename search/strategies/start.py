@@ -8,7 +8,7 @@ from stoke.search.strategies.strategy import Strategy
 
 
 class Start(Strategy):
-    name = "start"
+    name, is_external = "start", True
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)

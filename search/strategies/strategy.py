@@ -25,6 +25,8 @@ class Strategy(ABC):
     changes_algorithm: ClassVar[bool] = False
     # What it makes joins `pool.roots`, where the others restart from, whatever its rank.
     makes_roots: ClassVar[bool] = False
+    # It speaks for a user or a model, so it is heard out even when the budget is spent.
+    is_external: ClassVar[bool] = False
 
     def __init__(self, context: Context) -> None:
         self.context, self.job = context, context.state.job

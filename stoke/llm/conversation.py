@@ -28,7 +28,7 @@ _FIRST_PAUSE = 0.25
 class Conversation(Strategy):
     """It never waits: each turn takes the exchange a step further, if there is one to take."""
 
-    name = "model"
+    name, is_external = "model", True
 
     def __init__(self, settings: ModelSettings, context: Context) -> None:
         super().__init__(context)

@@ -1,34 +1,49 @@
 """What each part of the search is worth: the CPU time to the shortest known code without it.
 
-python tests/benchmarks/ablation.py [--without PART...] [--seeds 4] [--time 1.5] [NAME...]
+python tests/benchmarks/ablation.py [--without PART...] [--seeds 8] [--time 1] [NAME...]
 
-It runs on one core and counts CPU time, so other load hardly matters. A ratio is the geometric
-mean over the kernels of the mean time, with a miss counting as `--time`. Its 90% interval comes
-from drawing each kernel's runs again.
+It times one worker's rounds, in CPU time, so other load hardly matters. Set-up and proofs are left
+out, since they would hide the differences; a run ends at a candidate that is short enough and
+proved. A ratio is that of the geometric means over all runs, with a miss counting as `--time`. Its
+90% interval comes from drawing each kernel's runs again.
 """
 
 import argparse
 import random
 import statistics
-from collections import defaultdict
+import time
+from collections import Counter, defaultdict
 from contextlib import ExitStack
-from functools import partial
+from functools import cache, partial
 from unittest.mock import patch
 
-from search import race_kernel
+from checkouts import HERE
+
+from search import KERNELS
+from stoke import Options
+from stoke.isa.ir.canonical import canonical_form
+from stoke.isa.ir.lift import lift
+from stoke.pipeline.job import job_for
+from stoke.read.source import read_source
 from stoke.search import restarts, worker
+from stoke.search.attempts import ProofStatus
 from stoke.search.engine.layout import Move
 from stoke.search.mcmc import walks
+from stoke.search.mcmc.setup import Setup
 from stoke.search.proposals import hints
+from stoke.search.state import Context, SearchState
 from stoke.search.statistics import total
 from stoke.search.strategies.enumeration import driver, strategy
 from stoke.search.strategies.registry import STRATEGIES
+from stoke.validate.validator import Validator
+from stoke.validate.verdict import Budget, Proved, Refuted
 
 # Those on which the simplification and a first walk are not enough.
-KERNELS = (
-    "p10 p15 p18 p20 p21 p23 p24 p25 saxpy sort3 order_unsigned take_bit sign_of_two_limbs "
-    "floor_mean low_ones_clamped blocks_needed two_limb_below tally_high_bits"
+NAMES = (
+    "p10 p14 p15 p18 p21 p22 p23 p24 p25 saxpy sort3 order_unsigned take_bit sign_of_two_limbs "
+    "floor_mean low_ones_clamped blocks_needed two_limb_below same_halfword_pair tally_high_bits"
 )
+SHORTEST_RUN = 0.01  # seconds
 BASELINE = "nothing"
 
 
@@ -55,57 +70,111 @@ PARTS = {
 }
 
 
+class Kernel:
+    """Its runs share their test cases, counterexamples and verdicts."""
+
+    def __init__(self, name):
+        row = KERNELS[name]
+        options = Options(cc="gcc", cflags=row["start"], march=row["march"], goal="instructions")
+        target = read_source(str(HERE / f"corpus/{name}.c"), options.reading).target()
+        self.job, self.yardstick = job_for(target, options), int(row["instructions"])
+        self._validator, self._verdicts = Validator(self.job.target, self.job.contract), {}
+        self._prepared = cache(self._prepare)
+
+    def _prepare(self, has_opcode_weights):
+        state = SearchState(self.job)
+        state.get(Setup)
+        return state
+
+    def run(self, part, seed, most_seconds):
+        """Its CPU seconds, its statistics, and the origin of what got there."""
+        prepared, state = self._prepared(part != "opcode-weights"), SearchState(self.job)
+        state._made, state.deadline, spent = prepared._made, float("inf"), 0.0
+        state.target.status = ProofStatus.PROVED
+        if not self.job.target.has_branches:
+            state.pool.add(state.target, is_root=True)
+        own = worker.Worker(Context(state, seed=seed))
+        while spent < most_seconds:
+            started = time.thread_time()
+            own.round(10**9)
+            spent += time.thread_time() - started
+            for best in [each for each in state.pool.ranked if each.length <= self.yardstick]:
+                if self._is_proved(best.program, prepared):
+                    return (
+                        max(min(spent, most_seconds), SHORTEST_RUN),
+                        own.statistics(),
+                        best.origin,
+                    )
+                state.pool.refute(best, "")
+        return most_seconds, own.statistics(), None
+
+    def _is_proved(self, program, prepared):
+        key = canonical_form(lift(program, self.job.contract)).key
+        if key not in self._verdicts:
+            self._verdicts[key] = verdict = self._validator.check(program, Budget(work=20_000_000))
+            if isinstance(verdict, Refuted):
+                prepared.counterexamples.append(verdict.state)
+        return isinstance(self._verdicts[key], Proved)
+
+
+def run_without(part, kernel, seed, most_seconds):
+    with ExitStack() as switched_off:
+        for change in PARTS[part]():
+            switched_off.enter_context(change)
+        return kernel.run(part, seed, most_seconds)
+
+
 def ratio(times, baseline, draw=lambda runs: runs):
-    means = (statistics.mean(draw(times[k])) / statistics.mean(draw(baseline[k])) for k in times)
-    return statistics.geometric_mean(means)
+    mean = statistics.geometric_mean
+    return mean(mean(draw(times[name])) / mean(draw(baseline[name])) for name in times)
 
 
-def print_ratios(times, cap):
-    rng = random.Random(0)
+def print_ratios(times, most_seconds):
+    rng, baseline = random.Random(0), times[BASELINE]
     print("| without | runs that reach it | time ratio | 90% interval | slowed most |")
     print("|---|--:|--:|--:|---|")
     for part, own in times.items():
-        runs, baseline = [t for each in own.values() for t in each], times[BASELINE]
-        draws = [ratio(own, baseline, lambda r: rng.choices(r, k=len(r))) for _ in range(400)]
+        runs = [seconds for each in own.values() for seconds in each]
+        draws = [ratio(own, baseline, lambda r: rng.choices(r, k=len(r))) for _ in range(200)]
         low, *_, high = statistics.quantiles(draws, n=20)
-        factor, kernel = max((ratio({k: own[k]}, baseline), k) for k in own)
+        worst = sorted(((ratio({name: own[name]}, baseline), name) for name in own), reverse=True)
         print(
-            f"| {part} | {sum(t < cap for t in runs)}/{len(runs)} | {ratio(own, baseline):.2f} "
-            f"| {low:.2f} to {high:.2f} | {kernel} {factor:.1f}x |"
+            f"| {part} | {sum(each < most_seconds for each in runs)}/{len(runs)} "
+            f"| {ratio(own, baseline):.2f} | {low:.2f} to {high:.2f} "
+            f"| {', '.join(f'{name} {factor:.1f}x' for factor, name in worst[:2])} |"
         )
 
 
-def print_counters(searches):
+def print_counters(runs):
     print("\n| strategy | seconds | candidates | finds | last step |\n|---|--:|--:|--:|--:|")
-    counted, origins = total([each.search for each in searches]), [r.origin for r in searches]
+    counted, origins = total([run[1] for run in runs]), Counter(run[2] for run in runs)
     for each in counted.strategies:
-        figures = f"{each.seconds:.1f} | {each.candidates} | {each.finds}"
-        print(f"| {each.name} | {figures} | {origins.count(each.name)} |")
+        figures = f"{each.seconds:.1f} | {each.candidates} | {each.finds} | {origins[each.name]}"
+        print(f"| {each.name} | {figures} |")
     print("\n| move | proposed | accepted |\n|---|--:|--:|")
-    for move in counted.moves:
+    for move in (each for each in counted.moves if each.proposed):
         print(f"| {move.name} | {move.proposed:,} | {move.accepted / move.proposed:.1%} |")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", default=KERNELS.split())
+    parser.add_argument("names", nargs="*", default=NAMES.split())
     parser.add_argument("--without", nargs="+", choices=PARTS, default=list(PARTS))
-    parser.add_argument("--seeds", type=int, default=4, help="the baseline gets twice as many")
-    parser.add_argument("--time", type=float, default=1.5)
-    arguments = parser.parse_args(namespace=argparse.Namespace(jobs=1, cpu_time=True))
-    parts = [BASELINE, BASELINE, *(each for each in arguments.without if each != BASELINE)]
-    times, searches = defaultdict(lambda: defaultdict(list)), []
+    parser.add_argument(
+        "--seeds", type=int, default=8, help="the baseline gets three times as many"
+    )
+    parser.add_argument("--time", type=float, default=1)
+    arguments = parser.parse_args()
+    parts = [BASELINE] * 3 + [each for each in arguments.without if each != BASELINE]
+    times, baseline_runs = defaultdict(lambda: defaultdict(list)), []
     for name in arguments.names:
-        race_kernel(name, 0, argparse.Namespace(jobs=1, cpu_time=True, time=0.1))  # fills caches
+        run_without(BASELINE, kernel := Kernel(name), 0, arguments.time)  # fills the caches
         for seed, part in enumerate(parts * arguments.seeds, start=1):
-            with ExitStack() as switched_off:
-                for change in PARTS[part]():
-                    switched_off.enter_context(change)
-                seconds, result = race_kernel(name, seed, arguments)
-            times[part][name].append(min(seconds, arguments.time))
-            searches += [result] * (part == BASELINE)
+            run = run_without(part, kernel, seed, arguments.time)
+            times[part][name].append(run[0])
+            baseline_runs += [run] * (part == BASELINE)
     print_ratios(times, arguments.time)
-    print_counters(searches)
+    print_counters(baseline_runs)
 
 
 if __name__ == "__main__":

@@ -50,9 +50,7 @@ class Subgraphs(Strategy):
 
     def propose(self, parent: Candidate, steps: int) -> Iterator[Candidate]:
         self._steps = steps or self._steps
-        if self.context.progress() >= 1:
-            self.is_pending = False
-        elif candidate := next(self._rounds, None):
+        if candidate := next(self._rounds, None):
             yield candidate
 
     def _search(self) -> Iterator[Candidate | None]:
