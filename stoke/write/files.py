@@ -13,7 +13,7 @@ from stoke.read.asm.assembler import AssemblyError, assemble
 from stoke.read.function import Function, Platform
 from stoke.read.source import ReadOptions, Source, read_bytes, read_text
 from stoke.write.assembly import assembly_text, constant_lines
-from stoke.write.atomic import write_atomically
+from stoke.write.atomic import ReadBackError, write_atomically
 from stoke.write.disassembly import Disassembly
 from stoke.write.header import Header, assembly_in, label_prefix
 from stoke.write.moving import check_movable, immovable
@@ -76,7 +76,7 @@ def cfg_file(
         )
     if cfg.text:
         text = spliced_text(cfg, rewrites, contract.abi, _platform(suffix, function))
-        return _assembly(suffix, text, contract, check)
+        return _unit(suffix, text, contract, check)
     spelling = (Syntax.ATT, label_prefix(function.name)) if is_header else (syntax, ".L")
     disassembly = Disassembly(cfg, rewrites, *spelling)
     check_movable(
@@ -128,6 +128,18 @@ def _assembly(suffix: str, text: str, contract: Contract, check: Callable[[Sourc
     except AssemblyError as error:
         raise InputError(f"no object could be made of its assembly: {error}") from None
     return Draft(content, lambda data: check(_read(data, contract)))
+
+
+def _unit(suffix: str, text: str, contract: Contract, check: Callable[[Source], None]) -> Draft:
+    """Its object is checked through its text, which alone says which table a pointer is for."""
+    draft = _assembly(suffix, text, contract, check)
+
+    def check_file(data: bytes) -> None:
+        if data != draft.content:
+            raise ReadBackError("its bytes read back as others")
+        draft.check(text.encode())
+
+    return Draft(draft.content, check_file)
 
 
 def _header(header: Header, contract: Contract, check: Callable[[Source], None]) -> Draft:

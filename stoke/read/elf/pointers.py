@@ -5,6 +5,7 @@ offsets at which the code loads and stores through it may. They are found by abs
 interpretation, over intervals.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
@@ -18,11 +19,13 @@ from stoke.isa.bitvector.operators import Op, mask, signed
 from stoke.isa.code.decode import disassemble, translate
 from stoke.isa.code.instruction import Instruction
 from stoke.isa.errors import UnsupportedError
-from stoke.isa.forms.operands import Symbol
+from stoke.isa.forms.effect import LOADED
+from stoke.isa.forms.operands import Immediate, Symbol
 from stoke.isa.forms.registers import FLAGS, REGISTERS, Register
 
 _ARGUMENTS = ("rdi", "rsi", "rdx", "rcx", "r8", "r9")
 _LONGEST_INSTRUCTION = 15
+_FRAME_USE = re.compile(r"(push|pop) rbp|mov r[bs]p, r[bs]p|(?!lea ).*\[rbp [-+] \w+\](?!.*bp).*")
 
 
 @dataclass
@@ -42,7 +45,7 @@ class _Value(NamedTuple):
     origins: frozenset[int] = frozenset()
 
 
-_State = Mapping[str, _Value]
+_State = Mapping[str | range, _Value]  # by register, or by the offsets of a slot from rbp
 _ANY = _Value(0, mask(64))
 
 
@@ -63,6 +66,10 @@ class _Interpreter:
                 break  # data after the code; a jump to it counts as one that leaves
             self._code[raw.address] = raw
             offset += raw.size
+        texts = {f"{each.mnemonic} {each.op_str}" for each in self._code.values()}
+        with_frame = (text for text in texts if re.search(r"\b[er]?bpl?\b", text))
+        # Unoptimized code keeps its pointers in slots, which nothing else can reach.
+        self._has_slots = "mov rbp, rsp" in texts and all(map(_FRAME_USE.fullmatch, with_frame))
 
     def run(self) -> Mapping[int, AddressUse]:
         before: dict[int, _State] = {}
@@ -82,8 +89,8 @@ class _Interpreter:
     def _successors(self, raw: capstone.CsInsn, state: _State) -> list[int]:
         mnemonic, end = raw.mnemonic.rpartition(" ")[2], raw.address + raw.size
         if mnemonic == "ret":
-            for location, value in state.items():
-                for origin in value.origins:
+            for location in (each for each in state if isinstance(each, str)):
+                for origin in state[location].origins:
                     self._uses[origin].returned_in.add(location)
         onward = [end] if mnemonic not in ("ret", "jmp") and end in self._code else []
         if not mnemonic.startswith(("j", "loop")):
@@ -102,13 +109,20 @@ class _Interpreter:
         except UnsupportedError:
             return self._execute_unknown(raw, state)
         effect = instruction.effect
+        self._compare(instruction, state)
+        if (slot := self._slot_of(instruction)) is not None:
+            return _through_slot(instruction, slot, state)
         for access in filter(None, (effect.load, effect.store)):
             self._access(_evaluate(access.address, state), access.value.width // 8)
         if effect.store:
             self._escape(_evaluate(effect.store.value, state))
-        self._compare(instruction, state)
-        written = (each for each in effect.writes if each.target not in FLAGS)
-        return {**state, **{str(each.target): _evaluate(each.value, state) for each in written}}
+        return {**state, **_results(instruction, state)}
+
+    def _slot_of(self, instruction: Instruction) -> range | None:
+        memory = instruction.memory
+        if not (self._has_slots and memory and memory.base == REGISTERS["rbp"]):
+            return None
+        return range(memory.displacement, memory.displacement + memory.width // 8)
 
     def _execute_unknown(self, raw: capstone.CsInsn, state: _State) -> _State:
         """It may do anything with the pointers that it reads, and change any number."""
@@ -117,13 +131,18 @@ class _Interpreter:
         read = {REGISTERS[name].location for name in names if name in REGISTERS}
         read |= {*_ARGUMENTS} if is_call or raw.group(capstone.CS_GRP_INT) else set()
         self._escape(*(state.get(location, _ANY) for location in read))
+        if "rbp" in read:
+            self._escape(*(value for place, value in state.items() if isinstance(place, range)))
         lost = {"rax"} if is_call else set()
         return {name: value for name, value in state.items() if value.origins and name not in lost}
 
     def _compare(self, instruction: Instruction, state: _State) -> None:
         if instruction.mnemonic == "cmp":
+            slot = self._slot_of(instruction) or ""
             one, other = (
-                state.get(each.location, _ANY) if isinstance(each, Register) else _ANY
+                state.get(each.location if isinstance(each, Register) else slot, _ANY)
+                if not isinstance(each, Immediate)
+                else _ANY
                 for each in instruction.operands
             )
             if not (one.origins and other.origins):
@@ -141,9 +160,27 @@ class _Interpreter:
             self._uses[origin].escapes = True
 
 
+def _results(instruction: Instruction, state: _State) -> _State:
+    written = (each for each in instruction.effect.writes if each.target not in FLAGS)
+    return {str(each.target): _evaluate(each.value, state) for each in written}
+
+
+def _through_slot(instruction: Instruction, slot: range, state: _State) -> _State:
+    slots = (each for each in state if isinstance(each, range))
+    overlapped = [each for each in slots if each.start < slot.stop and slot.start < each.stop]
+    origins = frozenset[int]().union(*(state[each].origins for each in overlapped))
+    unknown = _Value(0, mask(8 * len(slot)), origins)
+    before: _State = {**state, LOADED: state.get(slot, unknown)}
+    after = {**state, **_results(instruction, before)}
+    if store := instruction.effect.store:
+        after |= {each: _Value(0, mask(8 * len(each)), state[each].origins) for each in overlapped}
+        after[slot] = _evaluate(store.value, before)
+    return after
+
+
 def _join(one: _State, other: _State) -> _State:
     """Values that differ lose their bounds at once, so that loops end."""
-    joined = {}
+    joined: dict[str | range, _Value] = {}
     for name in one.keys() | other.keys():
         a, b = one.get(name, _ANY), other.get(name, _ANY)
         if (value := a if a == b else _ANY._replace(origins=a.origins | b.origins)) != _ANY:

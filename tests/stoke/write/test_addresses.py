@@ -50,9 +50,10 @@ def test_a_whole_section_may_stand_in_for_the_table_that_the_source_names(tmp_pa
     assert stoke.verify(tmp_path / "t.c", linked, options, function="f").status == "proved"
 
 
-def test_a_bounded_index_shows_the_table_in_a_linked_file(tmp_path):
+@pytest.mark.parametrize("level", ["-O0", "-O2"])
+def test_a_bounded_index_shows_the_table_in_a_linked_file(level, tmp_path):
     source = TABLES.format(kind="const", pointer="b", back=0).replace("i + 0", "i & 3")
-    (symbol,) = file_target(built(tmp_path, source, "pie"), "f").program.symbols
+    (symbol,) = file_target(built(tmp_path, source, "pie", level), "f").program.symbols
     assert (symbol.name, symbol.data[::4]) == ("b", bytes([5, 6, 7, 8]))
 
 
@@ -65,17 +66,19 @@ def test_a_pointer_among_variables_is_refused_unless_its_accesses_show_which(tmp
     ).read_text().replace("[rip+b]", "b(%rip)")
 
 
+@pytest.mark.parametrize("level", ["-O0", "-O2"])
 @pytest.mark.parametrize("form", FORMS)
-def test_a_table_whose_address_is_handed_out_is_not_copied(form, tmp_path):
+def test_a_table_whose_address_is_handed_out_is_not_copied(form, level, tmp_path):
     source = """static const int a[4] = {1, 2, 3, 4}, b[4] = {5, 6, 7, 8};
-    const int *begin(int i) { return i ? b : a; } const int *f(void) { return b + 4; }"""
-    original = built(tmp_path, source, form)
+    const int *begin(int i) { return i ? b : a; }
+    const int *f(void) { const int *p = b + 4; return p; }"""
+    original = built(tmp_path, source, form, level)
     if form != "source":
         with pytest.raises(stoke.UnsupportedError, match="would not have the address"):
             written(original)
         return
     main = 'const int *begin(int), *f(void); int main() { printf("%td", f() - begin(1)); }'
-    assert printed(tmp_path, main, written(original)) == "4"
+    assert printed(tmp_path, main, written(original, ".o", cflags=level)) == "4"
 
 
 @pytest.mark.parametrize("form", [*FORMS, "stripped"])
