@@ -58,7 +58,7 @@ def test_a_spent_budget_is_undecided(verify):
 
 def test_a_larger_budget_is_suggested_only_where_it_may_help(verify, monkeypatch):
     monkeypatch.setattr(
-        "stoke.pipeline.verification._check", lambda *_: Undecided("the solver gave up")
+        "stoke.pipeline.verification._check", lambda *_: (Undecided("the solver gave up"), None)
     )
     ending = verify(CLEAR_LOWEST, CLEAR_LOWEST)
     assert "the solver gave up" in ending.out
