@@ -1,9 +1,10 @@
 """A whole function's control flow, with every place at which it may be entered or unwound."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import takewhile
+from typing import NamedTuple
 
 from stoke.cfg.neighbours import entries_from_outside
 from stoke.cfg.steps import Flow, Step, steps_of
@@ -24,6 +25,21 @@ Rewrites = Mapping[range, Program]  # by the steps that each replaces
 
 _UNKNOWN_TARGETS = "the targets of this indirect jump are unknown"
 _GOES_ON = (Flow.ON, Flow.CALL, Flow.BRANCH)
+
+
+class Jump(NamedTuple):
+    mnemonic: str
+    step: int  # where it goes
+
+
+@dataclass(frozen=True)
+class Replacement(Program):
+    """A rewrite that does not simply go on with the step after those that it replaces."""
+
+    jumps: tuple[Jump, ...] = ()
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Replacement, (self.instructions, None, None, self.jumps)
 
 
 class Cfg:
@@ -125,12 +141,17 @@ class Cfg:
                     unsure.add(memory.symbol)
         return {symbol: start for symbol, start in found.items() if symbol not in unsure}
 
-    def rewritten(self, rewrites: Rewrites) -> Iterator[tuple[int, Step | Program]]:
-        """Each step that stays and each rewrite, in order, with the index at which it starts."""
+    def rewritten(self, rewrites: Rewrites) -> Iterator[tuple[int, Step | Program | Jump]]:
+        """Each step that stays and each rewrite, in order, with the index at which it starts.
+
+        A replacement's jumps follow it, under its index.
+        """
         index, by_start = 0, {steps.start: steps for steps in rewrites}
         while index < len(self.steps):
             steps = by_start.get(index)
-            yield index, rewrites[steps] if steps else self.steps[index]
+            item = rewrites[steps] if steps else self.steps[index]
+            yield index, item
+            yield from ((index, jump) for jump in jumps_of(item))
             index = steps.stop if steps else index + 1
 
     def destination(self, step: Step) -> int | None:
@@ -264,3 +285,7 @@ class Cfg:
                     cause = "it refers to its own code"
             if cause:
                 raise UnsupportedError(f"`{step.text}`: {cause}", step.address)
+
+
+def jumps_of(item: Step | Program) -> tuple[Jump, ...]:
+    return item.jumps if isinstance(item, Replacement) else ()

@@ -6,6 +6,7 @@ from dataclasses import replace
 from stoke.isa.code.abi import SYSV, Abi
 from stoke.isa.code.constants import PRIVATE_CONSTANT
 from stoke.isa.code.decode import CODE_ORIGIN
+from stoke.isa.code.encode import encode_each
 from stoke.isa.code.instruction import Instruction
 from stoke.isa.code.program import Program
 from stoke.isa.code.syntax import Syntax, listing
@@ -31,6 +32,7 @@ _ORDERED = ("vaddp", "vmulp")  # clang may assemble the file, and would swap the
 _PORTABLE_STACK_NOTE = '.section ".note.GNU-stack",""'  # assemblers for ELF and for COFF take this
 _ORIGIN_LABEL = ".Lorigin"
 _BYTES_A_LINE = 16
+_CACHE_LINE = 64
 
 
 def assembly_text(
@@ -107,6 +109,16 @@ def switched(lines: list[str], syntax: Syntax, expected: Syntax) -> list[str]:
 def code_lines(program: Program, syntax: Syntax, label_prefix: str = ".L") -> list[str]:
     lines = listing(Program(tuple(map(_with_spelled_symbol, program))), syntax, label_prefix)
     return [in_written_order(each) if each.startswith(_ORDERED) else each for each in lines]
+
+
+def aligned_lines(program: Program, syntax: Syntax, label_prefix: str) -> list[str]:
+    """A loop that fits one cache line stays within one, as it did when it was timed."""
+    lines = code_lines(program, syntax, label_prefix)
+    for loop in program.flow.loops if program.has_branches else ():
+        size = sum(map(len, encode_each(program)[loop.header : max(loop.body) + 1]))
+        alignment = f".p2align 6,,{size - 1}" if size <= _CACHE_LINE else ".p2align 4"
+        lines.insert(lines.index(f"{label_prefix}{loop.header}:"), alignment)
+    return lines
 
 
 def constant_lines(

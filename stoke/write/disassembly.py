@@ -8,7 +8,7 @@ from itertools import pairwise
 import capstone
 from capstone import x86
 
-from stoke.cfg.graph import Cfg, Rewrites
+from stoke.cfg.graph import Cfg, Jump, Rewrites
 from stoke.cfg.naming import data_of, destination_of, other_relocations
 from stoke.cfg.steps import Step
 from stoke.cfg.tables import OFFSET_SIZE
@@ -20,7 +20,14 @@ from stoke.read.elf.file import Relocation
 from stoke.read.elf.pins import PATCHABLE_ENTRIES
 from stoke.read.elf.references import Reference
 from stoke.read.function import Platform
-from stoke.write.assembly import byte_line, code_lines, file_text, spelled, syntax_for
+from stoke.write.assembly import (
+    aligned_lines,
+    byte_line,
+    code_lines,
+    file_text,
+    spelled,
+    syntax_for,
+)
 from stoke.write.unwinding import directive
 
 _RIP = re.compile(r"\[rip[^\]]*\]|(?:-?\w+)?\(%rip\)")
@@ -46,9 +53,9 @@ class Disassembly:
         self._capstone = capstone.Cs(capstone.CS_ARCH_X86, capstone.CS_MODE_64)
         if self.syntax is Syntax.ATT:
             self._capstone.syntax = capstone.CS_OPT_SYNTAX_ATT
-        destinations = (cfg.destination(step) for step in cfg.steps)
         self._labelled = {
-            *destinations,
+            *(cfg.destination(item) for _, item in self._items if isinstance(item, Step)),
+            *(item.step for _, item in self._items if isinstance(item, Jump)),
             *(i for step in cfg.tables for i in cfg.cases(step)),
         }
 
@@ -56,8 +63,8 @@ class Disassembly:
         """For a reader."""
         lines = []
         for index, item in self._items:
-            lines += self._label(index)
-            lines += [self._text(item)] if isinstance(item, Step) else code_lines(item, self.syntax)
+            lines += [] if isinstance(item, Jump) else self._label(index)
+            lines += [self._text(item)] if isinstance(item, Step) else self._new_lines(index, item)
         return lines
 
     def file(self, platform: Platform) -> str:
@@ -79,20 +86,29 @@ class Disassembly:
             notes[cfg.index_at.get(address)].append(directive(note))
         lines, is_patch_site = [], False
         for index, item in self._items:
-            lines += [*self._label(index), *notes[index]]
+            lines += [] if isinstance(item, Jump) else [*self._label(index), *notes[index]]
             is_patch_site = (
                 isinstance(item, Step) and item.is_padding and (item.is_pinned or is_patch_site)
             )
             if isinstance(item, Step) and is_patch_site:
                 lines += [*self._patch_record(item), f"{byte_line(item.raw.bytes)} # {item.text}"]
                 continue
-            lines += self._exact(item) if isinstance(item, Step) else code_lines(item, self.syntax)
+            if isinstance(item, Step):
+                lines += self._exact(item)
+            else:
+                lines += self._new_lines(index, item, is_aligned=True)
         return lines + self._label(len(cfg.steps))
+
+    def _new_lines(self, index: int, item: Program | Jump, is_aligned: bool = False) -> list[str]:
+        if isinstance(item, Jump):
+            return [f"{item.mnemonic} {self._prefix}{item.step}"]
+        spell = aligned_lines if is_aligned else code_lines
+        return spell(item, self.syntax, f"{self._prefix}{index}_")
 
     def _named_references(self) -> Iterator[tuple[Step, Reference]]:
         cfg = self._cfg
         for _, step in self._items:
-            if isinstance(step, Program):
+            if not isinstance(step, Step):
                 continue
             if cfg.cases(step) and step.uses_rip:
                 yield step, (Symbol(self._table_label(step)), 0)

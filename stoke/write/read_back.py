@@ -3,8 +3,9 @@
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import accumulate
 
-from stoke.cfg.graph import Cfg, Rewrites
+from stoke.cfg.graph import Cfg, Jump, Rewrites
 from stoke.cfg.naming import data_of, destination_of, other_relocations
 from stoke.cfg.steps import Step
 from stoke.isa.code.instruction import Instruction
@@ -93,18 +94,17 @@ class _Line:
 
 def _outline(cfg: Cfg, rewrites: Rewrites, is_patch: bool) -> list[_Line]:
     """Without padding, which an assembler lays out anew."""
-    kept: list[Step | Instruction] = []
-    positions = {}
+    kept: list[Step | Jump | _Line] = []
+    positions: dict[int, int] = {}
     for index, item in cfg.rewritten(rewrites):
-        positions[index] = len(kept)
-        parts: Sequence[Step | Instruction] = list(item) if isinstance(item, Program) else [item]
-        kept += (each for each in parts if each.mnemonic != "nop")
+        positions.setdefault(index, len(kept))
+        if isinstance(item, Program):
+            kept += _new_lines(item, len(kept))
+        elif item.mnemonic != "nop":
+            kept.append(item)
     positions[len(cfg.steps)] = len(kept)
     placed = _placer(cfg.function if is_patch else None)
-    lines = (
-        _line(cfg, each, positions) if isinstance(each, Step) else _Line(text_of(each), each)
-        for each in kept
-    )
+    lines = (each if isinstance(each, _Line) else _line(cfg, each, positions) for each in kept)
     return [
         replace(each, meaning=placed(each.meaning))
         if isinstance(each.meaning, Instruction)
@@ -113,7 +113,18 @@ def _outline(cfg: Cfg, rewrites: Rewrites, is_patch: bool) -> list[_Line]:
     ]
 
 
-def _line(cfg: Cfg, step: Step, positions: dict[int, int]) -> _Line:
+def _new_lines(rewrite: Program, start: int) -> list[_Line]:
+    positions = list(accumulate((each.mnemonic != "nop" for each in rewrite), initial=start))
+    return [
+        _Line(text_of(each), (each.mnemonic, positions[each.label.index]) if each.label else each)
+        for each in rewrite
+        if each.mnemonic != "nop"
+    ]
+
+
+def _line(cfg: Cfg, step: Step | Jump, positions: dict[int, int]) -> _Line:
+    if isinstance(step, Jump):
+        return _Line(step.mnemonic, (step.mnemonic, positions[step.step]))
     if (index := cfg.destination(step)) is not None:
         return _Line(step.text, (step.mnemonic, positions[index]))
     if step.is_direct:

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from itertools import groupby
+from itertools import count, groupby
 
-from stoke.cfg.graph import Cfg, Rewrites
+from stoke.cfg.graph import Cfg, Rewrites, jumps_of
 from stoke.cfg.steps import Step
 from stoke.isa.code.abi import Abi
 from stoke.isa.code.instruction import Instruction
@@ -20,7 +20,7 @@ from stoke.read.function import Function, Platform
 from stoke.write.assembly import (
     NON_EXECUTABLE_STACK,
     SWITCHES,
-    code_lines,
+    aligned_lines,
     constant_lines,
     indented,
     seh_lines,
@@ -77,28 +77,49 @@ def _edits(
 ) -> Iterator[tuple[int, list[str]]]:
     assert cfg.text
     statements, statement_of = cfg.text.statements, cfg.text.statement_of
-    inserted = {}
+    inserted, prefix = {}, _unused_prefix(cfg)
     for steps, program in rewrites.items():
         places = [statement_of[each.address] for each in _without_padding(cfg, steps)]
-        inserted[places[0]] = program
+        inserted |= dict.fromkeys(places[:1], program)
         yield from ((place, []) for place in places)
         if program.is_function:
             yield from ((at, []) for at in _frame_directives(statements, places[0], places[-1]))
 
+    jumps = (jump for program in rewrites.values() for jump in jumps_of(program))
+    landings = {jump.step: _statement_from(cfg, jump.step) for jump in jumps}
+    removed = {statement_of.get(cfg.steps[index].address) for steps in rewrites for index in steps}
     current, unwinding = Syntax.ATT, ""
     for place, statement in enumerate(statements):
         current = _SYNTAXES.get(statement.operation, current)
         unwinding = _UNWINDING.get(statement.operation, unwinding)
+        label = [f"{prefix}{place}:"] if place in landings.values() else []
         if place in inserted:
             program = inserted[place]
             syntax = syntax_for(program.symbols, current)
-            code = code_lines(program, syntax)
+            code = aligned_lines(program, syntax, f"{prefix}{place}_")
+            code += [f"{j.mnemonic} {prefix}{landings[j.step]}" for j in jumps_of(program)]
             if program.is_function and unwinding == "cfi":
                 notes = notes_for(program, abi)
                 code = [_NO_CALLER, *code] if notes is None else with_notes(code, notes)
             elif program.is_function and unwinding == "seh" and is_coff:
                 code = seh_lines(code, program, syntax) or [".seh_endprologue", *code]
-            yield place, switched(code, syntax, current)
+            yield place, [*label, *switched(code, syntax, current)]
+        elif label:
+            yield place, label if place in removed else [*label, statement.text]
+
+
+def _unused_prefix(cfg: Cfg) -> str:
+    """For new labels: the text may be an earlier run's, or be joined with another function's."""
+    assert cfg.text
+    labels = [each.label for each in cfg.text.statements if each.label]
+    name = re.sub(r"\W", "_", cfg.function.name, flags=re.ASCII)
+    prefixes = (f".L{name}.{number}_" for number in count())
+    return next(each for each in prefixes if not any(label.startswith(each) for label in labels))
+
+
+def _statement_from(cfg: Cfg, index: int) -> int:
+    assert cfg.text
+    return cfg.text.statement_of[_without_padding(cfg, range(index, len(cfg.steps)))[0].address]
 
 
 def _frame_directives(statements: list[Statement], first: int, last: int) -> Iterator[int]:
