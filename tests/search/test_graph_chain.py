@@ -121,7 +121,7 @@ def test_every_state_of_a_random_program_is_right():
     assert checked > 30
 
 
-@pytest.mark.parametrize("name", ["add_p256", "montgomery_p256", "mul_25519", "keccak_round"])
+@pytest.mark.parametrize("name", ["add_p256", "montgomery_bls381", "mul_25519", "keccak_round"])
 def test_states_of_a_kernel_are_proved(name):
     job = kernel_job(name)
     assert all(is_proved(SearchState(job), each) for each in walks(job, 2))

@@ -6,7 +6,6 @@ from collections.abc import Hashable, Mapping, Sequence
 from stoke.isa.bitvector.expr import Expr, walk
 from stoke.isa.bitvector.operators import Op, mask
 from stoke.validate.algebra import logic
-from stoke.validate.algebra.bounds import tightened
 from stoke.validate.algebra.carries import CarryRing
 from stoke.validate.algebra.cases import is_multiple_either_way
 from stoke.validate.algebra.logic import Form
@@ -147,8 +146,8 @@ class NormalForms(Translation):
         total = self.unsigned(a) + self.unsigned(b)
         if self._are_halves_of_a_carry(a, b) or self._are_halves_of_a_carry(b, a):
             return total.within(0, 1)
-        total = tightened(total, is_enough=lambda each: each.high <= 1)
-        return total if total.high <= 1 else None
+        bit = self.ring.as_bit(total)
+        return bit if bit and bit.high <= 1 else None
 
     def _sum_of_fields(self, node: Expr) -> Polynomial | None:
         """Of `a | b`, where a bound shows that `b` fits below the lowest bit that `a` can have."""
