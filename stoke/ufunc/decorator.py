@@ -11,16 +11,17 @@ import numpy as np
 from stoke.isa.code.signature import Signature
 from stoke.isa.errors import InputError, UnsupportedError
 from stoke.isa.forms.features import host_features
-from stoke.isa.machine.native import can_run_natively
 from stoke.options import Options
 from stoke.read.python.definitions import Definition
 from stoke.read.python.kernel import Kernel
 from stoke.read.python.numbers import Number, Refusal
 from stoke.read.python.promotion import Forbid
 from stoke.result import Result
-from stoke.ufunc.build import build
-from stoke.ufunc.native import ufunc_of
+from stoke.ufunc.build import Loop, build
+from stoke.ufunc.native import can_run, ufunc_of
 
+_REPEATS = 16
+_ARRAYS = frozenset({np.ndarray})
 _SEQUENCES = (list, tuple, range)
 _UFUNC_ATTRIBUTES = frozenset(name for name in dir(np.ufunc) if not name.startswith("_"))
 
@@ -58,17 +59,17 @@ class Superoptimized:
         self._kernel = kernel = Kernel.lower(
             definition, Signature.parse(options.sig or ""), function
         )
-        self._dtypes = [kind.dtype for kind in (*kernel.argument_kinds, kernel.result_kind)]
+        self._dtypes = kernel.dtypes
         self._build = build(kernel, definition.file, options)
         self._ufunc = None
-        if can_run_natively() and self._build.needs <= host_features():
-            self._ufunc = ufunc_of(self._build.loop, self._dtypes, kernel.name, self.__doc__ or "")
+        if can_run(self.loops[0].needs):
+            self._ufunc = ufunc_of(self.loops[0].image, kernel, self.__doc__ or "")
             self._check()
 
     @property
     def ufunc(self) -> np.ufunc:
         if self._ufunc is None:
-            needs = ", ".join(["Linux on x86-64", *sorted(self._build.needs - host_features())])
+            needs = ", ".join(["Linux on x86-64", *sorted(self.loops[0].needs - host_features())])
             cause = f"cannot run here, as its code needs {needs}"
             raise UnsupportedError(f"{self._kernel.place}: {self._kernel.name} {cause}")
         return self._ufunc
@@ -79,18 +80,27 @@ class Superoptimized:
         return self._build.result
 
     @property
+    def loops(self) -> tuple[Loop, ...]:
+        """The ways through an array that competed. The first is the one in use."""
+        return self._build.loops
+
+    @property
     def asm(self) -> str:
         assert self.result.rewrite
         return self.result.rewrite.asm
 
     @property
     def report(self) -> str:
-        """What `stoke optimize` would print."""
+        """What `stoke optimize` would print, and which loop was chosen."""
         from stoke.report.terminal import result_text
 
-        return result_text(self.result)
+        chosen, *others = self.loops
+        lines = ["", f"loop        {chosen}", *(f"not chosen  {each}" for each in others)]
+        return "\n".join([result_text(self.result), *lines, ""])
 
     def __call__(self, *operands: Any, **keywords: Any) -> Any:
+        if not keywords and self._ufunc and _ARRAYS.issuperset(map(type, operands)):
+            return self._ufunc(*operands)  # the rest takes as long as 10,000 elements
         if "casting" in keywords and keywords.keys().isdisjoint(("dtype", "signature")):
             keywords["signature"] = tuple(self._dtypes)  # else NumPy casts inputs only safely
         typed = map(_typed, operands, self._dtypes[:-1])
@@ -113,9 +123,10 @@ class Superoptimized:
         return self._kernel.inline(arguments, forbid)
 
     def _check(self) -> None:
-        columns = np.array(self._kernel.cases, np.uint64).T
-        results = self.ufunc(*map(np.ndarray.astype, columns, self._dtypes))
-        self._kernel.check(results.tolist())
+        """The cases are repeated, so that each meets the vector body too."""
+        results = self.ufunc(*(np.tile(column, _REPEATS) for column in self._kernel.columns))
+        for row in set(map(tuple, results.reshape(_REPEATS, -1).tolist())):
+            self._kernel.check(row)
 
 
 def _typed(operand: Any, dtype: np.dtype[Any]) -> Any:

@@ -1,161 +1,138 @@
-"""A ufunc's inner loop around a proved program, as LLVM IR.
-
-The program is in it as bytes, which LLVM cannot change. They stand in the loop itself, with no
-call, unless they use the stack or constants.
-"""
+"""A ufunc's inner loop around its bodies, as LLVM IR."""
 
 from collections.abc import Sequence
-from functools import reduce
 
-from stoke.isa.bitvector.expr import Expr, substitution, var, variables, walk
-from stoke.isa.bitvector.operators import Op
-from stoke.isa.code.abi import Abi, Argument
-from stoke.isa.code.assumptions import Assumption
-from stoke.isa.code.encode import encode
-from stoke.isa.code.instruction import build
-from stoke.isa.code.program import Program
-from stoke.isa.code.signature import TYPE_WIDTHS, Signature
-from stoke.isa.errors import InputError
-from stoke.isa.forms.operands import Label
-from stoke.isa.forms.registers import GENERAL
-from stoke.read.python.kernel import Kernel
-from stoke.read.python.llvm import CONVENTIONS, ir_text
+from stoke.ufunc.bodies import Vector, inlined
 
 LOOP = "loop"
 
-_UNROLLING = 8
 _LONGEST_UNROLLED = 24  # instructions; beside more, the loop's own cost nothing
-_ALIGNMENT = 64
+_SCALAR_UNROLLING, _VECTOR_UNROLLING = 8, 2
 
 
-def loop_text(program: Program, signature: Signature, abi: Abi, fallback: str = "") -> str:
-    """Defines `LOOP`, a `PyUFuncGenericFunction`. `fallback` is from `fallback_text`."""
-    widths = [TYPE_WIDTHS[name] for name in (*signature.arguments, signature.result)]
-    arguments = abi.arguments(signature)
-    can_inline = all(isinstance(each.place, str) for each in arguments) and not any(
-        "rsp" in each.reads | each.writes or (each.memory and each.memory.symbol)
-        for each in program
-        if each.mnemonic != "ret"
-    )
-    run = _inline(program, arguments) if can_inline else _called(program, len(arguments), abi)
-    unrolling = _UNROLLING if program.instruction_count <= _LONGEST_UNROLLED else 1
-    element = _element(widths, "guarded" if fallback else "run")
-    return "\n".join([fallback, run, element, _loop(widths, unrolling)])
+def loop_text(widths: Sequence[int], instructions: int, vector: Vector | None = None) -> str:
+    """Defines `LOOP`, a `PyUFuncGenericFunction`. `widths` are the arguments' and the result's.
 
-
-def fallback_text(kernel: Kernel, abi: Abi, assumptions: Sequence[Assumption]) -> str:
-    """`@guarded`. Where an assumption fails the program may trap, so LLVM's own code runs."""
-    if not assumptions:
-        return ""
-    registers = [var(str(each.place), 64) for each in abi.arguments(kernel.signature)]
-    holds = reduce(Expr.__and__, (each.condition for each in assumptions))
-    if not {*variables([holds])} <= {*registers}:
-        raise InputError(f"{kernel.place}: assume can speak only of the arguments' registers")
-    if any(each.op in (Op.UREM, Op.SREM) and each.width > 64 for each in walk([holds])):
-        raise InputError(f"{kernel.place}: in assume, a remainder can be of 64 bits at most")
-    narrowed = {
-        each: word.low(each.width) for each, word in zip(kernel.inputs, registers, strict=True)
-    }
-    words = _words(len(registers))
-    lines = [
-        f"%holds = call i1 @holds({words})",
-        "br i1 %holds, label %within, label %outside",
-        *("within:", f"%proved = call i64 @run({words})", "ret i64 %proved"),
-        *("outside:", f"%plain = call i64 @plain({words})", "ret i64 %plain"),
-    ]
-    return "\n".join(
-        [
-            ir_text("holds", registers, holds),
-            ir_text("plain", registers, substitution(narrowed)(kernel.result).zext(64)),
-            _function(f"i64 @guarded({words})", lines),
-        ]
-    )
-
-
-def _inline(program: Program, arguments: Sequence[Argument]) -> str:
-    """`@run`, from words to a word. Each `ret` but the last becomes a jump to the end."""
-    *body, last = program.instructions
-    body += [] if last.mnemonic == "ret" else [last]
-    leave = build("jmp", Label(len(body)))
-    code = encode(Program(tuple(leave if each.mnemonic == "ret" else each for each in body)))
-    written = {place for each in body if each.mnemonic != "ret" for place in each.writes}
-    # The loop is compiled without SSE, so it keeps nothing in a vector register.
-    outputs = ["rax", *(name for name in GENERAL if name in written and name != "rax")]
-    constraints = [f"={{{name}}}" for name in outputs] + [f"{{{a.place}}}" for a in arguments]
-    words, results = _words(len(arguments)), f"{{{', '.join(['i64'] * len(outputs))}}}"
-    call = f'asm "{_directive(code)}", "{",".join(constraints)},~{{flags}}"({words})'
-    if len(outputs) == 1:
-        lines = [f"%result = call i64 {call}"]
-    else:
-        lines = [f"%all = call {results} {call}", f"%result = extractvalue {results} %all, 0"]
-    return _function(f"i64 @run({words})", [*lines, "ret i64 %result"])
-
-
-def _called(program: Program, count: int, abi: Abi) -> str:
-    """`@run`, as a call of the program, which has its constants before it."""
-    data, addresses = b"", {}
-    for symbol in program.symbols:
-        addresses[symbol.variable] = len(data)
-        data += symbol.data or b""
-        data += bytes(-len(data) % _ALIGNMENT)
-    code = encode(program, len(data), addresses)
-    convention, words = CONVENTIONS[abi.name], _words(count)
-    assembly = [".text", f".balign {_ALIGNMENT}", _directive(data), "proved:", _directive(code)]
-    lines = [f"%result = call {convention} i64 @proved({words})", "ret i64 %result"]
-    return "\n".join(
-        [
-            *(f'module asm "{line}"' for line in assembly),
-            f"declare hidden {convention} i64 @proved({words})",
-            _function(f"i64 @run({words})", lines),
-        ]
-    )
-
-
-def _element(widths: Sequence[int], function: str) -> str:
-    """`@element` loads the arguments from their addresses, and stores the result at the last."""
-    *arguments, result = widths
-    lines = []
-    for n, width in enumerate(arguments):
-        lines += [f"%value{n} = load i{width}, ptr %at{n}, align 1"]
-        lines += [f"%word{n} = {_resize('zext', width)} i{width} %value{n} to i64"]
-    lines += [
-        f"%whole = call i64 @{function}({_words(len(arguments))})",
-        f"%result = {_resize('trunc', result)} i64 %whole to i{result}",
-        f"store i{result} %result, ptr %at{len(arguments)}, align 1",
-        "ret void",
-    ]
-    return _function(
-        f"void @element({', '.join(f'ptr %at{n}' for n in range(len(widths)))})", lines
-    )
-
-
-def _loop(widths: Sequence[int], unrolling: int) -> str:
-    """Contiguous operands go in unrolled blocks, and all else one by one.
-
-    Each result is stored before the next arguments are loaded: `reduce` and `accumulate` need it.
+    Blocks take what they can. The elements before and after them go one by one, each stored before
+    the next is loaded, as `reduce` and `accumulate` need.
     """
-    lines = ["%count = load i64, ptr %dimensions", "%dense0 = or i1 true, true"]
-    for n, width in enumerate(widths):
+    count, sizes = len(widths), [width // 8 for width in widths]
+    lines = ["%count = load i64, ptr %dimensions"]
+    for n in range(count):
         lines += [
             f"%base{n}.at = getelementptr ptr, ptr %operands, i64 {n}",
             f"%base{n} = load ptr, ptr %base{n}.at",
             f"%step{n}.at = getelementptr i64, ptr %steps, i64 {n}",
             f"%step{n} = load i64, ptr %step{n}.at",
-            f"%tight{n} = icmp eq i64 %step{n}, {width // 8}",
-            f"%dense{n + 1} = and i1 %dense{n}, %tight{n}",
+            f"%tight{n} = icmp eq i64 %step{n}, {sizes[n]}",
         ]
-    lines += [
+    bases, steps = ([f"%{name}{n}" for n in range(count)] for name in ("base", "step"))
+    is_short = instructions <= _LONGEST_UNROLLED
+    functions = [_element("element", widths, "i64", "run")]
+    if vector:
+        functions.append(_element("elements", widths, str(vector), "run_vector", vector.lanes))
+        lines += _vector_blocks(sizes, vector.lanes, _VECTOR_UNROLLING if is_short else 1)
+    else:
+        lines += _scalar_blocks(sizes, _SCALAR_UNROLLING if is_short else 1)
+    lines += _counted("tail", "element", "%done", "%count", bases, steps)
+    head = f"void @{LOOP}(ptr %operands, ptr %dimensions, ptr %steps, ptr %data) nounwind"
+    return "\n".join([*functions, f"define {head} {{", *lines, "ret void", "}"])
+
+
+def _scalar_blocks(sizes: Sequence[int], unrolling: int) -> list[str]:
+    bases = [f"%base{n}" for n in range(len(sizes))]
+    return [
+        *_all("dense", [f"%tight{n}" for n in range(len(sizes))]),
         f"%rounded = and i64 %count, -{unrolling}",
-        f"%blocks = select i1 %dense{len(widths)}, i64 %rounded, i64 0",
-        *_counted("block", "0", "%blocks", [str(width // 8) for width in widths], unrolling),
-        *_counted("single", "%blocks", "%count", [f"%step{n}" for n in range(len(widths))], 1),
+        "%done = select i1 %dense, i64 %rounded, i64 0",
+        *_counted("block", "element", "0", "%done", bases, list(map(str, sizes)), unrolling),
+    ]
+
+
+def _vector_blocks(sizes: Sequence[int], lanes: int, unrolling: int) -> list[str]:
+    """Each argument must be contiguous or one value, and either the result itself or apart from it.
+
+    The blocks start where the result is aligned, since a store across two cache lines is slow.
+    """
+    out, block = len(sizes) - 1, lanes * unrolling
+    lines = [f"%long = icmp sge i64 %count, {lanes + block}"]
+    for n in range(out + 1):
+        lines += [
+            f"%span{n} = mul i64 %step{n}, %count",
+            f"%end{n} = getelementptr i8, ptr %base{n}, i64 %span{n}",
+        ]
+    for n, size in enumerate(sizes[:out]):
+        lines += [
+            f"%copies{n} = alloca <{lanes} x i{8 * size}>",
+            f"%fixed{n} = icmp eq i64 %step{n}, 0",
+            f"%regular{n} = or i1 %tight{n}, %fixed{n}",
+            f"%past{n} = getelementptr i8, ptr %base{n}, i64 {size}",
+            f"%limit{n} = select i1 %fixed{n}, ptr %past{n}, ptr %end{n}",
+            f"%below{n} = icmp ule ptr %limit{n}, %base{out}",
+            f"%above{n} = icmp uge ptr %base{n}, %end{out}",
+            f"%apart{n} = or i1 %below{n}, %above{n}",
+            f"%same_base{n} = icmp eq ptr %base{n}, %base{out}",
+            f"%same_step{n} = icmp eq i64 %step{n}, %step{out}",
+            f"%same{n} = and i1 %same_base{n}, %same_step{n}",
+            f"%independent{n} = or i1 %apart{n}, %same{n}",
+        ]
+    conditions = [f"%{name}{n}" for name in ("regular", "independent") for n in range(out)]
+    lines += _all("fits", ["%long", f"%tight{out}", *conditions])
+    lines += ["br i1 %fits, label %vectors, label %unfit", "unfit:", "br label %rest", "vectors:"]
+    for n, size in enumerate(sizes[:out]):
+        lane, copies = f"i{8 * size}", f"<{lanes} x i{8 * size}>"
+        lines += [
+            f"%first{n} = load {lane}, ptr %base{n}, align 1",
+            f"%lane{n} = insertelement {copies} poison, {lane} %first{n}, i64 0",
+            f"%splat{n} = shufflevector {copies} %lane{n}, {copies} poison, "
+            f"<{lanes} x i32> zeroinitializer",
+            f"store {copies} %splat{n}, ptr %copies{n}",
+            f"%source{n} = select i1 %fixed{n}, ptr %copies{n}, ptr %base{n}",
+        ]
+    bases, steps = ([f"%{name}{n}" for n in range(out + 1)] for name in ("base", "step"))
+    sources = [*(f"%source{n}" for n in range(out)), bases[out]]
+    return [
+        *lines,
+        f"%address = ptrtoint ptr %base{out} to i64",
+        "%negated = sub i64 0, %address",
+        f"%to_zero = udiv i64 %negated, {sizes[out]}",
+        f"%start = urem i64 %to_zero, {lanes}",
+        "%left = sub i64 %count, %start",
+        f"%rounded = and i64 %left, -{block}",
+        "%stop = add i64 %start, %rounded",
+        *_counted("head", "element", "0", "%start", bases, steps),
+        *_counted("block", "elements", "%start", "%stop", sources, steps, unrolling, lanes),
+        *("br label %rest", "rest:", "%done = phi i64 [0, %unfit], [%stop, %block.end]"),
+    ]
+
+
+def _element(name: str, widths: Sequence[int], word: str, body: str, lanes: int = 1) -> str:
+    """`@name` loads the arguments from their addresses, and stores the result at the last."""
+    *arguments, result = (f"<{lanes} x i{w}>" if lanes > 1 else f"i{w}" for w in widths)
+    lines = []
+    for n, kind in enumerate(arguments):
+        lines += [f"%value{n} = load {kind}, ptr %at{n}, align 1"]
+        lines += [f"%word{n} = {'bitcast' if kind == word else 'zext'} {kind} %value{n} to {word}"]
+    words = ", ".join(f"{word} %word{n}" for n in range(len(arguments)))
+    lines += [
+        f"%whole = call {word} @{body}({words}) alwaysinline",
+        f"%result = {'bitcast' if result == word else 'trunc'} {word} %whole to {result}",
+        f"store {result} %result, ptr %at{len(arguments)}, align 1",
         "ret void",
     ]
-    head = f"void @{LOOP}(ptr %operands, ptr %dimensions, ptr %steps, ptr %data) nounwind"
-    return "\n".join([f"define {head} {{", *lines, "}"])
+    return inlined(f"void @{name}({', '.join(f'ptr %at{n}' for n in range(len(widths)))})", lines)
 
 
-def _counted(name: str, start: str, stop: str, steps: Sequence[str], unrolling: int) -> list[str]:
+def _counted(
+    name: str,
+    function: str,
+    start: str,
+    stop: str,
+    bases: Sequence[str],
+    steps: Sequence[str],
+    unrolling: int = 1,
+    lanes: int = 1,
+) -> list[str]:
     lines = [f"br label %{name}.start", f"{name}.start:", f"br label %{name}.test", f"{name}.test:"]
     lines += [
         f"%{name} = phi i64 [{start}, %{name}.start], [%{name}.next, %{name}.body]",
@@ -165,27 +142,16 @@ def _counted(name: str, start: str, stop: str, steps: Sequence[str], unrolling: 
     ]
     for copy in range(unrolling):
         index = f"%{name}.{copy}"
-        lines.append(f"{index} = add nsw i64 %{name}, {copy}")
-        for n, step in enumerate(steps):
+        lines.append(f"{index} = add nsw i64 %{name}, {copy * lanes}")
+        for n, (base, step) in enumerate(zip(bases, steps, strict=True)):
             lines.append(f"{index}.offset{n} = mul nsw i64 {index}, {step}")
-            lines.append(f"{index}.at{n} = getelementptr i8, ptr %base{n}, i64 {index}.offset{n}")
+            lines.append(f"{index}.at{n} = getelementptr i8, ptr {base}, i64 {index}.offset{n}")
         addresses = ", ".join(f"ptr {index}.at{n}" for n in range(len(steps)))
-        lines.append(f"call void @element({addresses})")
-    lines += [f"%{name}.next = add nsw i64 %{name}, {unrolling}", f"br label %{name}.test"]
+        lines.append(f"call void @{function}({addresses})")
+    lines += [f"%{name}.next = add nsw i64 %{name}, {unrolling * lanes}", f"br label %{name}.test"]
     return [*lines, f"{name}.end:"]
 
 
-def _function(head: str, lines: Sequence[str]) -> str:
-    return "\n".join([f"define internal {head} alwaysinline nounwind {{", *lines, "}"])
-
-
-def _words(count: int) -> str:
-    return ", ".join(f"i64 %word{n}" for n in range(count))
-
-
-def _resize(operation: str, width: int) -> str:
-    return "bitcast" if width == 64 else operation
-
-
-def _directive(data: bytes) -> str:
-    return f".byte {', '.join(map(hex, data))}" if data else ""
+def _all(name: str, conditions: Sequence[str]) -> list[str]:
+    results = ["true", *(f"%{name}.{n}" for n in range(1, len(conditions))), f"%{name}"]
+    return [f"{results[n + 1]} = and i1 {results[n]}, {each}" for n, each in enumerate(conditions)]

@@ -44,7 +44,7 @@ def main():
     sizes = arguments.size or [10_000, CHECKED]
 
     titles = [f"{who}, {size:,}" for size in sizes for who in ("stoke", "NumPy", "Numba")]
-    print(f"| kernel | instructions | {' | '.join(titles)} |\n|{'---|' * (len(titles) + 2)}")
+    print(f"| kernel | instructions | loop | {' | '.join(titles)} |\n|{'---|' * (len(titles) + 3)}")
     rows = []
     for function in PAPER["KERNELS"]:
         signature = PAPER["signature_of"](function)
@@ -58,14 +58,16 @@ def main():
             row += nanoseconds([ours, function, numbas], PAPER["inputs_for"](function, size))
         rows.append(row)
         counts = f"{ours.result.target.instructions} to {ours.result.rewrite.instructions}"
-        print(f"| {function.__name__} | {counts} | {' | '.join(f'{t:.2f}' for t in row)} |")
+        cells = [function.__name__, counts, ours.loops[0].body, *(f"{t:.3f}" for t in row)]
+        print(f"| {' | '.join(cells)} |")
 
     print(f"\nAll equal NumPy on {CHECKED:,} inputs. Times are in nanoseconds an element.")
     for size, times in zip(sizes, np.hsplit(np.array(rows), len(sizes)), strict=True):
         for who, theirs in (("NumPy", times[:, 1]), ("Numba", times[:, 2])):
             ratios = theirs / times[:, 0]
             mean, wins = statistics.geometric_mean(ratios), sum(ratios > 1)
-            print(f"{size:,}: {mean:.2f} times the speed of {who}; faster on {wins} of {len(rows)}")
+            spread = f"faster on {wins} of {len(rows)}, and at least {min(ratios):.2f} times"
+            print(f"{size:,}: {mean:.2f} times the speed of {who}; {spread}")
 
 
 if __name__ == "__main__":

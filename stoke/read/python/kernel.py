@@ -75,6 +75,11 @@ class Kernel:
     def result_kind(self) -> NumberType:
         return _TYPES[self.signature.result]
 
+    @property
+    def dtypes(self) -> list[np.dtype[Any]]:
+        """The arguments' and then the result's."""
+        return [kind.dtype for kind in (*self.argument_kinds, self.result_kind)]
+
     def __call__(self, *arguments: Any) -> Any:
         """What Python computes for scalars, cast to the result's type."""
         pairs = zip(self.argument_kinds, arguments, strict=True)
@@ -106,6 +111,11 @@ class Kernel:
         return [
             tuple(draw(v.width) for v in self.inputs) for draw in itertools.islice(draws, count)
         ]
+
+    @property
+    def columns(self) -> list[np.ndarray[Any, Any]]:
+        """The cases as an array for each argument."""
+        return list(map(np.ndarray.astype, np.array(self.cases, np.uint64).T, self.dtypes))
 
     def check(self, results: Iterable[int | None]) -> None:
         """Compares with Python what compiled code gave on `cases`. None stands for a fault."""

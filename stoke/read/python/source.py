@@ -20,7 +20,7 @@ from stoke.read.function import Function
 from stoke.read.options import ReadOptions
 from stoke.read.python.definitions import Definition
 from stoke.read.python.kernel import Inputs, Kernel
-from stoke.read.python.llvm import object_code
+from stoke.read.python.llvm import object_code, switches
 from stoke.read.python.script import Decorated, PythonFile
 from stoke.read.python.values import Unknown
 from stoke.read.target import Source, Target
@@ -40,7 +40,7 @@ class KernelSource(Source):
         return MemoryModel.ORDINARY
 
     def function(self, name: str | None = None) -> Function:
-        features = features_of(self.options.march or "x86-64")
+        features = switches(features_of(self.options.march or "x86-64"), has_vectors=False)
         image = object_code(self._kernel.ir_text(self._abi.name), features)
         function = ElfSource(Elf(image, self.file), self.options).function()
         return replace(function, read_lines=lambda: {function.address: self._kernel.place})

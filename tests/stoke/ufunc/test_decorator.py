@@ -10,14 +10,17 @@ import pytest
 
 import stoke
 from stoke.isa.cache import cache_folder
-from stoke.isa.code.abi import ABIS
+from stoke.isa.code.abi import ABIS, SYSV
 from stoke.isa.code.signature import Signature
 from stoke.isa.forms.features import LEVELS, host_features
 from stoke.read.python.definitions import Definition
 from stoke.read.python.kernel import Kernel
+from stoke.read.python.llvm import object_code, switches
 from stoke.read.python.source import KernelSource
 from stoke.read.source import ReadOptions
-from stoke.ufunc import build, decorator
+from stoke.ufunc import bodies, build, decorator, native
+from stoke.ufunc.bodies import Vector
+from stoke.ufunc.build import Body
 from stoke.ufunc.loop import loop_text
 from stoke.ufunc.native import ufunc_of
 from support.hackers_delight import KERNELS, inputs_for, p14, p23, signature_of
@@ -59,16 +62,30 @@ def quickly(signature, function, **options):
     return stoke.superoptimize(signature, **QUICK | options)(function)
 
 
-def loop_around(program, signature, abi="sysv"):
-    parsed = Signature.parse(signature)
-    names = (*parsed.arguments, parsed.result)
-    dtypes = [np.dtype(f"{name[0]}{int(name[1:]) // 8}") for name in names]
-    return ufunc_of(loop_text(program, parsed, ABIS[abi]), dtypes, "f", "")
+def lowered(signature, function):
+    return Kernel.lower(Definition.of(function), Signature.parse(signature), function)
+
+
+def loop_around(kernel, scalar=None, vector_program=None):
+    """What is not given is LLVM's code, for the baseline."""
+    scalar = scalar or KernelSource(kernel, "t.py", ReadOptions()).target().program
+    vector = Vector.of(kernel, 128) if bodies.can_vectorize(kernel) else None
+    texts = [bodies.proved_scalar(scalar, kernel, SYSV)]
+    if vector_program:
+        texts.append(bodies.proved_vector(vector_program, kernel, vector))
+    elif vector:
+        texts.append(bodies.compiled_vector(kernel, vector))
+    texts.append(loop_text([each.itemsize * 8 for each in kernel.dtypes], 1, vector))
+    return ufunc_of(object_code("\n".join(texts), switches(LEVELS["x86-64"])), kernel)
+
+
+def add_five(x):
+    return x + 5
 
 
 @needs_v3
 def test_it_finds_popcnt_and_shows_it():
-    count = quickly("u32(u32)", p23, march="x86-64-v3", iterations=20_000)
+    count = quickly("u32(u32)", p23, march="x86-64-v3", iterations=400_000)
     assert count.result.status == "improved"
     assert count.asm == "popcnt eax, edi\nret\n"
     assert "p23: improved" in count.report and "u32(u32)" in count.report
@@ -80,12 +97,10 @@ def test_it_finds_popcnt_and_shows_it():
 @pytest.mark.parametrize("function", KERNELS, ids=lambda each: each.__name__)
 def test_the_papers_kernels_equal_numpy_on_a_million_inputs(function):
     """Without a search, which tests/benchmarks/ufuncs.py adds."""
-    signature = signature_of(function)
-    kernel = Kernel.lower(Definition.of(function), Signature.parse(signature), function)
-    program = KernelSource(kernel, "t.py", ReadOptions()).target().program
+    ufunc = loop_around(lowered(signature_of(function), function))
     inputs = inputs_for(function, 1_000_000)
     with np.errstate(all="ignore"):
-        assert np.array_equal(loop_around(program, signature)(*inputs), function(*inputs))
+        assert np.array_equal(ufunc(*inputs), function(*inputs))
 
 
 def test_shapes_strides_broadcasting_and_out():
@@ -152,9 +167,80 @@ def test_arguments_on_the_stack(abi):
 )
 def test_the_loop_takes_any_program(text):
     values = np.arange(21, dtype=np.uint32)
-    ufunc = loop_around(text_target(text).program, "u32(u32)")
+    ufunc = loop_around(lowered("u32(u32)", add_five), text_target(text).program)
     gc.collect()
+    for start in range(4):  # so that some elements come before the vectors
+        assert np.array_equal(
+            ufunc(values[start:], out=np.empty_like(values)[start:]), values[start:] + 5
+        )
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "f: paddd xmm0, [rip+five]; ret",
+        "f: pshufd xmm9, [rip+five+16], 0x55; psubd xmm0, xmm9; ret",
+        "f: movaps [rsp-24], xmm0; movaps xmm0, [rip+five]; paddd xmm0, [rsp-24]; ret",
+    ],
+)
+def test_the_loop_takes_any_vector_program(text):
+    data = "\n.section .rodata\n.balign 16\nfive: .long 5, 5, 5, 5, 0, -5, 0, 0"
+    kernel, values = lowered("u32(u32)", add_five), np.arange(50, dtype=np.uint32)
+    ufunc = loop_around(kernel, vector_program=text_target(text + data).program)
     assert np.array_equal(ufunc(values), values + 5)
+
+
+def test_contiguous_arrays_go_through_the_vector_body():
+    """Here it is wrong, so it shows."""
+    kernel = lowered("u32(u32,u32)", lambda a, b: a + b)
+    ufunc = loop_around(kernel, vector_program=text_target("f: pxor xmm0, xmm0; ret").program)
+    ones = np.ones(1000, np.uint32)
+    assert np.count_nonzero(ufunc(ones, ones)) < 12
+    assert np.count_nonzero(ufunc(ones, ones[0])) < 12
+    assert np.count_nonzero(ufunc(ones[::2], ones[::2])) == 500
+    assert np.count_nonzero(ufunc(ones, ones, out=ones)) < 12
+
+
+@pytest.mark.parametrize("signature", ["u32(u32,u32)", "u8(u8,u8)", "i64(i8,u16)", "u8(u64,u32)"])
+def test_every_loop_at_any_length_alignment_and_overlap(signature):
+    def function(a, b):
+        return (a ^ 21) - (b >> 1)
+
+    made = quickly(signature, function, measure=True)
+    assert {each.body for each in made.loops} == {*Body}
+    kernel, rng = lowered(signature, function), np.random.default_rng(0)
+    x, y, out = (rng.integers(0, 2**63, 600).astype(each) for each in kernel.dtypes)
+    expected = lambda a, b: function(a, b).astype(out.dtype)  # noqa: E731
+    for loop in made.loops:
+        ufunc = ufunc_of(loop.image, kernel)
+        for start, count in zip(itertools.cycle(range(67)), range(0, 500, 3), strict=False):
+            part, before = slice(start, start + count), out.copy()
+            for b in (y[:count], y[start]):
+                before[part] = expected(x[:count], b)
+                ufunc(x[:count], b, out=out[part])
+                assert np.array_equal(out, before)
+        if len({*kernel.dtypes}) == 1:
+            for shift in (-70, -1, 0, 1, 70):
+                both, given = x.copy(), slice(70 + shift, 500 + shift)
+                ufunc(both[given], both[100:101], out=both[70:500])
+                assert np.array_equal(both[70:500], expected(x[given], x[100]))
+            with np.errstate(all="ignore"):
+                running = list(itertools.accumulate(x, function))
+            assert ufunc.accumulate(x).tolist() == running and ufunc.reduce(x) == running[-1]
+
+
+@pytest.mark.parametrize("fastest", Body)
+def test_the_clock_chooses_and_the_report_says_what_is_proved(fastest, monkeypatch):
+    times = [1.0 if each is fastest else 2.0 for each in Body]
+    monkeypatch.setattr(build, "nanoseconds", lambda *_: times)
+    made = quickly("u32(u32)", add_five, measure=True)
+    trust = "tested, not proved" if fastest is Body.COMPILED else "proved"
+    assert made.loops[0].body is fastest
+    assert f"loop        {fastest} ({trust})" in made.report
+
+
+def test_without_the_clock_only_proved_loops_are_made():
+    assert [each.body for each in quickly("u32(u32)", add_five).loops] == [Body.VECTOR, Body.SCALAR]
 
 
 def test_the_cache_goes_by_meaning_and_options(searches, monkeypatch):
@@ -177,7 +263,7 @@ def test_the_cache_goes_by_meaning_and_options(searches, monkeypatch):
 def test_a_damaged_or_unwritable_cache_only_costs_time(searches, tmp_path):
     quickly("u32(u32,u32)", p14)
     (entry,) = (tmp_path / "cache").iterdir()
-    entry.write_bytes(entry.read_bytes().replace(b"0x", b"0X"))
+    entry.write_bytes(entry.read_bytes().replace(b"ret", b"rep"))
     assert quickly("u32(u32,u32)", p14)(3, 5) == 4
     shutil.rmtree(entry.parent)
     entry.parent.write_text("a file where the folder should be")
@@ -186,7 +272,8 @@ def test_a_damaged_or_unwritable_cache_only_costs_time(searches, tmp_path):
 
 
 def test_code_that_the_host_lacks_is_shown_but_not_run(monkeypatch):
-    monkeypatch.setattr(decorator, "host_features", lambda: LEVELS["x86-64"])
+    for module in (decorator, native):
+        monkeypatch.setattr(module, "host_features", lambda: LEVELS["x86-64"])
     lowest_cleared = quickly("u32(u32)", lambda x: x & (x - 1), march="x86-64-v3")
     assert "blsr" in lowest_cleared.asm
     with pytest.raises(stoke.UnsupportedError, match=r"cannot run here.*bmi"):
