@@ -17,7 +17,7 @@ from stoke.read.source import Source, read_source, read_text
 from stoke.result import Result, Verification
 from stoke.write.atomic import write_atomically
 from stoke.write.destination import check_destination, make_folder
-from stoke.write.files import HEADERS
+from stoke.write.files import HEADERS, patched_file
 
 if TYPE_CHECKING:
     from stoke.pipeline.cegis import Progress
@@ -89,7 +89,9 @@ def optimize(
                 raise InputError(
                     f"{patch} was not written: the rewrite is proved, but {result.refused}"
                 )
-            patch_for(ending.plan, function, ending.winners).save(Path(patch), _mode_of(source))
+            assert plan.function.elf
+            draft = patched_file(plan.function.elf, [patch_for(ending.plan, ending.winners)])
+            draft.save(Path(patch), _mode_of(source))
             result = replace(result, patch=os.fspath(patch))
     except InputError as error:
         raise OutputError(str(error), result) from None

@@ -75,7 +75,7 @@ def encode_each(
         for index, each in enumerate(program):
             if each.label:
                 distance = starts[each.label.index] - starts[index + 1]
-                pieces[index] = _jump(each.mnemonic, distance, is_near=sizes[index] > 2)
+                pieces[index] = encode_jump(each.mnemonic, distance, is_near=sizes[index] > 2)
         if sizes == list(map(len, pieces)):
             break
     for index, each in enumerate(program):
@@ -158,7 +158,7 @@ def with_displacement(code: bytes, displacement: int, after_modrm: int) -> bytes
     return code[:start] + struct.pack("<i", displacement) + code[start + 4 :]
 
 
-def _jump(mnemonic: str, distance: int, *, is_near: bool) -> bytes:
+def encode_jump(mnemonic: str, distance: int, *, is_near: bool) -> bytes:
     if mnemonic == "jmp":
         short, near = b"\xeb", b"\xe9"
     else:

@@ -4,7 +4,7 @@ Reading too far only adds places that are taken for entries.
 """
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from capstone import x86
 
@@ -37,6 +37,11 @@ def tables_named_by(elf: Elf, steps: Sequence[Step]) -> dict[Step, Table]:
         for place, size in set(starts.values())
     }
     return {step: tables[start] for step, start in starts.items() if tables[start].targets}
+
+
+def longest_table(elf: Elf, table: Table) -> Table:
+    """Read on past the start of the next, so that it surely has all of its entries."""
+    return replace(table, targets=tuple(_targets(elf, table.place, table.entry_size, ())))
 
 
 def _table_start(elf: Elf, step: Step) -> tuple[Place, int] | None:
@@ -87,6 +92,14 @@ class Dispatch:
         writers = self._writers(index, step.raw.reg_name(step.raw.operands[0].reg))
         return bool(writers) and all(map(self._makes_target, writers))
 
+    def sole_uses(self, index: int) -> list[Step]:
+        """The steps that name this jump's tables, unless one loads a pointer that may be kept."""
+        step = self._steps[index]
+        if step.raw.operands[0].type != x86.X86_OP_REG:
+            return [step] if step in self._tables else []
+        sums = self._writers(index, step.raw.reg_name(step.raw.operands[0].reg))
+        return [each for at in sums for each in self._tables_added(at)]
+
     def is_through_pointer(self, index: int, *, allows_arrays: bool) -> bool:
         """Whether it goes to an address that was passed, loaded or returned, and not computed."""
         pending, seen = [index], {index}
@@ -111,16 +124,16 @@ class Dispatch:
     def _makes_target(self, index: int) -> bool:
         """A load of a pointer from a table, or the sum of a table's address and its entry."""
         step = self._steps[index]
-        if step.mnemonic == "mov":
-            return step in self._tables
-        if step.mnemonic != "add" or not step.instruction:
-            return False
-        terms = [each for each in step.instruction.operands if isinstance(each, Register)]
-        return any(self._holds_table(index, term.location) for term in terms)
+        return step in self._tables if step.mnemonic == "mov" else bool(self._tables_added(index))
 
-    def _holds_table(self, index: int, location: str) -> bool:
-        writers = [self._steps[each] for each in self._writers(index, location)]
-        return any(each.mnemonic == "lea" and each in self._tables for each in writers)
+    def _tables_added(self, index: int) -> list[Step]:
+        """The `lea` of each table whose address this step adds."""
+        step = self._steps[index]
+        if step.mnemonic != "add" or not step.instruction:
+            return []
+        terms = [each for each in step.instruction.operands if isinstance(each, Register)]
+        writers = (self._steps[at] for each in terms for at in self._writers(index, each.location))
+        return [each for each in writers if each.mnemonic == "lea" and each in self._tables]
 
     def _writers(self, index: int, location: str) -> list[int]:
         """The steps whose value of `location` may reach this one."""

@@ -16,7 +16,7 @@ from stoke.options import Options
 from stoke.pipeline.contract import contract_of
 from stoke.pipeline.extensions import on_every_path
 from stoke.read.source import Target
-from stoke.write.patch import Slot
+from stoke.write.patch.slot import Slot
 
 _UNROLLING_WORK = 20_000_000
 

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from stoke.isa.code.program import Program
 from stoke.pipeline.plan import Plan, Whole
 from stoke.result import Result
-from stoke.write.files import HEADERS, Draft, cfg_file, patched_file, program_file
+from stoke.write.files import HEADERS, Draft, cfg_file, program_file
+from stoke.write.patch.image import Patch
 
 # The winners, by the steps of the region that each replaces. None stands for the whole function.
 Winners = Mapping[range | None, Program]
@@ -33,11 +34,11 @@ def output_for(plan: Plan, suffix: str, winners: Winners | None = None) -> Draft
     return program_file(suffix, plan.name, program, plan.syntax, plan.contract, plan.function)
 
 
-def patch_for(plan: Plan, name: str | None, winners: Winners) -> Draft:
-    """`name` is what the function was found by."""
+def patch_for(plan: Plan, winners: Winners) -> Patch:
     slot = plan.parts[-1].slot
     assert slot
-    return patched_file(slot.cfg, name, winners.get(None), _of_regions(winners), plan.contract)
+    rewrites = {slot.steps if steps is None else steps: each for steps, each in winners.items()}
+    return Patch(slot.cfg, rewrites, plan.contract.abi)
 
 
 def _of_regions(winners: Winners) -> dict[range, Program]:

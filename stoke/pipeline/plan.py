@@ -22,7 +22,7 @@ from stoke.read.function import Function
 from stoke.read.target import Source, Target
 from stoke.result import Caution, Terms
 from stoke.write.moving import obstacle_to_moving
-from stoke.write.patch import Slot, whole_slot
+from stoke.write.patch.slot import Slot, whole_slot
 
 OWN_EXTENSIONS = Caution(
     "only the extensions that the target uses are allowed", "--march x86-64-v3"
@@ -219,7 +219,7 @@ class _Planner:
             writable=region.writable,
             has_atomic_slots=region.has_atomic_slots,
             # A whole function's search is not told its room, so that a misfit can be reported.
-            most_bytes=len(target.program.code or b"") if slot else None,
+            most_bytes=slot.most_bytes if slot else None,
         )
 
     def _subject(

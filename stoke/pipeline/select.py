@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from stoke.isa.code.goal import Costs, Goal, speedup
-from stoke.isa.code.instruction import build
+from stoke.isa.code.instruction import Instruction, build
 from stoke.isa.code.program import Program
 from stoke.isa.errors import UnsupportedError
 from stoke.isa.measure.measurement import Comparison, Measurement, NotMeasured, compare
@@ -27,6 +27,7 @@ _CONFIRMATIONS = 2
 # Seconds for one timing. It comes on top of the budget, so a very short search gets a short one.
 _SAMPLING_SHARE, _LEAST_SAMPLING, _MOST_SAMPLING = 0.04, 0.004, 0.04
 _LONGEST_TIMED_ALONE = 1000  # instructions with branches, whose inputs take long to make
+_NEGLIGIBLE = 0.02  # nops for each instruction
 _CLEAR_WIN = 1.12  # a speed-up that needs no second look
 
 _log = logging.getLogger(__name__)
@@ -82,14 +83,22 @@ def misfit(part: Part, rewrite: Program) -> str | None:
     if part.slot is None:
         return None
     try:
-        part.slot.edits(rewrite)
+        nops = [build("nop")] * part.slot.overhead(rewrite)
     except UnsupportedError as error:
         return str(error)
-    goal, nops = part.job.goal, [build("nop") for _ in part.slot.nops(rewrite)]
-    if not nops or goal is Goal.BYTES or part.exceeds_march:
+    goal, is_negligible = part.job.goal, len(nops) <= _NEGLIGIBLE * rewrite.instruction_count
+    if is_negligible or goal is Goal.BYTES or part.exceeds_march:
         return None
-    is_gain = _is_gain(goal, part.target_costs, part.job.costs(Program((*rewrite, *nops))))
-    return None if is_gain else "the nops that would fill its place cancel its gain"
+    if _is_gain(goal, part.target_costs, part.job.costs(_followed_by(rewrite, nops))):
+        return None
+    if part.slot.keeps(rewrite):
+        return "the nops that would fill its place cancel its gain"
+    return "it does not fit, and the jump to a new place would cancel its gain"
+
+
+def _followed_by(rewrite: Program, nops: list[Instruction]) -> Program:
+    end = len(rewrite.instructions) - (rewrite.instructions[-1:] == (build("ret"),))
+    return Program((*rewrite.instructions[:end], *nops, *rewrite.instructions[end:]))
 
 
 def _is_gain(goal: Goal, before: Costs, after: Costs) -> bool:

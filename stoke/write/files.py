@@ -10,6 +10,7 @@ from stoke.isa.code.program import Program
 from stoke.isa.code.syntax import Syntax
 from stoke.isa.errors import InputError, UnsupportedError
 from stoke.read.asm.assembler import AssemblyError, assemble
+from stoke.read.elf.file import Elf
 from stoke.read.function import Function, Platform
 from stoke.read.source import ReadOptions, Source, read_bytes, read_text
 from stoke.write.assembly import assembly_text, constant_lines
@@ -17,7 +18,8 @@ from stoke.write.atomic import ReadBackError, write_atomically
 from stoke.write.disassembly import Disassembly
 from stoke.write.header import Header, assembly_in, label_prefix
 from stoke.write.moving import check_movable, immovable
-from stoke.write.patch import Slot, patched, whole_slot
+from stoke.write.patch.image import Patch, patched
+from stoke.write.patch.read_back import check_patches
 from stoke.write.read_back import check_cfg, check_program
 from stoke.write.splice import spliced_text
 
@@ -91,31 +93,8 @@ def cfg_file(
     return _assembly(suffix, text, contract, check)
 
 
-def patched_file(
-    cfg: Cfg,
-    name: str | None,
-    whole: Program | None,
-    rewrites: Rewrites,
-    contract: Contract,
-) -> Draft:
-    """With `whole` in the place of the function, or else `rewrites` in those of its regions."""
-    elf, slot = cfg.function.elf, whole_slot(cfg, contract.abi)
-    assert elf
-    if whole is not None:
-        assert slot
-        edits = slot.edits(whole)
-    else:
-        slots = ((Slot(cfg, steps, contract.abi), each) for steps, each in rewrites.items())
-        edits = [edit for slot, rewrite in slots for edit in slot.edits(rewrite)]
-
-    def check(data: bytes) -> None:
-        source = _read(data, contract)
-        if whole is None:
-            check_cfg(source, name, cfg, rewrites, is_patch=True)
-        else:
-            check_program(source, name, whole, cfg.function)
-
-    return Draft(patched(elf.image, edits), check)
+def patched_file(elf: Elf, patches: list[Patch]) -> Draft:
+    return Draft(patched(elf, patches), lambda data: check_patches(Elf(data, "written"), patches))
 
 
 def _platform(suffix: str, origin: Function | None) -> Platform:

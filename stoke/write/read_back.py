@@ -1,8 +1,8 @@
 """Whether a file holds what was proved. Each check raises `InputError` if it does not."""
 
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import accumulate
 
 from stoke.cfg.graph import Cfg, Jump, Rewrites
@@ -12,18 +12,13 @@ from stoke.isa.code.instruction import Instruction
 from stoke.isa.code.program import Program
 from stoke.isa.code.syntax import text_of
 from stoke.isa.errors import UnsupportedError
-from stoke.isa.forms.operands import Symbol
 from stoke.read.comparison import is_same
-from stoke.read.elf.references import narrow_constant, with_memory
-from stoke.read.function import Function
+from stoke.read.elf.references import narrow_constant
 from stoke.read.target import Source
 from stoke.write.atomic import ReadBackError
 
 
-def check_program(
-    source: Source, name: str | None, proved: Program, patched: Function | None = None
-) -> None:
-    """`patched` is the function that it took the place of, if the file is a copy of that one's."""
+def check_program(source: Source, name: str | None, proved: Program) -> None:
     function = source.function(name)
     try:
         found = function.program()
@@ -31,41 +26,22 @@ def check_program(
         if (looping := Cfg(source, function).looping_program()) is None:
             raise
         found = looping
-    new, old = (_placer(function), _placer(patched)) if patched else (_placer(None),) * 2
     for one, other in zip(found, proved, strict=False):
-        if not _is_same(new(one), old(other)):
+        if not _is_same(one, other):
             raise ReadBackError(f"`{text_of(other)}` reads back as `{text_of(one)}`")
     _check_count(proved.instructions, found.instructions)
 
 
-def check_cfg(
-    source: Source, name: str | None, cfg: Cfg, rewrites: Rewrites, *, is_patch: bool = False
-) -> None:
+def check_cfg(source: Source, name: str | None, cfg: Cfg, rewrites: Rewrites) -> None:
     """The rewrites stand where their regions did, and all else is and leads where it did."""
-    wanted = _outline(cfg, rewrites, is_patch)
-    found = _outline(Cfg(source, source.function(name), cfg.evidence), {}, is_patch)
+    wanted = _outline(cfg, rewrites)
+    found = _outline(Cfg(source, source.function(name), cfg.evidence), {})
     for one, other in zip(found, wanted, strict=False):
         # What is read past the end of a table differs from file to file, and a text's is by label.
         cases = () if cfg.text else zip(one.cases, other.cases, strict=False)
         if not (one.matches(other) and all(new == old for new, old in cases)):
             raise ReadBackError(f"`{other.text}` reads back as `{one.text}`")
     _check_count(wanted, found)
-
-
-def _placer(function: Function | None) -> Callable[[Instruction], Instruction]:
-    """Spells its pointers as addresses. New code may show their objects better, or worse."""
-    pointers = {each.symbol: each for each in function.pointers.values()} if function else {}
-
-    def placed(instruction: Instruction) -> Instruction:
-        memory = instruction.memory
-        if not (memory and memory.symbol in pointers and memory.symbol) or memory.width:
-            return instruction
-        pointer = pointers[memory.symbol]
-        offset = pointer.start + memory.displacement - pointer.section.address
-        section = Symbol(pointer.section.name)
-        return with_memory(instruction, replace(memory, symbol=section, displacement=offset))
-
-    return placed
 
 
 def _check_count(wanted: Sequence[object], found: Sequence[object]) -> None:
@@ -92,7 +68,7 @@ class _Line:
         return self.meaning == proved.meaning
 
 
-def _outline(cfg: Cfg, rewrites: Rewrites, is_patch: bool) -> list[_Line]:
+def _outline(cfg: Cfg, rewrites: Rewrites) -> list[_Line]:
     """Without padding, which an assembler lays out anew."""
     kept: list[Step | Jump | _Line] = []
     positions: dict[int, int] = {}
@@ -103,14 +79,7 @@ def _outline(cfg: Cfg, rewrites: Rewrites, is_patch: bool) -> list[_Line]:
         elif item.mnemonic != "nop":
             kept.append(item)
     positions[len(cfg.steps)] = len(kept)
-    placed = _placer(cfg.function if is_patch else None)
-    lines = (each if isinstance(each, _Line) else _line(cfg, each, positions) for each in kept)
-    return [
-        replace(each, meaning=placed(each.meaning))
-        if isinstance(each.meaning, Instruction)
-        else each
-        for each in lines
-    ]
+    return [each if isinstance(each, _Line) else _line(cfg, each, positions) for each in kept]
 
 
 def _new_lines(rewrite: Program, start: int) -> list[_Line]:

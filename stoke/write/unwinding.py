@@ -98,7 +98,7 @@ def notes_for(program: Program, abi: Abi) -> list[Note] | None:
             return None
         if (new := (bases[0], state.depths[bases[0]])) != cfa:
             opcode = [_CFA_OFFSET] if new[0] == cfa[0] else [_CFA, _NUMBERED.index(new[0])]
-            notes.append((index, bytes(opcode) + _leb(new[1])))
+            notes.append((index, bytes(opcode) + leb(new[1])))
             cfa = new
         for name in callers:
             if (home := state.home_of(name, homes[name])) != homes[name]:
@@ -128,7 +128,7 @@ def _rule(register: str, home: _Home | None) -> bytes:
     if home is None:
         return bytes([_UNDEFINED, number])
     if isinstance(home, int):
-        return bytes([_OFFSET | number]) + _leb(home // _WORD)
+        return bytes([_OFFSET | number]) + leb(home // _WORD)
     if home == register:
         return bytes([_RESTORE | number])
     return bytes([_REGISTER, number, _NUMBERED.index(home)])
@@ -177,8 +177,8 @@ def directive(note: bytes) -> str:
     return ".cfi_escape " + ", ".join(f"{byte:#04x}" for byte in note)
 
 
-def _leb(value: int) -> bytes:
-    return bytes([value]) if value < 0x80 else bytes([value & 0x7F | 0x80]) + _leb(value >> 7)
+def leb(value: int) -> bytes:
+    return bytes([value]) if value < 0x80 else bytes([value & 0x7F | 0x80]) + leb(value >> 7)
 
 
 def _numbers(data: bytes) -> list[int]:

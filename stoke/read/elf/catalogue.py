@@ -1,10 +1,11 @@
 """Which functions an ELF file has, and where each one ends."""
 
 import bisect
+import contextlib
 import math
 import re
 from collections import Counter, defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 
@@ -15,21 +16,30 @@ from stoke.read.elf.file import LINE_MARK, Elf, ElfSymbol, Section
 from stoke.read.elf.frames import frames_of
 from stoke.read.elf.resolvers import choices_of
 
+MOVED_CODE = ".stoke.text"  # the section to which a patch moves the functions that grow
+MOVED_SUFFIX = ".moved"  # of their symbols there
+
+_ENTRY_JUMP = re.compile(rb"(?:\xf3\x0f\x1e\xfa)?\xe9(....)", re.DOTALL)
+_UNNAMED = re.compile(r"sub_([0-9a-f]+)")
 _RANGE = re.compile(r"(0x[0-9a-f]+)(?:(-|\.\.|:|,|\+)(0x[0-9a-f]+|\d+))?", re.IGNORECASE)
-_COLD_PART = re.compile(r"\.cold(\.\d+)?$")
+_PART = re.compile(rf"(\.cold(\.\d+)?|\{MOVED_SUFFIX})$")
 # What the C runtime adds to every program and library.
 _START_UP = {"_init", "_fini", "_start", "frame_dummy", "_dl_relocate_static_pie"}
 _START_UP |= {"register_tm_clones", "deregister_tm_clones", "__do_global_dtors_aux"}
+_NO_FUNCTIONS = (".plt", ".iplt", MOVED_CODE)
 _NO_FALL_THROUGH = ("ret", "jmp", "ud2", "hlt")
 _PADDING = ("nop", "int3")
 
 
 @dataclass(frozen=True)
 class Extent:
+    """If a patch has moved the code, `entry` is where it was, as `symbol` still says."""
+
     section: Section
     start: int
     end: int
     symbol: ElfSymbol | None = None
+    entry: int | None = None
 
 
 class Catalogue:
@@ -69,11 +79,16 @@ class Catalogue:
 
     @cached_property
     def names(self) -> list[str]:
+        return self.labels + self._unnamed()
+
+    @cached_property
+    def labels(self) -> list[str]:
+        """The names of those that have one."""
         hidden = _START_UP if self._elf.is_linked else set()
         named = (
             name
             for name, index in self._indices.items()
-            if index not in self._inner and name not in hidden and not _COLD_PART.search(name)
+            if index not in self._inner and name not in hidden and not _PART.search(name)
         )
         return list(dict.fromkeys([*self._anonymous, *named]))
 
@@ -81,11 +96,46 @@ class Catalogue:
         """A function by its exact name, by an address in it, or as a range of addresses."""
         self._refuse_resolver(name)
         if name in self._indices:
-            return self._extent(self._indices[name])
+            return self.followed(self._extent(self._indices[name]))
         if name in self._anonymous:
             return self._anonymous[name]
+        if self._elf.is_linked and (unnamed := _UNNAMED.fullmatch(name)):
+            name = f"0x{unnamed[1]}"
         parts = _RANGE.fullmatch(name)
         return self._range(name, *parts.groups()) if parts else None
+
+    def followed(self, extent: Extent) -> Extent:
+        """The code that runs in its place, if a patch has moved it."""
+        elf, start = self._elf, extent.start
+        if not self._has_moved_code:
+            return extent
+        jump = _ENTRY_JUMP.match(elf.read(extent.section, start, min(9, extent.end - start)))
+        target = start + jump.end() + int.from_bytes(jump[1], "little", signed=True) if jump else 0
+        section = elf.section_at(target)
+        is_moved = section and section.name == MOVED_CODE and section.index > extent.section.index
+        new = self._around(section, target) if section and is_moved else None
+        if new is None or new.start != target:
+            return extent
+        return self.followed(replace(new, symbol=extent.symbol, entry=extent.entry or start))
+
+    @cached_property
+    def _has_moved_code(self) -> bool:
+        return self._elf.section_named(MOVED_CODE) is not None
+
+    def _unnamed(self) -> list[str]:
+        """Those that only the unwind information of a linked file knows."""
+        elf, frames, names = self._elf, frames_of(self._elf), []
+        if not elf.is_linked:
+            return []
+        named, section = elf.symbol_addresses(), None
+        for start in (start for start, _ in frames.index if start not in named):
+            if not (section and section.address <= start < section.end):
+                section = elf.section_at(start)
+            if section and section.is_code and not section.name.startswith(_NO_FUNCTIONS):
+                with contextlib.suppress(UnsupportedError):
+                    if (frame := frames.at(section, start)) and frames.starts_function(frame):
+                        names += [f"sub_{start:x}"] * (start != elf.entry)
+        return names
 
     def _extent(self, index: int) -> Extent:
         symbol = self._elf.symbol(index)
@@ -104,7 +154,7 @@ class Catalogue:
         section = sections[0]
         if separator is None:
             if extent := self._around(section, start):
-                return extent
+                return self.followed(extent)
             cause = f"no symbol or unwind table says which function holds {name}"
             raise InputError(f"{elf.name}: {cause}: give a range, -f 0xSTART-0xEND")
         end = int(last, 16 if last[1:2] in ("x", "X") else 10) + (start if separator == "+" else 0)

@@ -126,6 +126,7 @@ class Elf:
             raise InputError(f"{name}: this ELF file has no section headers, which stoke needs")
         self.is_linked: bool = parsed["e_type"] != "ET_REL"
         self.has_fixed_addresses: bool = parsed["e_type"] == "ET_EXEC"
+        self.entry: int = parsed["e_entry"]
         self.sections = self._read_sections(parsed["e_shoff"], count, names)
         self._sorted_relocations = cache(self._sort_relocations)
         self._relocation_tables = self._find_relocation_tables()
@@ -186,6 +187,9 @@ class Elf:
         strings = self._section(self._symbol_table.link)
         offsets = table["name"][indices].tolist()
         return indices.tolist(), [self._string(strings, offset) for offset in offsets]
+
+    def symbol_addresses(self) -> set[int]:
+        return set(self._named_symbols[2].tolist())
 
     def has_symbol(self, name: str) -> bool:
         return name in self._by_name

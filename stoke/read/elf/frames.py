@@ -8,7 +8,7 @@ import bisect
 import struct
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, cached_property, lru_cache
 
 from stoke.isa.errors import UnsupportedError
@@ -20,9 +20,9 @@ USUAL_START = bytes.fromhex("0c07089001")
 ADVANCES = {0x02: "<B", 0x03: "<H", 0x04: "<I"}
 SHORT_ADVANCE = 0x40
 
-_USUAL_INDEX, _INDEX_START = bytes.fromhex("011b033b"), 12  # version 1, and fields of 32 bits
-_OMITTED, _PC_RELATIVE = 0xFF, 0x10
-_LAYOUTS = {0: "<Q", 2: "<H", 3: "<I", 4: "<Q", 10: "<h", 11: "<i", 12: "<q"}
+USUAL_INDEX, INDEX_START = bytes.fromhex("011b033b"), 12  # version 1, and fields of 32 bits
+OMITTED, PC_RELATIVE = 0xFF, 0x10
+LAYOUTS = {0: "<Q", 2: "<H", 3: "<I", 4: "<Q", 10: "<h", 11: "<i", 12: "<q"}
 _ULEB = 1
 # The operands of each call frame instruction: n is a number, b a block with its length.
 _OPERANDS = {0x00: "", 0x05: "nn", 0x06: "n", 0x07: "n", 0x08: "n", 0x09: "nn", 0x0A: "", 0x0B: ""}
@@ -49,26 +49,33 @@ class _Cursor:
             value, shift = value | (byte & 0x7F) << shift, shift + 7
         return value | byte << shift
 
+    def signed_leb(self) -> int:
+        start, value = self.address, self.leb()
+        sign = 1 << 7 * (self.address - start) - 1
+        return (value ^ sign) - sign
+
     def number(self, encoding: int) -> int:
-        if encoding & 15 != _ULEB and encoding & 15 not in _LAYOUTS:
+        if encoding & 15 != _ULEB and encoding & 15 not in LAYOUTS:
             raise UnsupportedError(f"its unwind information uses the encoding {encoding:#x}")
-        return self.leb() if encoding & 15 == _ULEB else self.fixed(_LAYOUTS[encoding & 15])
+        return self.leb() if encoding & 15 == _ULEB else self.fixed(LAYOUTS[encoding & 15])
 
     def pointer(self, encoding: int, relocations: dict[int, Relocation]) -> Place | None:
-        field, value = self.address, self.number(encoding)
-        if found := relocations.get(field):
+        place, value = self.address, self.number(encoding)
+        if found := relocations.get(place):
             return Place(found.symbol.section, found.symbol.address + found.addend)
         if not (value and self.elf.is_linked):
             return None
-        address = value + (field if encoding & 0x70 == _PC_RELATIVE else 0)
+        address = value + (place if encoding & 0x70 == PC_RELATIVE else 0)
         return Place(self.elf.section_at(address), address)
 
 
 @dataclass(frozen=True)
-class _Common:
-    encodings: dict[str, int]  # by letter of the augmentation
+class CommonEntry:
+    address: int
+    encodings: dict[str, int] = field(compare=False)  # by letter of the augmentation
+    personality: int | None  # the place of its pointer to that routine
     has_data: bool
-    is_usual: bool
+    is_usual: bool  # it starts as a called function does, and counts in bytes and words
 
 
 @dataclass(frozen=True)
@@ -78,7 +85,24 @@ class Frame:
     code: range
     instructions: range
     table: Place | None  # of exception handlers
-    is_usual: bool  # it starts as a called function does, and counts in bytes and words
+    common: CommonEntry
+
+    @property
+    def is_usual(self) -> bool:
+        return self.common.is_usual
+
+
+@dataclass(frozen=True)
+class HandlerTable:
+    """`sites` are the code that each handler covers, its landing pad and its action.
+
+    `rest` is where the actions and all after them lie, and `types` each pointer to a type there.
+    """
+
+    sites: list[tuple[range, int | None, int]]
+    type_encoding: int
+    rest: range
+    types: range
 
 
 class Frames:
@@ -113,23 +137,60 @@ class Frames:
             if opcode:
                 yield address, self._elf.read(self.section, start, cursor.address - start)
 
-    def handlers(self, frame: Frame) -> Iterator[tuple[range, int | None]]:
+    def handlers(self, frame: Frame) -> list[tuple[range, int | None]]:
         """The code that each handler covers, and its landing pad."""
-        if frame.table is None:
-            return
-        if frame.table.section is None:
+        sites = self.handler_table(frame).sites if frame.table else []
+        return [(code, pad) for code, pad, _ in sites]
+
+    def handler_table(self, frame: Frame) -> HandlerTable:
+        if frame.table is None or frame.table.section is None:
             raise UnsupportedError("its table of exception handlers is not in this file")
         cursor = _Cursor(self._elf, frame.table.section, frame.table.address)
-        if cursor.fixed("<B") != _OMITTED:
+        if cursor.fixed("<B") != OMITTED:
             raise UnsupportedError("its landing pads are counted from another function")
-        if cursor.fixed("<B") != _OMITTED:
-            cursor.leb()
+        type_encoding = cursor.fixed("<B")
+        types_end = cursor.leb() + cursor.address if type_encoding != OMITTED else 0
         encoding, length, base = cursor.fixed("<B"), cursor.leb(), frame.code.start
-        end = cursor.address + length
-        while cursor.address < end:
+        actions, sites = cursor.address + length, []
+        while cursor.address < actions:
             start, size, pad = (cursor.number(encoding) for _ in range(3))
-            cursor.leb()
-            yield range(base + start, base + start + size), base + pad if pad else None
+            code = range(base + start, base + start + size)
+            sites.append((code, base + pad if pad else None, cursor.leb()))
+        firsts = [actions + action - 1 for _, _, action in sites if action]
+        end, count = _reach_of_actions(cursor, firsts, types_end)
+        size = struct.calcsize(LAYOUTS.get(type_encoding & 15, "B"))
+        types = range(types_end - count * size, types_end, size)
+        return HandlerTable(sites, type_encoding, range(actions, max(actions, end)), types)
+
+    @property
+    def index(self) -> list[tuple[int, int]]:
+        """Of a linked file: where each function starts, and where its entry does."""
+        indices = [self._linked_index] if self._linked_index else self._indices.values()
+        return sorted(pair for each in indices for pair in zip(*each, strict=True))
+
+    @property
+    def end(self) -> int:
+        """Of the last entry."""
+        assert self.section
+        return self._headers[-1][1] if self._headers else self.section.address
+
+    def pointers(self) -> Iterator[tuple[int, int]]:
+        """The place and the encoding of each address that the section holds."""
+        for address, _, back in self._headers:
+            common = self._common(address + 4 - back if back else address)
+            encoding = common.encodings.get("R", 0)
+            if back:
+                yield address + 8, encoding
+            elif common.personality:
+                yield common.personality, common.encodings["P"]
+            if back and common.encodings.get("L", OMITTED) != OMITTED:
+                size = struct.calcsize(LAYOUTS.get(encoding & 15, "B"))
+                yield address + 9 + 2 * size, common.encodings["L"]
+
+    def starts_function(self, frame: Frame) -> bool:
+        """A cold part starts inside its function's frame."""
+        first = next(self.notes(frame), None)
+        return frame.is_usual and (first is None or first[0] > frame.code.start)
 
     @cached_property
     def _relocations(self) -> dict[int, Relocation]:
@@ -144,10 +205,10 @@ class Frames:
         if not (header and self.section):
             return None
         data = self._elf.read(header, header.address, header.size)
-        if not data.startswith(_USUAL_INDEX) or len(data) < _INDEX_START:
+        if not data.startswith(USUAL_INDEX) or len(data) < INDEX_START:
             return None
-        count = min(struct.unpack_from("<I", data, 8)[0], (len(data) - _INDEX_START) // 8)
-        offsets = struct.unpack_from(f"<{2 * count}i", data, _INDEX_START)
+        count = min(struct.unpack_from("<I", data, 8)[0], (len(data) - INDEX_START) // 8)
+        offsets = struct.unpack_from(f"<{2 * count}i", data, INDEX_START)
         addresses = [header.address + each for each in offsets]
         return addresses[::2], addresses[1::2]
 
@@ -155,16 +216,24 @@ class Frames:
     def _indices(self) -> dict[int, _Index]:
         """By section."""
         entries = []
-        address = self.section.address if self.section else 0
-        while self.section and address + 8 <= self.section.end:
+        for address, _, _ in self._headers:
             if found := self._entry(address):
                 entries.append((found[0].index, found[1].code.start, address))
-            address += 4 + _Cursor(self._elf, self.section, address).fixed("<I")
         indices: dict[int, _Index] = defaultdict(lambda: ([], []))
         for section, start, address in sorted(entries):
             indices[section][0].append(start)
             indices[section][1].append(address)
         return indices
+
+    @cached_property
+    def _headers(self) -> list[tuple[int, int, int]]:
+        """Where each entry starts and ends, and how far back its common one is."""
+        content, headers, offset = self._elf.contents(self.section), [], 0
+        while self.section and offset + 8 <= len(content):
+            length, back = struct.unpack_from("<II", content, offset)
+            start, offset = self.section.address + offset, offset + 4 + length
+            headers += [(start, start + 4 + length, back)] * bool(length)
+        return headers
 
     def _read_entry(self, address: int) -> tuple[Section, Frame] | None:
         """None for a common entry, and for one whose code is not in the file."""
@@ -178,20 +247,38 @@ class Frames:
         size, table = cursor.number(common.encodings.get("R", 0)), None
         skipped = cursor.leb() if common.has_data else 0
         instructions = range(cursor.address + skipped, address + 4 + length)
-        if common.encodings.get("L", _OMITTED) != _OMITTED:
+        if common.encodings.get("L", OMITTED) != OMITTED:
             table = cursor.pointer(common.encodings["L"], self._relocations)
         if not (start and start.section):
             return None
         code = range(start.address, start.address + size)
-        return start.section, Frame(code, instructions, table, common.is_usual)
+        return start.section, Frame(code, instructions, table, common)
 
-    def _read_common(self, address: int) -> _Common:
+    def _read_common(self, address: int) -> CommonEntry:
         assert self.section
         return _common_at(_Cursor(self._elf, self.section, address))
 
 
-def _common_at(cursor: _Cursor) -> _Common:
-    length = cursor.fixed("<I")
+def _reach_of_actions(cursor: _Cursor, firsts: list[int], types_end: int) -> tuple[int, int]:
+    """Where the last byte that these actions lead to ends, and the highest type that they name."""
+    pending, seen, end, count = firsts.copy(), set(), types_end, 0
+    while pending:
+        if (address := pending.pop()) in seen:
+            continue
+        seen.add(address)
+        cursor.address = address
+        selector, place, onward = cursor.signed_leb(), cursor.address, cursor.signed_leb()
+        pending += [place + onward] * bool(onward)
+        end, count = max(end, cursor.address), max(count, selector)
+        if selector < 0:  # a list of the types that may be thrown
+            cursor.address = types_end - selector - 1
+            count = max(count, *iter(cursor.leb, 0), 0)
+            end = max(end, cursor.address)
+    return end, count
+
+
+def _common_at(cursor: _Cursor) -> CommonEntry:
+    address, length, personality = cursor.address, cursor.fixed("<I"), None
     end = cursor.address + length
     cursor.take(5)  # the identifier and the version
     letters = b"".join(iter(lambda: cursor.take(1), b"\0")).decode("latin-1")
@@ -202,9 +289,11 @@ def _common_at(cursor: _Cursor) -> _Common:
     for letter in filter("RLP".__contains__, letters):
         encodings[letter] = cursor.fixed("<B")
         if letter == "P":
+            personality = cursor.address
             cursor.number(encodings[letter])
     start = cursor.take(max(end - cursor.address, 0)).rstrip(b"\0")
-    return _Common(encodings, has_data, factors == (1, 0x78, 16) and start == USUAL_START)
+    is_usual = factors == (1, 0x78, 16) and start == USUAL_START
+    return CommonEntry(address, encodings, personality, has_data, is_usual)
 
 
 @lru_cache(maxsize=1)

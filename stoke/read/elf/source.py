@@ -44,16 +44,19 @@ class ElfSource(Source):
         return self._debug_info.source_files()
 
     def function(self, name: str | None = None) -> Function:
-        if not self.names and self.elf.is_linked and not (name and self._catalogue.find(name)):
-            advice = "give an address range, -f 0xSTART-0xEND, or just -f 0xADDR in the function"
-            raise InputError(f"{self.file} is stripped: {advice}")
-        if not (name and self._catalogue.find(name)):
-            name = choose(name, self.names, self.file)
-        extent = self._catalogue.find(name)
+        extent = self._catalogue.find(name) if name else None
+        if not (name and extent):
+            if not self.names and self.elf.is_linked:
+                advice = "give an address range, -f 0xSTART-0xEND"
+                raise InputError(f"{self.file} is stripped, with no unwind information: {advice}")
+            labels = self._catalogue.labels
+            name = choose(name, self.names if name or not labels else labels, self.file)
+            extent = self._catalogue.find(name)
         assert extent
         section, symbol = extent.section, extent.symbol
         code = self.elf.read(section, extent.start, extent.end - extent.start)
-        name = symbol.name if symbol else name if name in self.names else f"sub_{extent.start:x}"
+        if symbol or self.elf.is_linked or name not in self.names:
+            name = symbol.name if symbol else f"sub_{extent.entry or extent.start:x}"
         lines = partial(self._lines, extent)
         return Function(name, self.file, code, extent.start, self.elf, section, symbol, lines)
 

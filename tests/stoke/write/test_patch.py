@@ -7,6 +7,7 @@ from elftools.dwarf.callframe import FDE
 from elftools.elf.elffile import ELFFile
 
 from stoke.options import Options
+from stoke.pipeline.outputs import patch_for
 from stoke.pipeline.plan import plan_for
 from stoke.pipeline.select import misfit
 from stoke.read.source import read_source
@@ -78,7 +79,7 @@ def test_a_whole_function(program, tmp_path, capsys):
 def test_a_rewrite_with_a_frame_gets_its_own_unwind_information(program, tmp_path):
     plan = plan_for(read_source(program, Options().reading), "framed", Options(), is_patch=True)
     rewrite = text_target("push rbp\nmov ebp, edi\nlea eax, [rbp+40]\npop rbp\nret").program
-    patched_file(plan.part.slot.cfg, "framed", rewrite, {}, plan.contract).save(tmp_path / "new")
+    patched_file(plan.function.elf, [patch_for(plan, {None: rewrite})]).save(tmp_path / "new")
     assert frame_sizes(tmp_path / "new", "framed") == {0: 8, 1: 16, 7: 8}
     assert "unwind" in misfit(plan.part, text_target("enter: mov rsp, rdi\nret").program)
 

@@ -1,0 +1,1 @@
+"""Copies of ELF files with rewrites in them."""
