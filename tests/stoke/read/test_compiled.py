@@ -185,7 +185,8 @@ def test_a_stripped_executable_is_read_by_address_range(linking, tmp_path):
     for span in f"{f.address:#x}-{f.end:#x}", f"{f.address:#x}+{len(f.code)}":
         assert file_target(tmp_path / "stripped", span).program == f.program()
     assert whole.target(hex(f.address)).name == "f"
-    with pytest.raises(InputError, match="is stripped: give an address range"):
+    assert file_target(tmp_path / "stripped", f"sub_{f.address:x}").program == f.program()
+    with pytest.raises(InputError, match=f"choose one with -f: .*sub_{f.address:x}"):
         file_target(tmp_path / "stripped")
     with pytest.raises(InputError, match="no section has code at 0x1"):
         file_target(tmp_path / "stripped", "0x1-0x2")

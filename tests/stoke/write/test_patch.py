@@ -90,6 +90,9 @@ def test_regions(program, name, tmp_path, capsys):
     result = patch(capsys, program, name, new, "--goal", "latency").json
     assert result["status"] == "improved"
     assert run(new) == run(program)
+    if name == "looping":  # nops would run in every round, so it has moved
+        assert read_source(new, Options().reading).function(name).section.name == ".stoke.text"
+        return
     function = read_source(program, Options().reading).function(name)
     start = function.section.offset + function.address - function.section.address
     allowed = {
