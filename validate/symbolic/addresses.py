@@ -84,7 +84,7 @@ class Addresses:
             weights, offset = self._linear_form(self._narrower(term))
             base = _sum(weights)
             is_slot = self._anchors_of(base) == {RSP}
-            self._resolved[term] = Address(base, offset, self._stack_origin(base), is_slot)
+            self._resolved[term] = Address(base, offset, self.stack_origin(base), is_slot)
         return self._resolved[term]
 
     def symbols_in(self, address: Address) -> list[Expr]:
@@ -130,7 +130,8 @@ class Addresses:
                 known[node] = frozenset().union(*(known[arg] for arg in node.args))
         return known[root]
 
-    def _stack_origin(self, root: Expr) -> Expr:
+    def stack_origin(self, root: Expr) -> Expr:
+        """The condition under which it was computed from rsp."""
         known = self._from_stack
         for node in walk([root], skip=known.__contains__):
             origins = [known[arg] for arg in node.args]

@@ -104,15 +104,17 @@ class Execution:
             _timed_operands(x) and not y.writes for x, y in zip(program, self._effects, strict=True)
         ):
             self._effects = [each.effect for each in program]  # an unused result takes time too
-        entry = Path({}, memory.signal(None, memory.height(ENTRY_RSP)))
-        self._end = program.flow.propagate(entry, self._step, partial(join, memory))
+        self._end = program.flow.propagate(self._entry(), self._step, partial(join, memory))
 
     def final(self, location: str, offset: int, width: int) -> Expr:
         return self._normal(self._end[location].bits(offset, width))
 
     def final_memory(self, address: Address, size: int) -> Expr:
-        lost = partial(self._lost_bytes, len(self._program.instructions), size)
+        lost = partial(self._lost_bytes, len(self._program.instructions), address, size)
         return self._normal(self._memory.load(self._end.history, address, size, lost))
+
+    def _entry(self) -> Path:
+        return Path({}, self._memory.signal(None, self._memory.height(ENTRY_RSP)))
 
     def _step(self, index: int, path: Path) -> list[Path | None]:
         """The state on the way to each successor."""
@@ -152,29 +154,32 @@ class Execution:
             return const(self._choose(index, name), width)
         return var(undefined_name(index, name), width)
 
-    def _lost_bytes(self, index: int, size: int) -> list[Expr]:
+    def _lost_bytes(self, index: int, _: Address, size: int) -> list[Expr]:
         return [self._undefined(index, f"stack{offset}", 8) for offset in range(size)]
 
     def _height(self, path: Path) -> Distance:
         return self._memory.height(self._memory.addresses.resolve(path["rsp"]))
 
     def _load(self, index: int, path: Path, term: Expr, size: int) -> Expr:
-        addresses = self._memory.addresses
-        address = addresses.resolve(term)
+        address = self._memory.addresses.resolve(term)
         data = self.constants.get(address.base, b"")
         if 0 <= address.offset <= len(data) - size:
             return constant_at(data, address.offset, size)
         value = self._memory.load(
-            path.history, address, size, partial(self._lost_bytes, index, size)
+            path.history, address, size, partial(self._lost_bytes, index, address, size)
         )
         turn = self._record(path, address, size, None)
         if turn is not None:
             value ^= self._interference(turn, value.width)
+        return self._normal(self._looked_up(address, value))
+
+    def _looked_up(self, address: Address, value: Expr) -> Expr:
+        addresses = self._memory.addresses
         for symbol in addresses.symbols_in(address):
             if symbol in self.constants:
                 start = addresses.resolve(symbol)
                 value = look_up(self.constants[symbol], addresses.distance(address, start), value)
-        return self._normal(value)
+        return value
 
     def _interference(self, turn: Expr, width: int) -> Expr:
         """What another thread or a device may have changed: no load can stand for another."""

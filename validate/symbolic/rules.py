@@ -3,74 +3,65 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cached_property, partial, reduce
+from itertools import chain
 from operator import and_, or_
 
 from stoke.isa.bitvector.expr import FALSE, TRUE, Expr
 from stoke.isa.bitvector.operators import Op
 from stoke.isa.code.contract import STACK_SIZE, MemoryModel
 from stoke.isa.code.program import Program
+from stoke.isa.forms.operands import Symbol
+from stoke.isa.machine.expectation import Rule
 from stoke.validate.smt.smtlib import Query, bit_vector_query
 from stoke.validate.symbolic.addresses import ENTRY_RSP, Address
 from stoke.validate.symbolic.execution import Execution, SymbolicAccess
 from stoke.validate.symbolic.lanes import by_lane
+from stoke.validate.symbolic.memory import SymbolicMemory
 from stoke.validate.symbolic.obligation import Obligation
-from stoke.validate.symbolic.specification import Output, Specification
+from stoke.validate.symbolic.specification import Behaviour, Output, Specification
 from stoke.validate.symbolic.terms import narrowed
 from stoke.validate.verdict import Meter, unmetered
 
 _WORK_PER_PAIR = 5  # of accesses
 
 
-class Claim:
-    """That `rewrite` may stand in for the target of `specification`."""
+class Rules:
+    """What `run` owes a target, but for the values in its registers."""
 
-    def __init__(
-        self, specification: Specification, rewrite: Program, spend: Meter = unmetered
-    ) -> None:
-        self.specification, self.rewrite = specification, rewrite
-        self.memory = specification.memory.copy(spend)
-        data_of = {symbol.name: symbol.data for symbol in specification.target.symbols}
-        constants = (each for each in rewrite.symbols if each.data is not None)
-        private = [each for each in constants if data_of.get(each.name, each.data) != each.data]
-        self.run = Execution(rewrite, specification.contract, self.memory, private=private)
-        demands = (*self._values(), *self._footprint(), *self._stack_pointer(), *self._order())
-        if specification.target.has_vectors or rewrite.has_vectors:
-            demands = tuple(by_lane(each for each in demands if not each.is_trivial))
-        self.obligations, self.premises = _normalized(demands, specification.premises)
+    def __init__(self, behaviour: Behaviour, run: Execution, memory: SymbolicMemory) -> None:
+        self.behaviour, self.run, self.memory = behaviour, run, memory
+
+    def demands(self) -> dict[Rule, list[Obligation]]:
+        return {
+            Rule.FAULT: [Obligation(self.run.faults, FALSE)],
+            Rule.VALUE: list(self._values()),
+            Rule.FOOTPRINT: [*self._footprint(), *self._stack_pointer()],
+            Rule.ORDER: list(self._order()),
+        }
 
     @cached_property
     def layout(self) -> list[Expr]:
         """What is known of memory. Few proofs need it."""
-        return self.specification.layout(self.memory, self.run.constants)
-
-    def query(self) -> Query:
-        """All of it in plain bit-vectors, for whoever trusts none of the tactics."""
-        broken = _any_of(reduce(and_, each.negation) for each in self.obligations)
-        return bit_vector_query([broken, *self.premises, *self.layout])
+        return self.behaviour.layout(self.memory, self.run.constants)
 
     def _values(self) -> Iterator[Obligation]:
         """The rewrite's undefined values are variables, so this covers that rule as well."""
-        yield Obligation(self.run.faults, FALSE)
-        for register, output in self.specification.registers.items():
-            yield _matches(
-                output, self.run.final(register.location, register.offset, register.width)
-            )
-        for (address, size), output in self.specification.written.items():
+        for (address, size), output in self.behaviour.written.items():
             self.memory.spend(0)
             yield _matches(output, self.run.final_memory(address, size))
 
     def _footprint(self) -> Iterator[Obligation]:
-        covered = self.specification.covered
+        covered = self.behaviour.covered
         for access in self.run.accesses:
             guards = (TRUE, access.guard)
             if self.memory.is_dead_slot(access.address, access.size) and access.address.is_slot:
                 continue
             if all(any((*byte, each) in covered for each in guards) for byte in access.bytes):
                 continue
-            self.memory.spend(_WORK_PER_PAIR * access.size * len(self.specification.accesses))
+            self.memory.spend(_WORK_PER_PAIR * access.size * len(self.behaviour.accesses))
             allowed = [
                 each
-                for each in self.specification.accesses
+                for each in self.behaviour.accesses
                 if access.stored is None or each.stored is not None
             ]
             is_apart = partial(self.memory.are_apart, access.address, access.size)
@@ -98,8 +89,8 @@ class Claim:
     def _stack_pointer(self) -> Iterator[Obligation]:
         """A signal handler writes wherever rsp points: to dead stack, or as under the target."""
         distance = self.memory.addresses.distance
-        highest = ENTRY_RSP + self.specification.contract.highest_rsp(0)
-        limits = dict.fromkeys(x for run in self.specification.runs for x in run.stack_pointers)
+        highest = ENTRY_RSP + self.behaviour.contract.highest_rsp(0)
+        limits = dict.fromkeys(x for run in self.behaviour.runs for x in run.stack_pointers)
         for guard, rsp in self.run.stack_pointers:
             is_safe = distance(highest, rsp).within(0, STACK_SIZE)
             if is_safe is not TRUE and (guard, rsp) in limits:
@@ -113,9 +104,9 @@ class Claim:
             yield _holds(is_safe, guard)
 
     def _order(self) -> Iterator[Obligation]:
-        if self.specification.contract.memory is not MemoryModel.ORDERED:
+        if self.behaviour.contract.memory is not MemoryModel.ORDERED:
             return
-        target = self.specification.runs[0]
+        target = self.behaviour.runs[0]
         yield Obligation(target.turns, self.run.turns)
         by_turn: dict[Expr | None, list[tuple[Expr, SymbolicAccess]]] = defaultdict(
             list
@@ -134,11 +125,50 @@ class Claim:
                     yield from _same_access(wanted, made, together)
 
 
-def _normalized(
-    demands: Iterable[Obligation], premises: list[Expr]
+class Claim(Rules):
+    """That `rewrite` may stand in for the target of `specification`."""
+
+    def __init__(
+        self, specification: Specification, rewrite: Program, spend: Meter = unmetered
+    ) -> None:
+        self.specification, self.rewrite = specification, rewrite
+        memory, target = specification.memory.copy(spend), specification.target
+        private = private_symbols(target, rewrite)
+        run = Execution(rewrite, specification.contract, memory, private=private)
+        super().__init__(specification, run, memory)
+        self.obligations, self.premises = normalized(
+            chain(*self.demands().values()),
+            specification.premises,
+            has_vectors=target.has_vectors or rewrite.has_vectors,
+        )
+
+    def query(self) -> Query:
+        """All of it in plain bit-vectors, for whoever trusts none of the tactics."""
+        broken = _any_of(reduce(and_, each.negation) for each in self.obligations)
+        return bit_vector_query([broken, *self.premises, *self.layout])
+
+    def _values(self) -> Iterator[Obligation]:
+        for register, output in self.specification.registers.items():
+            yield _matches(
+                output, self.run.final(register.location, register.offset, register.width)
+            )
+        yield from super()._values()
+
+
+def private_symbols(target: Program, rewrite: Program) -> list[Symbol]:
+    """The rewrite's constants whose namesakes in the target hold something else."""
+    data_of = {symbol.name: symbol.data for symbol in target.symbols}
+    constants = (each for each in rewrite.symbols if each.data is not None)
+    return [each for each in constants if data_of.get(each.name, each.data) != each.data]
+
+
+def normalized(
+    demands: Iterable[Obligation], premises: list[Expr], *, has_vectors: bool
 ) -> tuple[list[Obligation], list[Expr]]:
     """Narrowed all together, so that what they share stays shared."""
     demands = [each for each in demands if not each.is_trivial]
+    if has_vectors:
+        demands = [each for each in by_lane(demands) if not each.is_trivial]
     terms = [term for each in demands for term in each.terms] + premises
     narrow = dict(zip(terms, narrowed(terms), strict=True)).__getitem__
     obligations = dict.fromkeys(each.rewritten(narrow) for each in demands)

@@ -28,32 +28,13 @@ class Output:
     guard: Expr = TRUE
 
 
-class Specification:
-    """A bit counts as undefined only where it differs between fixed choices of undefined values.
+class Behaviour:
+    """What the runs of a target do to memory."""
 
-    Missing one asks too much of a rewrite, never too little.
-    """
-
-    def __init__(self, target: Program, contract: Contract, spend: Meter = unmetered) -> None:
-        self.target, self.contract, self._spend = target, contract, spend
-        self._study([None])
-        if any(map(is_undefined, variables(self._terms()))):
-            self._study(list(CHOOSERS))
-
-    def _study(self, choosers: list[Chooser | None]) -> None:
-        self.memory = SymbolicMemory(
-            self.contract, entry_facts(self.target, self.contract), self._spend
-        )
-        self.runs = [Execution(self.target, self.contract, self.memory, each) for each in choosers]
-        self.accesses = list(dict.fromkeys(each for run in self.runs for each in run.accesses))
-        self.registers = {
-            each: _output([run.final(each.location, each.offset, each.width) for run in self.runs])
-            for each in self.contract.results + self.contract.preserved
-        }
+    def __init__(self, contract: Contract, memory: SymbolicMemory, runs: list[Execution]) -> None:
+        self.contract, self.memory, self.runs = contract, memory, runs
+        self.accesses = list(dict.fromkeys(each for run in runs for each in run.accesses))
         self.written = dict(self._written())
-        self.assumed = Normalizer()(self.memory.assumed())
-        facts = [self.assumed, *(~run.faults for run in self.runs)]
-        self.premises = list(dict.fromkeys(part for fact in facts for part in conjuncts(fact)))
 
     @cached_property
     def covered(self) -> set[tuple[Expr, int, bool, Expr]]:
@@ -81,7 +62,7 @@ class Specification:
                 place = access.address, access.size
                 guards[place] = guards.get(place, FALSE) | access.guard
         for (address, size), guard in guards.items():
-            self._spend(0)
+            self.memory.spend(0)
             # Of a snippet's stack, only what ends below the red zone is dead: that is undefined.
             in_frame = address.from_stack if self.contract.is_function else FALSE
             if in_frame is TRUE and self.memory.is_dead_slot(address, size):
@@ -92,6 +73,31 @@ class Specification:
                 dead = (in_frame & self.memory.is_dead(address + at) for at in range(size))
                 defined &= concat(*reversed([(~each).sext(8) for each in dead]))
             yield (address, size), Output(output.value, defined, guard)
+
+
+class Specification(Behaviour):
+    """A bit counts as undefined only where it differs between fixed choices of undefined values.
+
+    Missing one asks too much of a rewrite, never too little.
+    """
+
+    def __init__(self, target: Program, contract: Contract, spend: Meter = unmetered) -> None:
+        self.target, self.contract, self._spend = target, contract, spend
+        self._study([None])
+        if any(map(is_undefined, variables(self._terms()))):
+            self._study(list(CHOOSERS))
+
+    def _study(self, choosers: list[Chooser | None]) -> None:
+        memory = SymbolicMemory(self.contract, entry_facts(self.target, self.contract), self._spend)
+        runs = [Execution(self.target, self.contract, memory, each) for each in choosers]
+        super().__init__(self.contract, memory, runs)
+        self.registers = {
+            each: _output([run.final(each.location, each.offset, each.width) for run in self.runs])
+            for each in self.contract.results + self.contract.preserved
+        }
+        self.assumed = Normalizer()(self.memory.assumed())
+        facts = [self.assumed, *(~run.faults for run in self.runs)]
+        self.premises = list(dict.fromkeys(part for fact in facts for part in conjuncts(fact)))
 
     def _terms(self) -> Iterator[Expr]:
         yield from self.premises
