@@ -4,27 +4,29 @@ python tests/benchmarks/ablation.py [--without PART...] [--seeds 8] [--time 1] [
 
 It times one worker's rounds, in CPU time, so other load hardly matters. Set-up and proofs are left
 out, since they would hide the differences; a run ends at a candidate that is short enough and
-proved. A ratio is that of the geometric means over all runs, with a miss counting as `--time`. Its
-90% interval comes from drawing each kernel's runs again.
+proved. Runs are paired: with one seed they are the same up to the part's first turn, and where it
+gets none, the run is not repeated. A ratio is that of the geometric means over all runs, with a
+miss counting as `--time`. Its 90% interval comes from drawing each kernel's pairs again.
 """
 
 import argparse
 import random
 import statistics
 import time
-from collections import Counter, defaultdict
+from collections import Counter
 from contextlib import ExitStack
 from functools import cache, partial
 from unittest.mock import patch
 
 from checkouts import HERE
+from long_functions import MARCH, function_text
 
 from search import KERNELS
 from stoke import Options
 from stoke.isa.ir.canonical import canonical_form
 from stoke.isa.ir.lift import lift
 from stoke.pipeline.job import job_for
-from stoke.read.source import read_source
+from stoke.read.source import read_text
 from stoke.search import restarts, worker
 from stoke.search.attempts import ProofStatus
 from stoke.search.engine.layout import Move
@@ -41,14 +43,22 @@ from stoke.validate.verdict import Budget, Proved, Refuted
 # Those on which the simplification and a first walk are not enough.
 NAMES = (
     "p10 p14 p15 p18 p21 p22 p23 p24 p25 saxpy sort3 order_unsigned take_bit sign_of_two_limbs "
-    "floor_mean low_ones_clamped blocks_needed two_limb_below same_halfword_pair tally_high_bits"
+    "floor_mean low_ones_clamped blocks_needed two_limb_below same_halfword_pair tally_high_bits "
+    "random-50-0 random-50-1 random-80-0 random-80-1 random-150-0 random-150-1"
 )
+RANDOM_YARDSTICK = 0.9  # of the length of gcc -O2's code
 SHORTEST_RUN = 0.01  # seconds
 BASELINE = "nothing"
 
 
 def without_strategy(name):
-    return [patch.object(worker, "STRATEGIES", [each for each in STRATEGIES if each.name != name])]
+    """It is still drawn, so that the other draws stay the same, but its turns are empty."""
+    turn = worker.Worker._run
+    return [
+        patch.object(
+            worker.Worker, "_run", lambda own, it, *rest: it.name == name or turn(own, it, *rest)
+        )
+    ]
 
 
 def classic_moves():
@@ -70,14 +80,26 @@ PARTS = {
 }
 
 
+def job_in(text, cflags, march):
+    options = Options(cc="gcc", cflags=cflags, march=march, goal="instructions")
+    return job_for(read_text(text, "f.c", options.reading).target(), options)
+
+
+def job_and_yardstick(name):
+    if row := KERNELS.get(name):
+        text = (HERE / f"corpus/{name}.c").read_text()
+        return job_in(text, row["start"], row["march"]), int(row["instructions"])
+    _, size, seed = name.split("-")
+    text = function_text(int(size), random.Random(f"{size} {seed}"))
+    compiled = job_in(text, "-O2", MARCH).target.instruction_count
+    return job_in(text, "-O0", MARCH), RANDOM_YARDSTICK * compiled
+
+
 class Kernel:
     """Its runs share their test cases, counterexamples and verdicts."""
 
     def __init__(self, name):
-        row = KERNELS[name]
-        options = Options(cc="gcc", cflags=row["start"], march=row["march"], goal="instructions")
-        target = read_source(str(HERE / f"corpus/{name}.c"), options.reading).target()
-        self.job, self.yardstick = job_for(target, options), int(row["instructions"])
+        self.job, self.yardstick = job_and_yardstick(name)
         self._validator, self._verdicts = Validator(self.job.target, self.job.contract), {}
         self._prepared = cache(self._prepare)
 
@@ -124,23 +146,32 @@ def run_without(part, kernel, seed, most_seconds):
         return kernel.run(part, seed, most_seconds)
 
 
-def ratio(times, baseline, draw=lambda runs: runs):
-    mean = statistics.geometric_mean
-    return mean(mean(draw(times[name])) / mean(draw(baseline[name])) for name in times)
+def paired_runs(kernel, parts, seed, most_seconds):
+    baseline = run_without(BASELINE, kernel, seed, most_seconds)
+    idle = {each.name for each in baseline[1].strategies if not each.seconds} | {BASELINE}
+    return {
+        part: baseline if part in idle else run_without(part, kernel, seed, most_seconds)
+        for part in parts
+    }
 
 
-def print_ratios(times, most_seconds):
-    rng, baseline = random.Random(0), times[BASELINE]
+def print_ratios(runs, parts, most_seconds):
+    """`runs` has, for each kernel, the paired runs of each seed."""
+    rng, mean = random.Random(0), statistics.geometric_mean
     print("| without | runs that reach it | time ratio | 90% interval | slowed most |")
     print("|---|--:|--:|--:|---|")
-    for part, own in times.items():
-        runs = [seconds for each in own.values() for seconds in each]
-        draws = [ratio(own, baseline, lambda r: rng.choices(r, k=len(r))) for _ in range(200)]
+    for part in parts:
+        times = [pair[part][0] for each in runs.values() for pair in each]
+        ratios = {name: [p[part][0] / p[BASELINE][0] for p in runs[name]] for name in runs}
+        draws = [
+            mean(mean(rng.choices(each, k=len(each))) for each in ratios.values())
+            for _ in range(200)
+        ]
         low, *_, high = statistics.quantiles(draws, n=20)
-        worst = sorted(((ratio({name: own[name]}, baseline), name) for name in own), reverse=True)
+        worst = sorted(((mean(each), name) for name, each in ratios.items()), reverse=True)
         print(
-            f"| {part} | {sum(each < most_seconds for each in runs)}/{len(runs)} "
-            f"| {ratio(own, baseline):.2f} | {low:.2f} to {high:.2f} "
+            f"| {part} | {sum(each < most_seconds for each in times)}/{len(times)} "
+            f"| {mean(factor for factor, _ in worst):.2f} | {low:.2f} to {high:.2f} "
             f"| {', '.join(f'{name} {factor:.1f}x' for factor, name in worst[:2])} |"
         )
 
@@ -160,21 +191,16 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=NAMES.split())
     parser.add_argument("--without", nargs="+", choices=PARTS, default=list(PARTS))
-    parser.add_argument(
-        "--seeds", type=int, default=8, help="the baseline gets three times as many"
-    )
+    parser.add_argument("--seeds", type=int, default=8)
     parser.add_argument("--time", type=float, default=1)
     arguments = parser.parse_args()
-    parts = [BASELINE] * 3 + [each for each in arguments.without if each != BASELINE]
-    times, baseline_runs = defaultdict(lambda: defaultdict(list)), []
+    parts, runs = list(dict.fromkeys([BASELINE, *arguments.without])), {}
     for name in arguments.names:
         run_without(BASELINE, kernel := Kernel(name), 0, arguments.time)  # fills the caches
-        for seed, part in enumerate(parts * arguments.seeds, start=1):
-            run = run_without(part, kernel, seed, arguments.time)
-            times[part][name].append(run[0])
-            baseline_runs += [run] * (part == BASELINE)
-    print_ratios(times, arguments.time)
-    print_counters(baseline_runs)
+        seeds = range(1, arguments.seeds + 1)
+        runs[name] = [paired_runs(kernel, parts, seed, arguments.time) for seed in seeds]
+    print_ratios(runs, parts, arguments.time)
+    print_counters([pair[BASELINE] for each in runs.values() for pair in each])
 
 
 if __name__ == "__main__":
