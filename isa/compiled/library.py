@@ -30,6 +30,7 @@ class Library:
 
     def __init__(self) -> None:
         self._jit = binding.create_mcjit_compiler(binding.parse_assembly(""), host_machine(0))
+        self.function = cache(self._function)
 
     def add(self, code: bytes) -> None:
         self._jit.add_object_file(binding.ObjectFileRef.from_data(code))
@@ -40,7 +41,7 @@ class Library:
             return int(address)
         raise LookupError(f"no compiled function {symbol}")
 
-    def function(self, name: str, result: Any, *arguments: Any) -> Callable[..., Any]:
+    def _function(self, name: str, result: Any, *arguments: Any) -> Callable[..., Any]:
         """An export, given its ctypes. Numba passes the result and any exception by pointer."""
         prototype = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p, *arguments)
         native = prototype(self.address(f"stoke_{name}"))

@@ -52,7 +52,7 @@ def roles_of(form: Form) -> Roles:
     for each in form.parameters:
         if each.kind.category in REGISTER_CATEGORIES:
             ports[each.variable.name] = each.position
-        elif each.kind.category is Category.IMMEDIATE:
+        elif each.kind.category is Category.IMMEDIATE and not form.is_vector:
             immediates[each.variable] = const(_TYPICAL_IMMEDIATE, each.width)
     typical = substitution(immediates)
 

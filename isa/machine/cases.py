@@ -8,6 +8,7 @@ the cases is varied, and a longer list begins with the shorter one.
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import cycle, islice
 
 from stoke.isa.bitvector.evaluate import evaluator
 from stoke.isa.bitvector.expr import TRUE, Expr, walk
@@ -42,8 +43,18 @@ def generate_cases(
     Each holds every location, and every byte that the target touches. `examples` are states known
     to be valid: the last resort, for a precondition that steering cannot meet.
     """
+    return [state for state, _ in islice(generate_runs(target, contract, seed, examples), count)]
+
+
+def generate_runs(
+    target: Program, contract: Contract, seed: int, examples: Sequence[State] = ()
+) -> Iterator[tuple[State, Outcome | None]]:
+    """The same without end, and with the target's run on each where that is at hand."""
     generator = _Generator(target, contract, seed, examples)
-    return [generator.next_case(is_wild=number % 2 == 0) for number in range(count)]
+    for is_wild in cycle((True, False)):
+        case = generator.next_case(is_wild=is_wild)
+        state, outcome = generator.last_run
+        yield case, outcome if state is case else None
 
 
 def complete(state: State, target: Program, contract: Contract, seed: int) -> State:
@@ -73,7 +84,8 @@ class _Generator:
         self._has_failed = False
         affordable = _STEERED_STEPS // (len(target.instructions) + 1)
         self._drafts_per_goal = max(2, min(_DRAFTS_PER_GOAL, affordable))
-        self._study(self._drafter.realize(self._drafter.wild(), {})[1])
+        self.last_run = self._drafter.realize(self._drafter.wild(), {})
+        self._study(self.last_run[1])
 
     def next_case(self, *, is_wild: bool) -> State:
         case = None if self._has_failed else self._search(is_wild=is_wild)
@@ -131,7 +143,8 @@ class _Generator:
         for attempt in range(8):
             if not self._steer(self._precondition, 1, draft, _PRECONDITION_MOVES):
                 return None
-            state, outcome = self._drafter.realize(draft, self._facts.memory_for(draft))
+            self.last_run = self._drafter.realize(draft, self._facts.memory_for(draft))
+            state, outcome = self.last_run
             if self._facts.loads and not self._facts.hold(state.registers, state.memory):
                 return None  # assumed words overlap
             self._study(outcome)

@@ -8,9 +8,8 @@ import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from functools import lru_cache, reduce
+from functools import lru_cache
 from itertools import zip_longest
-from operator import or_
 from string import ascii_lowercase
 
 from stoke.isa.bitvector.expr import variables
@@ -70,13 +69,20 @@ class Violation:
 
 
 def expect(
-    target: Program, contract: Contract, state: State, choosers: Sequence[Chooser] = CHOOSERS
+    target: Program,
+    contract: Contract,
+    state: State,
+    choosers: Sequence[Chooser] = CHOOSERS,
+    known: Outcome | None = None,
 ) -> Expectation | None:
-    """None if the target faults, or the state is outside the contract."""
+    """None if the target faults, or the state is outside the contract.
+
+    `known` is the target's run with the first chooser.
+    """
     if not entry_facts(target, contract).hold(state.registers, state.memory):
         return None
     red_zone = contract.abi.red_zone
-    outcome = interpret(target, state, choosers[0], red_zone)
+    outcome = known or interpret(target, state, choosers[0], red_zone)
     is_settled = not outcome.read_lost and _is_defined(target, contract, tuple(outcome.path))
     others = [] if is_settled else [interpret(target, state, c, red_zone) for c in choosers[1:]]
     runs = [outcome, *others]
@@ -140,7 +146,9 @@ def _is_defined(program: Program, contract: Contract, path: tuple[int, ...]) -> 
 
 
 def _agreement(values: list[int], live: int) -> tuple[int, int]:
-    return values[0], live & ~reduce(or_, (value ^ values[0] for value in values))
+    for value in values:
+        live &= ~(value ^ values[0])
+    return values[0], live
 
 
 def _final_byte(state: State, outcome: Outcome, address: int) -> int:

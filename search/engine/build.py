@@ -1,8 +1,9 @@
-"""The compiled chain and kernels: built for this CPU on the first run, then loaded from disk."""
+"""The compiled chain and kernels: built for this CPU when first needed, then loaded from disk."""
 
 import io
 import threading
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
@@ -12,63 +13,110 @@ from llvmlite import binding
 from stoke.isa.cache import cached
 from stoke.isa.compiled.host import host_machine
 from stoke.isa.compiled.library import Library, build_key, object_code
-from stoke.isa.compiled.struct import allocate
-from stoke.search.engine.forms import SCALAR_FORMS, STRAIGHT_FORMS, describe_forms
-from stoke.search.engine.layout import FormInfo
+from stoke.isa.compiled.struct import Array, allocate
+from stoke.isa.cost.cpu import Cpu
+from stoke.isa.forms.form import Form
+from stoke.isa.semantics import VECTOR_FORMS
+from stoke.search.engine.forms import SCALAR_FORMS, describe_forms
+from stoke.search.engine.layout import MAX_FORMS, PRESSURE_STEPS, FormInfo, FormTiming
 
 _CHAIN = "stoke.search.engine.chain.exports"
-# The vector forms are compiled apart, and only for a target that may gain by them.
-_FORMS_IN = {"scalar": slice(len(SCALAR_FORMS)), "vector": slice(len(SCALAR_FORMS), None)}
 
 
 class Engine(Library):
-    """The chain, and a kernel for each form. `forms` describes `STRAIGHT_FORMS`."""
+    """The chain, and the forms that this process has needed so far, the scalar ones first.
+
+    A form is known by its position in `forms`. `infos` has a `FormInfo` at the same position.
+    """
 
     def __init__(self) -> None:
         super().__init__()
-        self.forms = allocate(FormInfo, len(STRAIGHT_FORMS))
-        self.parts: set[str] = set()
+        self.forms: list[Form] = []
+        self.infos = allocate(FormInfo, MAX_FORMS)
+        self._numbers: dict[Form, int] = {}
+        self._timings: dict[Cpu, Array] = {}
 
-    def add_kernels(self, part: str, archive: bytes) -> None:
-        with np.load(io.BytesIO(archive)) as stored:
-            self.add(stored["code"].tobytes())
-            forms = stored["forms"]
-            for field, names in zip(("kernel", "address_kernel"), stored["names"].T, strict=True):
-                forms[field] = [self.address(str(name)) for name in names]
-        self.forms[_FORMS_IN[part]] = forms
-        self.parts.add(part)
+    def number_of(self, form: Form) -> int:
+        if form not in self._numbers:
+            self.load([form])
+        return self._numbers[form]
+
+    def load(self, forms: Iterable[Form], on_compile: Callable[[], None] = lambda: None) -> None:
+        """Those of SSE and AVX are compiled all together, and the rest a few at a time."""
+        with _loading:
+            missing = [form for form in dict.fromkeys(forms) if form not in self._numbers]
+            if any(form.name in VECTOR_FORMS for form in missing):
+                self.add_kernels(whole := list(VECTOR_FORMS.values()), _kernels(whole, on_compile))
+            groups = defaultdict(list)
+            for form in (each for each in missing if each not in self._numbers):
+                groups[form.mnemonic].append(form)
+            for group in groups.values():
+                self.add_kernels(group, _kernels(group, on_compile))
+
+    def add_kernels(self, forms: Sequence[Form], archive: bytes) -> None:
+        stored = io.BytesIO(archive)
+        code, names, infos = (np.load(stored) for _ in range(3))
+        self.add(code.tobytes())
+        addresses = np.vectorize(cache(self.address))(names.astype(object))
+        infos["kernel"], infos["address_kernel"] = addresses.T
+        first = len(self.forms)
+        self.infos[first : first + len(forms)] = infos
+        for cpu, table in self._timings.items():
+            _fill_timings(table[first:], cpu, forms)
+        self.forms += forms
+        self._numbers |= {form: number for number, form in enumerate(forms, first)}
+
+    def timings(self, cpu: Cpu) -> Array:
+        """A `FormTiming` for each form, also for those that come later."""
+        with _loading:
+            if cpu not in self._timings:
+                self._timings[cpu] = allocate(FormTiming, MAX_FORMS)
+                _fill_timings(self._timings[cpu], cpu, self.forms)
+            return self._timings[cpu]
 
 
 _engine = cache(Engine)
-_loading = threading.Lock()
+_loading = threading.RLock()
 
 
 def load_engine(on_compile: Callable[[], None] = lambda: None, *, vectors: bool = False) -> Engine:
     """`on_compile` is called if a part is not cached, which means a wait."""
-    announce = cache(on_compile)
     with _loading:
         engine = _engine()
-        if not engine.parts:
+        if not engine.forms:
+            on_compile = cache(on_compile)
             with ThreadPoolExecutor() as beside:
-                chain = beside.submit(object_code, _CHAIN, announce)
-                kernels = _kernels("scalar", announce)
+                chain = beside.submit(object_code, _CHAIN, on_compile)
+                kernels = _kernels(SCALAR_FORMS, on_compile)
             engine.add(chain.result())
-            engine.add_kernels("scalar", kernels)
-        if vectors and "vector" not in engine.parts:
-            engine.add_kernels("vector", _kernels("vector", announce))
+            engine.add_kernels(SCALAR_FORMS, kernels)
+        if vectors:
+            engine.load(VECTOR_FORMS.values(), on_compile)
         return engine
 
 
-def _kernels(part: str, on_compile: Callable[[], None]) -> bytes:
+def _fill_timings(table: Array, cpu: Cpu, forms: Sequence[Form]) -> None:
+    rows, own = [cpu.summary(form) for form in forms], table[: len(forms)]
+    own["latency"], own["uops"] = [row.latency for row in rows], [row.uops for row in rows]
+    steps = np.rint(np.array([row.pressure for row in rows]) * PRESSURE_STEPS)
+    own["pressure"] = steps.astype(np.uint16).view(np.int64)
+
+
+def _kernels(forms: Sequence[Form], on_compile: Callable[[], None]) -> bytes:
     def build() -> bytes:
         from stoke.search.engine.kernels.module import build_kernels
 
         on_compile()
-        forms = STRAIGHT_FORMS[_FORMS_IN[part]]
-        module, names = build_kernels(forms, prefix=part)
+        module, names = build_kernels(forms, prefix=f"{forms[0].name}.")
         code = host_machine(optimization=1).emit_object(binding.parse_assembly(str(module)))
         archive = io.BytesIO()
-        np.savez(archive, code=bytearray(code), names=names, forms=describe_forms(forms))
+        for part in (np.frombuffer(code, np.uint8), np.array(names), describe_forms(forms)):
+            np.save(archive, part)
         return archive.getvalue()
 
-    return cached(f"{part}-kernels", build_key(__name__), build)
+    return cached("kernels", _source_key() + ";".join(form.name for form in forms), build)
+
+
+@cache
+def _source_key() -> str:
+    return build_key(__name__)

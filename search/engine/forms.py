@@ -12,15 +12,13 @@ from stoke.isa.compiled.struct import Array, allocate
 from stoke.isa.forms.form import Form
 from stoke.isa.forms.operands import Category, Immediate, Kind, Memory, Operand
 from stoke.isa.forms.registers import REGISTERS
-from stoke.isa.forms.roles import Port, roles_of
-from stoke.isa.semantics import FORMS, VECTOR_FORMS
+from stoke.isa.forms.roles import roles_of
+from stoke.isa.semantics import FORMS
 from stoke.isa.semantics.conditions import opposite
 from stoke.search.engine import layout
-from stoke.search.engine.layout import FAULT, MEMORY, NUMBER_OF_LOCATION, TRACE, FormInfo, packed
+from stoke.search.engine.layout import MEMORY, TRACE, FormInfo, as_set, packed
 
 SCALAR_FORMS = [form for form in FORMS.values() if not form.is_jump]
-STRAIGHT_FORMS = [*SCALAR_FORMS, *VECTOR_FORMS.values()]
-NUMBER_OF = {form: number for number, form in enumerate(STRAIGHT_FORMS)}
 
 _KINDS = {
     Category.GENERAL: layout.REGISTER,
@@ -30,7 +28,6 @@ _KINDS = {
     Category.MEMORY: layout.IN_MEMORY,
     Category.ADDRESS: layout.ADDRESS,
 }
-_WRITTEN_ROWS = layout.BOTH_FILES | layout.FLAG_ROWS
 
 
 def family_of(form: Form) -> str:
@@ -38,7 +35,7 @@ def family_of(form: Form) -> str:
 
 
 def describe_forms(forms: Sequence[Form]) -> Array:
-    """A `FormInfo` for each, but for kernels and timing."""
+    """A `FormInfo` for each, but for its kernels."""
     table = allocate(FormInfo, len(forms))
     for info, form in zip(table, forms, strict=True):
         for field, value in (_operands(form) | _locations(form) | _size(form)).items():
@@ -49,10 +46,11 @@ def describe_forms(forms: Sequence[Form]) -> Array:
 def _operands(form: Form) -> dict[str, Any]:
     kinds = [_kind(form, position) for position in range(len(form.kinds))]
     immediates = [kind for kind in form.kinds if kind.category is Category.IMMEDIATE]
-    mirror = form
+    to_opposite = 0
     if form.mnemonic.startswith("cmov"):
         condition = form.mnemonic.removeprefix("cmov")
         mirror = FORMS[form.name.replace(form.mnemonic, f"cmov{opposite(condition)}")]
+        to_opposite = SCALAR_FORMS.index(mirror) - SCALAR_FORMS.index(form)
     return {
         "kinds": kinds + [layout.FIXED] * (layout.MAX_OPERANDS - len(kinds)),
         "operand_count": len(kinds),
@@ -63,7 +61,7 @@ def _operands(form: Form) -> dict[str, Any]:
         "is_vector": form.is_vector,
         "width": _width(form),
         "immediate_bits": immediates[0].encoded_width if immediates else 0,
-        "opposite": NUMBER_OF[mirror],
+        "to_opposite": to_opposite,
     }
 
 
@@ -99,14 +97,13 @@ def _kind(form: Form, position: int) -> int:
 
 def _locations(form: Form) -> dict[str, Any]:
     roles, effect = roles_of(form), form.effect
-    accumulated = (effect.faults is not FALSE) << FAULT
-    if effect.load or effect.store:
-        accumulated |= 1 << FAULT | 1 << TRACE | (MEMORY if effect.store else 0)
+    may_fault = effect.load or effect.store or effect.faults is not FALSE
+    accumulated = bool(may_fault) << TRACE | (MEMORY if effect.store else 0)
     return {
-        "reads": packed(_rows(roles.reads) | (MEMORY if effect.load else 0)),
-        "writes": packed(_rows(roles.writes) | accumulated),
-        "kept": packed(_rows(roles.kept) | accumulated),
-        "garbled": packed(_rows(roles.garbled)),
+        "reads": packed(as_set(roles.reads) | (MEMORY if effect.load else 0)),
+        "writes": packed(as_set(roles.writes) | accumulated),
+        "kept": packed(as_set(roles.kept) | accumulated),
+        "garbled": packed(as_set(roles.garbled)),
         "read_operands": _positions(roles.reads),
         "written_operands": _positions(roles.writes),
         "kept_operands": _positions(roles.kept),
@@ -115,11 +112,6 @@ def _locations(form: Form) -> dict[str, Any]:
         "load_size": effect.load.size if effect.load else 0,
         "store_size": effect.store.size if effect.store else 0,
     }
-
-
-def _rows(ports: tuple[Port, ...]) -> int:
-    named = (NUMBER_OF_LOCATION[port] for port in ports if isinstance(port, str))
-    return sum(1 << number for number in named) & _WRITTEN_ROWS
 
 
 def _positions(ports: Any) -> int:

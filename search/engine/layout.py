@@ -2,31 +2,47 @@
 
 A row holds one location's value in each of `LANES` test cases. A set of locations is a bit mask
 over the numbers of their rows. A vector register has a number too, but its value is in rows
-elsewhere, one for each 64-bit word. All sizes follow from the tables of registers and forms.
+elsewhere, one for each 64-bit word. A set is as wide as the table of registers needs; today that
+is one word, which keeps the chain quick.
 """
 
+from collections.abc import Collection
 from enum import IntEnum
 from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 
-from stoke.isa.compiled.struct import Array, Byte, Short, Struct
-from stoke.isa.forms.registers import FLAGS, GENERAL, VECTOR, WIDTHS
-from stoke.isa.semantics import FORMS, VECTOR_FORMS
+from stoke.isa.compiled.struct import Array, Byte, Int32, Short, Struct
+from stoke.isa.forms.registers import FLAGS, FS_BASE, GENERAL, HAS_BMI, VECTOR, WIDTHS
 
 LANES = 16
 ROW_BYTES = 8 * LANES
 
-ROW_OF = {name: row for row, name in enumerate(each for each in WIDTHS if each not in VECTOR)}
-RSP = ROW_OF["rsp"]
-FIRST_FLAG = ROW_OF["cf"]
-ZERO = len(ROW_OF)
-JUNK = ZERO + 1  # what undefined results are made of
-LOAD_ADDRESS, LOADED, STORE_ADDRESS, STORED = range(JUNK + 1, JUNK + 5)
-FAULT = STORED + 1  # not zero in the lanes that have faulted
-TRACE = FAULT + 1  # a digest of the accesses whose order matters
+FIRST_FLAG = len(GENERAL)
+TRACE = FIRST_FLAG + len(FLAGS)  # a digest of the ordered accesses; in a set, `FAULT` goes with it
 TRACE_ROTATION = 7
-CASE = TRACE + 1  # which test case the lane holds; no row from here on is in a set
+STORED = TRACE + 1
+
+# A register file is known by the number of its first register.
+GENERAL_FILE, VECTOR_FILE = 0, STORED + 1
+GENERAL_COUNT = len(GENERAL)
+NUMBER_OF_LOCATION = {
+    name: first + number
+    for first, names in ((GENERAL_FILE, GENERAL), (FIRST_FLAG, FLAGS), (VECTOR_FILE, VECTOR))
+    for number, name in enumerate(names)
+}
+LOCATION_COUNT = VECTOR_FILE + len(VECTOR)
+LOCATION_WORDS = -(-LOCATION_COUNT // 64)
+
+# No row from here on is in a set.
+ROW_OF = {name: row for name, row in NUMBER_OF_LOCATION.items() if row < VECTOR_FILE}
+ROW_OF |= {FS_BASE: VECTOR_FILE, HAS_BMI: VECTOR_FILE + 1}
+RSP = ROW_OF["rsp"]
+ZERO = ROW_OF[HAS_BMI] + 1
+JUNK = ZERO + 1  # what undefined results are made of
+LOAD_ADDRESS, LOADED, STORE_ADDRESS = range(JUNK + 1, JUNK + 4)
+FAULT = STORE_ADDRESS + 1  # not zero in the lanes that have faulted
+CASE = FAULT + 1  # which test case the lane holds
 FIRST_SYMBOL = CASE + 1
 MAX_SYMBOLS = 31
 WORDS = WIDTHS[VECTOR[0]] // 64
@@ -37,13 +53,6 @@ FIRST_CELL = STORED_WORDS + WORDS  # memory, eight bytes a row
 MAX_CELLS = 191
 ROWS = FIRST_CELL + MAX_CELLS
 
-# A register file is known by the number of its first register.
-GENERAL_FILE, VECTOR_FILE = 0, CASE
-GENERAL_COUNT, LARGEST_FILE = len(GENERAL), max(len(GENERAL), len(VECTOR))
-NUMBER_OF_LOCATION = ROW_OF | {name: VECTOR_FILE + number for number, name in enumerate(VECTOR)}
-LOCATION_COUNT = VECTOR_FILE + len(VECTOR)
-LOCATION_WORDS = -(-LOCATION_COUNT // 64)
-
 if TYPE_CHECKING:
     Locations = int
 else:
@@ -52,6 +61,11 @@ else:
         """A set of them. Python reads and writes such a field with `unpacked` and `packed`."""
 
         dtype = np.dtype(f"V{8 * LOCATION_WORDS}")
+
+
+def as_set(names: Collection[object]) -> int:
+    """Of those that are locations which code may write."""
+    return sum(1 << number for name, number in NUMBER_OF_LOCATION.items() if name in names)
 
 
 def packed(locations: int) -> bytes:
@@ -75,9 +89,9 @@ FIXED, REGISTER, HIGH_BYTE, VECTOR_REGISTER, IMMEDIATE, COUNT, CONTROL, IN_MEMOR
 )
 
 MAX_SLOTS = 48
-MAX_OUTPUTS = len(ROW_OF) + WORDS * len(VECTOR)
-FORM_COUNT = len(FORMS) + len(VECTOR_FORMS)
-MAX_OPERANDS = max(len(form.kinds) for form in (FORMS | VECTOR_FORMS).values())
+MAX_OUTPUTS = VECTOR_FILE + WORDS * len(VECTOR)  # rows
+MAX_FORMS = 1 << 15  # in one process: as many as a slot can name
+MAX_OPERANDS, SCALAR_OPERANDS = 5, 3
 PRESSURE_STEPS = 60  # to a cycle
 DRAWS = 4096
 RELATIVES = 32
@@ -111,21 +125,21 @@ class Slot(Struct):
 
     kernel: int
     immediate: int
-    displacement: int
     reads: Locations
     writes: Locations
     kills: Locations  # the writes that nothing of the old value survives
+    displacement: Int32
+    form: Short
+    constant: Short  # the entry of the pool that its memory operand names, or 0, or `SPLAT`
     registers: Annotated[Array, Byte, MAX_OPERANDS]
     base_row: Byte
     index_row: Byte
     segment_row: Byte
     shift: Byte
-    form: Short
     unused_address_bits: Byte
     touches_memory: Byte
     needed_flags: Byte  # those that something later reads
     is_live: Byte
-    constant: Short  # the entry of the pool that its memory operand names, or 0, or `SPLAT`
 
 
 class FormInfo(Struct):
@@ -155,10 +169,25 @@ class FormInfo(Struct):
     store_size: Byte
     code_size: Byte  # with the first registers, no displacement and the longest immediate
     short_immediate_saving: Byte
-    opposite: Short  # the form that does the same with its operands exchanged
+    to_opposite: Short  # how far it is to the form that does the same with its operands exchanged
+
+
+class FormTiming(Struct):
     latency: float
     uops: float
     pressure: Annotated[Array, int, 2]  # 16 bits for each group of ports, so that they add at once
+
+
+class Forms(Struct):
+    each: Annotated[Array, FormInfo, MAX_FORMS]
+
+
+class FormTimings(Struct):
+    each: Annotated[Array, FormTiming, MAX_FORMS]
+
+
+class Relatives(Struct):
+    each: Annotated[Array, Short, MAX_FORMS, RELATIVES]
 
 
 class Pool(Struct):
@@ -170,9 +199,10 @@ class Pool(Struct):
 class Vocabulary(Struct):
     """What moves draw from. An entry stands in a table as often as it is to be drawn."""
 
-    forms: Annotated[Array, FormInfo, FORM_COUNT]
+    timings: int  # their address
+    relatives: int  # their address
+    form_count: int  # of those that have relatives
     draws: Annotated[Array, Short, DRAWS]
-    relatives: Annotated[Array, Short, FORM_COUNT, RELATIVES]
     constants: Annotated[Array, int, CONSTANTS]
     counts: Annotated[Array, int, CONSTANTS]
     places: Annotated[Array, Slot, PLACES]  # the target's memory operands
@@ -224,12 +254,13 @@ class Tests(Struct):
 
     blocks: int  # the address of the first
     block_count: int
-    row_count: int  # of those before the cells, that are in use
+    row_count: int  # of those before the vectors, that are in use
     cell_count: int
+    vector_count: int
     words: int  # of each vector register, that are in use
     scalar_count: int  # these outputs come first; each of the others has `words` expected rows
     output_count: int
-    outputs: Annotated[Array, Byte, MAX_OUTPUTS]
+    outputs: Annotated[Array, Byte, LOCATION_COUNT]
     live: Locations  # the outputs as a set, with `MEMORY`
     inputs: Locations  # the locations that hold something worth reading
     writable: Locations
@@ -249,6 +280,7 @@ class Chain(Struct):
     start: Code
     best: Code  # right on every test case
     tests: Tests
+    forms: int  # their address
     vocabulary: int  # its address
 
     # How to walk. Costs are in instructions.
@@ -286,5 +318,5 @@ class Chain(Struct):
     # What scoring a trial leaves behind.
     trial_wrong_bits: int
     trial_is_right: int  # also, each output is in its place
-    holders: Annotated[Array, Byte, MAX_OUTPUTS]  # the row that comes closest to each output
+    holders: Annotated[Array, Byte, LOCATION_COUNT]  # the row that comes closest to each output
     ready: Annotated[Array, float, LOCATION_COUNT]

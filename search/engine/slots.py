@@ -10,10 +10,11 @@ from stoke.isa.bitvector.operators import signed
 from stoke.isa.code.instruction import Instruction, build
 from stoke.isa.compiled.struct import Array, dtype_of
 from stoke.isa.errors import UnsupportedError
+from stoke.isa.forms.form import Form
 from stoke.isa.forms.operands import Category, Immediate, Kind, Memory, Operand
 from stoke.isa.forms.registers import FS_BASE, GENERAL, VECTOR, Register, part_of
+from stoke.search.engine.build import load_engine
 from stoke.search.engine.data import Data, constant_of
-from stoke.search.engine.forms import NUMBER_OF, STRAIGHT_FORMS
 from stoke.search.engine.layout import (
     FIRST_SYMBOL,
     NUMBER_OF_LOCATION,
@@ -35,7 +36,7 @@ def to_slots(instructions: Iterable[Instruction], data: Data) -> Array:
 @lru_cache(maxsize=4096)
 def _slot_bytes(instruction: Instruction, data: Data) -> bytes:
     slot = np.zeros((), dtype_of(Slot))
-    slot["form"] = NUMBER_OF[instruction.form]
+    slot["form"] = load_engine().number_of(instruction.form)
     for position, operand in enumerate(instruction.operands):
         if isinstance(operand, Register):
             slot["registers"][position] = NUMBER_OF_LOCATION[operand.location]
@@ -59,11 +60,15 @@ def _slot_bytes(instruction: Instruction, data: Data) -> bytes:
     return slot.tobytes()
 
 
+def form_of(slot: Array) -> Form:
+    return load_engine().forms[slot["form"]]
+
+
 def to_instructions(slots: Array, data: Data) -> list[Instruction]:
     """Raises `UnsupportedError` if a slot is no real instruction."""
     instructions = []
     for slot in slots:
-        form = STRAIGHT_FORMS[slot["form"]]
+        form = form_of(slot)
         operands = (_operand(slot, n, kind, data) for n, kind in enumerate(form.kinds))
         instructions.append(build(form.mnemonic, *operands))
     return instructions

@@ -1,7 +1,7 @@
 """What a chain is asked for: test cases with their expected results, one column a case."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,6 @@ import numpy as np
 from stoke.isa.compiled.struct import Array
 from stoke.search.engine.layout import (
     BOTH_FILES,
-    FAULT,
     FIRST_WORD,
     FLAG_ROWS,
     MEMORY,
@@ -18,7 +17,7 @@ from stoke.search.engine.layout import (
     WORDS,
 )
 
-BOOKKEEPING = 1 << FAULT | 1 << TRACE
+BOOKKEEPING = 1 << TRACE
 EVERYTHING = BOTH_FILES | FLAG_ROWS | MEMORY | BOOKKEEPING
 
 
@@ -36,8 +35,12 @@ class Task:
     writable: int
     checks_memory: bool = False
     cases: tuple[Any, ...] = ()  # where the columns came from, if they are whole states
-    vectors: Array | None = None  # every word of every register on entry, if any is in use
-    words: int = 0
+    vectors: Array = field(default_factory=lambda: np.zeros((0, 0, 0), np.int64))  # on entry
+
+    @property
+    def words(self) -> int:
+        """`vectors` has the registers that are in use, and so many words of each."""
+        return int(self.vectors.shape[1])
 
     @property
     def case_count(self) -> int:

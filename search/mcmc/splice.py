@@ -10,8 +10,8 @@ from stoke.isa.ir.builder import Builder
 from stoke.isa.ir.graph import BASE, INDEX, Value, input_ports
 from stoke.isa.ir.moves import vector_register
 from stoke.search.engine.data import Data
-from stoke.search.engine.forms import STRAIGHT_FORMS
 from stoke.search.engine.layout import NUMBER_OF_LOCATION, ZERO
+from stoke.search.engine.slots import form_of
 
 
 def emit_slot(
@@ -20,9 +20,11 @@ def emit_slot(
     """`values` holds what is in each row, and is updated. The slot may read only constants."""
 
     def row_of(port: Port) -> int:
-        return int(slot["registers"][port]) if isinstance(port, int) else NUMBER_OF_LOCATION[port]
+        if isinstance(port, int):
+            return int(slot["registers"][port])
+        return NUMBER_OF_LOCATION.get(port, ZERO)
 
-    form = STRAIGHT_FORMS[slot["form"]]
+    form = form_of(slot)
     pattern = Instruction(form, tuple(_operand(slot, kind, data) for kind in form.kinds))
     rows = {port: row_of(port) for port in input_ports(pattern)}
     if pattern.memory:

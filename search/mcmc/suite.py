@@ -1,7 +1,9 @@
 """The target's test cases, with what a rewrite must do on each."""
 
-import random
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -11,72 +13,20 @@ from stoke.isa.code.program import Program
 from stoke.isa.compiled.struct import Array
 from stoke.isa.errors import UnsupportedError
 from stoke.isa.forms.registers import VECTOR
-from stoke.isa.machine.expectation import Expectation, expect
+from stoke.isa.machine.expectation import Expectation
 from stoke.isa.machine.state import Access, State
 from stoke.search.engine import layout
-from stoke.search.engine.data import words_of
-from stoke.search.engine.layout import (
-    FIRST_SYMBOL,
-    FIRST_WORD,
-    MAX_CELLS,
-    MAX_SYMBOLS,
-    ROW_OF,
-    RSP,
-    TRACE,
-)
+from stoke.search.engine.layout import FIRST_SYMBOL, MAX_CELLS, ROW_OF, RSP, TRACE, VECTOR_FILE
 from stoke.search.engine.slots import members
-from stoke.search.engine.task import BOOKKEEPING, Task, rows_of
+from stoke.search.engine.task import BOOKKEEPING, Task
 from stoke.search.lowering import clears_upper_halves
 
 _ALL = mask(64)
-_LOCATIONS = layout.REGISTER_ROWS | layout.FLAG_ROWS
+_SCALARS = layout.BOTH_FILES & ~layout.VECTORS | layout.FLAG_ROWS
+_WITHOUT_VECTORS = layout.REGISTER_ROWS | layout.FLAG_ROWS | layout.MEMORY | BOOKKEEPING
+_MIXER = np.uint64(0x9E3779B97F4A7C15)
 _STACK_ARGUMENTS = 4096  # bytes above rsp that are taken to be stack slots
 _FIRST_COUNTEREXAMPLE = 10  # the position that a new one takes: inside the first block
-
-
-@dataclass(frozen=True)
-class Case:
-    """One column of a task. `expected` and `care` are by row, like `rows`."""
-
-    state: State
-    rows: list[int]
-    expected: list[int]
-    care: list[int]
-    cells: list[list[int]]  # the contents, then the fields of a `Cell`
-    scratch: list[list[int]]  # the same, for dead stack
-    ordered: frozenset[int]  # the addresses at which the order of accesses counts
-
-
-def make_case(target: Program, contract: Contract, state: State, words: int) -> Case | None:
-    """None if the state is outside the contract. Of each vector, `words` count."""
-    if len(target.symbols) > MAX_SYMBOLS:
-        raise UnsupportedError(f"the search takes code that names up to {MAX_SYMBOLS} symbols")
-    expectation = expect(target, contract, state)
-    if expectation is None:
-        return None
-    rows = [0] * FIRST_SYMBOL + [state.registers.get(s.variable, 0) for s in target.symbols]
-    rows += [0] * (FIRST_WORD - len(rows)) * (words > 0)
-    expected, care = [0] * len(rows), [0] * len(rows)
-    for location, row in ROW_OF.items():
-        rows[row] = state.registers.get(location, 0)
-        expected[row], care[row] = expectation.registers.get(location, (0, 0))
-    for location in VECTOR if words else ():
-        value, defined = expectation.registers.get(location, (0, 0))
-        rows += _unsigned_words(state.registers.get(location, 0))
-        expected += _unsigned_words(value)
-        care += _unsigned_words(defined & mask(128 if clears_upper_halves(target) else 64 * words))
-    rows[layout.JUNK] = random.Random(sum(rows)).getrandbits(64)
-    memory = _Memory(target, contract, state, expectation)
-    if contract.memory is MemoryModel.ORDERED:
-        expected[TRACE], care[TRACE] = trace_digest(memory.ordered_accesses), _ALL
-    cells = memory.cells()
-    if len(cells) > MAX_CELLS:
-        raise UnsupportedError(f"the search takes code that touches up to {8 * MAX_CELLS} bytes")
-    return Case(state, rows, expected, care, cells, memory.scratch_cells(), memory.ordered)
-
-
-def _unsigned_words(value: int) -> list[int]:
-    return [word & _ALL for word in words_of(value)]
 
 
 def trace_digest(accesses: list[Access]) -> int:
@@ -88,13 +38,13 @@ def trace_digest(accesses: list[Access]) -> int:
     return digest
 
 
-class _Memory:
-    """The bytes that a rewrite may touch in one case."""
+class Case:
+    """One column of a task. A cell is its contents, and then the fields of a `Cell`."""
 
     def __init__(
         self, target: Program, contract: Contract, state: State, expectation: Expectation
     ) -> None:
-        self._state, self._expectation = state, expectation
+        self.state, self.expectation = state, expectation
         self._accesses = expectation.outcome.accesses
         rsp = state.registers.get("rsp", 0)
         self._stack = range(rsp - STACK_SIZE, rsp + _STACK_ARGUMENTS)
@@ -113,9 +63,19 @@ class _Memory:
         self.ordered = frozenset(
             at for at in self._touched if at not in self._stack and at not in self._constants
         )
-        self.ordered_accesses = [each for each in self._accesses if each.address in self.ordered]
+        self.trace = 0, 0  # as in `Expectation.registers`
+        if contract.memory is MemoryModel.ORDERED:
+            self.trace = (
+                trace_digest([a for a in self._accesses if a.address in self.ordered]),
+                _ALL,
+            )
+        self.cells = self._cells()
+        if len(self.cells) > MAX_CELLS:
+            raise UnsupportedError(
+                f"the search takes code that touches up to {8 * MAX_CELLS} bytes"
+            )
 
-    def cells(self) -> list[list[int]]:
+    def _cells(self) -> list[list[int]]:
         """In the order of first access, so that a cell serves the same purpose in most cases."""
         used = [address for address in self._touched if address not in self._dead]
         cells, covered = [], set[int]()
@@ -131,16 +91,17 @@ class _Memory:
         contents = readable = writable = expected = care = 0
         for address in addresses:
             shift = 8 * (address - start)
-            contents |= self._constants.get(address, self._state.memory.get(address, 0)) << shift
+            contents |= self._constants.get(address, self.state.memory.get(address, 0)) << shift
             readable |= 0xFF << shift
-            if address in self._expectation.memory:
-                value, defined = self._expectation.memory[address]
+            if address in self.expectation.memory:
+                value, defined = self.expectation.memory[address]
                 writable |= 0xFF << shift
                 expected, care = expected | value << shift, care | defined << shift
         ordered = _ALL if start in self.ordered else 0
         return [contents, start, readable, writable, ordered, expected, care]
 
-    def scratch_cells(self) -> list[list[int]]:
+    @cached_property
+    def scratch(self) -> list[list[int]]:
         """The dead stack that the target uses; if it uses any, also room to spill registers."""
         starts = {address & ~7 for address in self._touched if address in self._dead}
         if starts:
@@ -151,68 +112,109 @@ class _Memory:
         ]
 
     def _initial_word(self, start: int) -> int:
-        return sum(self._state.memory.get(start + offset, 0) << 8 * offset for offset in range(8))
+        return int.from_bytes([self.state.memory.get(start + n, 0) for n in range(8)], "little")
 
 
-def _columns(values: list[list[int]] | list[list[list[int]]]) -> Array:
+def _columns(values: Sequence[Sequence[Any]]) -> Array:
     return np.moveaxis(np.array(values, np.uint64).view(np.int64), 0, -1)
 
 
 @dataclass(frozen=True, eq=False)
 class TestSuite:
-    """A fixed number of cases. A counterexample goes near the front and pushes the last one out."""
+    """A counterexample goes near the front, and pushes the last case out."""
 
+    target: Program
     cases: tuple[Case, ...]
     live: int  # the registers and flags that the contract names
-    words: int = 0
     forbidden: int = 0  # the locations that a rewrite may not write, unless the target does
-    _tasks: dict[tuple[int, int, bool, bool], Task] = field(default_factory=dict)
+    vector_count: int = 0
+    words: int = 0
+    _tasks: dict[tuple[int, int, bool, bool], Task] = field(default_factory=dict, init=False)
 
-    def with_case(self, case: Case) -> "TestSuite":
+    def with_counterexample(self, case: Case) -> "TestSuite":
         at = _FIRST_COUNTEREXAMPLE
-        return replace(self, cases=(*self.cases[:at], case, *self.cases[at:-1]), _tasks={})
+        return replace(self, cases=(*self.cases[:at], case, *self.cases[at:-1]))
 
     def task(self, inputs: int, written: int, uses_stack: bool) -> Task:
         """A live location that the target preserves may be written only if it is in `written`."""
         guarded = self.live | self.forbidden
-        key = inputs, written & guarded, uses_stack, bool((inputs | written) & layout.VECTORS)
+        key = inputs, written & guarded, uses_stack, bool((inputs | written) & ~_WITHOUT_VECTORS)
         if key not in self._tasks:
             self._tasks[key] = self._make_task(*key)
         return self._tasks[key]
 
     def _make_task(self, inputs: int, written: int, uses_stack: bool, uses_vectors: bool) -> Task:
-        rows = _columns([case.rows for case in self.cases])
-        rows[layout.CASE] = range(len(self.cases))
-        expected = _columns([case.expected for case in self.cases])
-        care = _columns([case.care for case in self.cases])
-        memories = [(each.cells + each.scratch * uses_stack)[:MAX_CELLS] for each in self.cases]
-        count, unused = max(map(len, memories)), [0] * 7
-        padded = [memory + [unused] * (count - len(memory)) for memory in memories]
+        memories = [each.cells + each.scratch if uses_stack else each.cells for each in self.cases]
+        count, unused = min(max(map(len, memories)), MAX_CELLS), [0] * 7
+        padded = [(memory + [unused] * count)[:count] for memory in memories]
         cells = _columns(padded).reshape(count, 7, len(self.cases))
 
-        changed, cared_for = self._having((rows ^ expected) & care), self._having(care)
-        words = self.words if uses_vectors or changed & layout.VECTORS else 0
-        locations = _LOCATIONS | (layout.VECTORS if words else 0)
+        rows, vectors = self._rows, self._vectors
+        changed, cared_for = (
+            _having(scalar[:VECTOR_FILE]) | _having(vector) << VECTOR_FILE
+            for scalar, vector in ((_changes(*rows), _changes(*vectors)), (rows[2], vectors[2]))
+        )
+        words = self.words if uses_vectors or changed & ~_WITHOUT_VECTORS else 0
+        locations = _SCALARS | mask(self.vector_count * bool(words)) << VECTOR_FILE
         writable = locations & ~(1 << RSP | self.forbidden | cared_for) | changed | written
         outputs = members(writable & cared_for & self.live | changed & 1 << TRACE)
+        scalars = [each for each in outputs if each < VECTOR_FILE]
+        expected, care = (
+            np.concatenate([rows[n, scalars], *vectors[n, [at - VECTOR_FILE for at in wide]]])
+            for wide in [outputs[len(scalars) :]]
+            for n in (1, 2)
+        )
         stores = bool(cells[:, 1 + layout.WRITABLE].any())
         return Task(
-            rows[:FIRST_WORD],
+            rows[0],
             cells[:, 0],
             cells[:, 1:],
             tuple(outputs),
-            expected[rows_of(outputs, words)],
-            care[rows_of(outputs, words)],
+            expected,
+            care,
             inputs,
             writable | BOOKKEEPING | (layout.MEMORY if stores else 0),
             checks_memory=stores,
             cases=self.cases,
-            vectors=rows[FIRST_WORD:] if words else None,
-            words=words,
+            vectors=vectors[0, : self.vector_count * bool(words), :words],
         )
 
-    def _having(self, rows: Array) -> int:
-        """The locations with a bit set in some case."""
-        in_use = set(np.flatnonzero(rows.any(axis=1)))
-        locations = members(_LOCATIONS | 1 << TRACE | (layout.VECTORS if self.words else 0))
-        return sum(1 << each for each in locations if in_use & {*rows_of([each], self.words)})
+    @cached_property
+    def _rows(self) -> Array:
+        """The value on entry, the expected one and its bits that count: by row and case."""
+        symbols = {each.variable: FIRST_SYMBOL + n for n, each in enumerate(self.target.symbols)}
+        rows = np.zeros((3, FIRST_SYMBOL + len(symbols), len(self.cases)), np.int64)
+        names = ROW_OF | symbols
+        entry = _columns([[each.state.registers.get(n, 0) for n in names] for each in self.cases])
+        rows[0, list(names.values())] = entry
+        rows[0, layout.JUNK] = (entry.view(np.uint64) * _MIXER >> 7).sum(axis=0) * _MIXER
+        rows[0, layout.CASE] = range(len(self.cases))
+        live = [name for name in self.cases[0].expectation.registers if name in ROW_OF]
+        results = [[*map(each.expectation.registers.get, live), each.trace] for each in self.cases]
+        rows[1:, [*map(ROW_OF.get, live), TRACE]] = _columns(results).swapaxes(0, 1)
+        return rows
+
+    @cached_property
+    def _vectors(self) -> Array:
+        """The same by register, word and case."""
+        bits = mask(64 * self.words)
+        counted = mask(128) if clears_upper_halves(self.target) else bits
+        values = b"".join(
+            (each & bits).to_bytes(8 * self.words, "little")
+            for case in self.cases
+            for name in VECTOR[: self.vector_count]
+            for value, care in [case.expectation.registers.get(name, (0, 0))]
+            for each in (case.state.registers.get(name, 0), value, care & counted)
+        )
+        shape = len(self.cases), self.vector_count, 3, self.words
+        return np.frombuffer(values, np.int64).reshape(shape).transpose(2, 1, 3, 0)
+
+
+def _changes(entry: Array, expected: Array, care: Array) -> Array:
+    return np.asarray((entry ^ expected) & care)
+
+
+def _having(values: Array) -> int:
+    """The set of the rows, or registers, with a bit set in some case."""
+    in_use = values.any(axis=tuple(range(1, values.ndim)))
+    return sum(1 << each for each in np.flatnonzero(in_use).tolist())

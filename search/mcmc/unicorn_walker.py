@@ -64,7 +64,7 @@ class UnicornWalker(Walker):
         block = self.blocks[0]
         work = block["work"].view(np.uint64)
         for lane, (case, outcome) in enumerate(zip(self._active, outcomes, strict=True)):
-            work[: len(ROW_OF), lane] = [outcome.registers.get(name, 0) for name in ROW_OF]
+            work[list(ROW_OF.values()), lane] = [outcome.registers.get(name, 0) for name in ROW_OF]
             work[layout.FAULT, lane] = outcome.faulted
             if self.chain.tests.cell_count or outcome.accesses:
                 self._record_memory(block, lane, case, outcome)

@@ -18,7 +18,6 @@ from stoke.search.statistics import Counters
 
 MAX_CASES = 256
 MAX_LENGTH = layout.MAX_SLOTS - 1  # moves use one empty slot as scratch
-VECTOR_WORDS = slice(layout.FIRST_WORD, layout.LOADED_WORDS)
 
 _MOVE_NAMES = [move.name.lower().replace("_", " ") for move in Move]
 _INT, _FLOAT = ctypes.c_int64, ctypes.c_double
@@ -53,16 +52,22 @@ def in_columns(blocks: Array) -> Array:
     return moved.reshape(*moved.shape[:-2], len(blocks) * LANES)
 
 
-def lay_out(task: Task, blocks: Array, tests: Tests) -> Array:
-    """Writes the task where compiled code reads it, and returns the blocks that it fills."""
-    used = blocks[: task.case_count // LANES]
+def _vectors_in(rows: Array, tests: Tests) -> Array:
+    """A view of the words that are in use, by block, register, word and lane."""
+    words = rows[:, layout.FIRST_WORD : layout.LOADED_WORDS]
+    return words.reshape(len(rows), -1, layout.WORDS, LANES)[:, : tests.vector_count, : tests.words]
+
+
+def _lay_out(task: Task, used: Array, tests: Tests) -> None:
+    """Writes the task where compiled code reads it."""
+    tests.vector_count, tests.words = len(task.vectors), task.words
     cell_count, output_count = len(task.cells), len(task.outputs)
     rows, contents = in_blocks(task.rows), in_blocks(task.contents)
     for copy in ("entry", "checkpoint", "work"):
         used[copy][:, : len(task.rows)] = rows
         used[copy][:, FIRST_CELL : FIRST_CELL + cell_count] = contents
-        if task.vectors is not None:
-            used[copy][:, VECTOR_WORDS] = in_blocks(task.vectors)
+        if task.words:
+            _vectors_in(used[copy], tests)[:] = in_blocks(task.vectors)
     used["stale"] = used["moved"] = packed(0)
     used["expected"][:, : len(task.expected)] = in_blocks(task.expected)
     used["care"][:, : len(task.care)] = in_blocks(task.care)
@@ -70,12 +75,14 @@ def lay_out(task: Task, blocks: Array, tests: Tests) -> Array:
         for field, values in zip(layout.CELL_FIELDS, task.cells.swapaxes(0, 1), strict=True):
             used["cells"][field][:, :cell_count] = in_blocks(values)
     tests.blocks, tests.block_count = address_of(used), len(used)
-    tests.row_count = VECTOR_WORDS.stop if task.words else len(task.rows)
-    tests.cell_count, tests.words, tests.scalar_count = cell_count, task.words, task.scalar_count
+    tests.row_count, tests.cell_count, tests.scalar_count = (
+        len(task.rows),
+        cell_count,
+        task.scalar_count,
+    )
     tests.output_count, tests.outputs[:output_count] = output_count, task.outputs
     for field in ("live", "inputs", "writable"):
         setattr(tests, field, packed(getattr(task, field)))
-    return used
 
 
 class Walker:
@@ -87,10 +94,10 @@ class Walker:
         self.chain = new(Chain)
         self.chain.random_state = seed % 2**62 * 2 + 1
         self._vocabularies, self._counters = vocabularies, counters
-        self.chain.vocabulary = address_of(vocabularies.for_task(False, False))
+        self.chain.forms = address_of(engine.infos)
         self.task: Task | None = None
         self._address = address_of(self.chain)
-        self._all_blocks = self.blocks = allocate(Block, MAX_CASES // LANES)
+        self._all_blocks = self.blocks = allocate(Block, 0)
         self._walk = engine.function("walk", _INT, _INT, _INT)
         self._restart = engine.function("restart", _INT, _INT)
         self._seal_all = engine.function("seal_all", _INT, _INT, _INT, _INT)
@@ -104,7 +111,10 @@ class Walker:
         Those turn away wrong programs sooner, but ordinary ones show better how near one is.
         """
         if afresh or task is not self.task:
-            self.task, self.blocks = task, lay_out(task, self._all_blocks, self.chain.tests)
+            if len(self._all_blocks) < (count := task.case_count // LANES):
+                self._all_blocks = allocate(Block, count)
+            self.task, self.blocks = task, self._all_blocks[:count]
+            _lay_out(task, self.blocks, self.chain.tests)
             vocabulary = self._vocabularies.for_task(len(task.cells) > 0, task.words > 0)
             self.chain.vocabulary = address_of(vocabulary)
 
@@ -129,7 +139,8 @@ class Walker:
         """Puts the entry state into the work rows."""
         for rows in (slice(self.chain.tests.row_count), self._cell_rows):
             self.blocks["work"][:, rows] = self.blocks["entry"][:, rows]
-        self.blocks["stale"] = self.blocks["moved"]
+        work, entry = (_vectors_in(self.blocks[at], self.chain.tests) for at in ("work", "entry"))
+        work[:], self.blocks["stale"] = entry, self.blocks["moved"]
 
     def run_on(self, slots: Array) -> None:
         own = slots.copy()
@@ -137,6 +148,9 @@ class Walker:
 
     def work_rows(self, rows: slice | list[int]) -> Array:
         return in_columns(self.blocks["work"][:, rows])
+
+    def work_vectors(self) -> Array:
+        return in_columns(_vectors_in(self.blocks["work"], self.chain.tests))
 
     def work_contents(self) -> Array:
         return self.work_rows(self._cell_rows)

@@ -3,10 +3,14 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
+from typing import NamedTuple
+
+import numpy as np
 
 from stoke.isa.bitvector.operators import signed
 from stoke.isa.code.instruction import Instruction
+from stoke.isa.compiled.struct import Array
 from stoke.isa.forms.features import Features
 from stoke.isa.forms.form import Form
 from stoke.isa.forms.operands import Category, Immediate
@@ -61,28 +65,24 @@ class Hints:
         widths = {width: least + used[width] / count for width, least in floor.items()}
         return Hints(features, tuple(instructions), widths)
 
-    def weights(self, forms: Sequence[Form], widths: dict[int, float] | None = None) -> list[float]:
+    def weights(self, forms: Sequence[Form], widths: dict[int, float] | None = None) -> Array:
         """Each operation's usefulness, shared among those of its forms that are given."""
+        traits, widths = _traits_of(tuple(forms), self.features), widths or self.widths
         seen = {operation_of(each.mnemonic)[0] for each in self.instructions}
         accessed = {each.memory.width for each in self.instructions if each.memory} - {0}
+        shares = traits.shares.copy()
+        for width, share in widths.items():
+            shares[traits.widths == width] *= share
+            shares[traits.accessed == width] *= 0.5 if width in accessed else 0.25 * bool(accessed)
         banned = set() if seen & _DIVISIONS else _DIVISIONS
-        shares = [
-            _share(form, widths or self.widths, accessed)
-            if form.feature in self.features and form.mnemonic not in banned
-            else 0.0
-            for form in forms
-        ]
-        operations = [operation_of(form.mnemonic)[0] for form in forms]
-        totals: dict[str, float] = dict.fromkeys(operations, 1e-9)
-        for operation, share in zip(operations, shares, strict=True):
-            totals[operation] += share
-        return [
+        worth = [
             _USEFULNESS.get(name, _RARE)
             * (_IN_TARGET if name in seen else 1)
-            * share
-            / totals[name]
-            for name, share in zip(operations, shares, strict=True)
+            * (name not in banned)
+            for name in traits.names
         ]
+        totals = np.bincount(traits.operations, shares) + 1e-9
+        return np.asarray(shares * (worth / totals)[traits.operations])
 
     @cached_property
     def counts(self) -> list[int]:
@@ -105,16 +105,33 @@ class Hints:
         ]
 
 
-def _share(form: Form, widths: dict[int, float], accessed: set[int]) -> float:
+class _Traits(NamedTuple):
+    """What weights need to know of each form. `operations` are positions in `names`."""
+
+    names: list[str]
+    operations: Array
+    shares: Array
+    widths: Array
+    accessed: Array
+
+
+@lru_cache(maxsize=16)
+def _traits_of(forms: tuple[Form, ...], features: Features) -> _Traits:
+    names, operations = np.unique([operation_of(f.mnemonic)[0] for f in forms], return_inverse=True)
+    in_memory = [[kind for kind in f.kinds if kind.category is Category.MEMORY] for f in forms]
+    return _Traits(
+        names.tolist(),
+        operations,
+        shares=np.array([_share(form) * (form.feature in features) for form in forms]),
+        widths=np.array([form.kinds[0].width if form.kinds else 0 for form in forms]),
+        accessed=np.array([kinds[0].width if kinds else 0 for kinds in in_memory]),
+    )
+
+
+def _share(form: Form) -> float:
     share = _RARE_CONDITIONS.get(operation_of(form.mnemonic)[1], 1.0)
-    share *= widths[form.kinds[0].width] if form.kinds else 1.0
     for kind in form.kinds:
-        if kind.category is Category.HIGH_BYTE:
-            share *= 0.05
-        elif kind.category is Category.MEMORY:
-            share *= 0.5 if kind.width in accessed else 0.25 if accessed else 0.0
-        elif kind.only:
-            share *= 0.4
+        share *= 0.05 if kind.category is Category.HIGH_BYTE else 0.4 if kind.only else 1
     return share
 
 

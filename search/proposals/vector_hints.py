@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -12,9 +13,10 @@ from stoke.isa.compiled.struct import Array
 from stoke.isa.forms.features import Feature, Features
 from stoke.isa.forms.form import Form
 from stoke.isa.forms.operands import Category
+from stoke.isa.semantics import VECTOR_FORMS
 from stoke.search.engine.data import constant_of, repeated
 from stoke.search.engine.forms import family_of
-from stoke.search.engine.layout import VECTOR_FILE, WORDS
+from stoke.search.engine.layout import VECTOR_FILE
 from stoke.search.engine.slots import members
 from stoke.search.engine.task import Task
 
@@ -42,8 +44,9 @@ def operation_name(form: Form) -> str:
     return form.mnemonic.removeprefix("v")
 
 
-def is_wide(form: Form) -> bool:
-    return any(kind.width == 256 for kind in form.kinds)
+def width_of(form: Form) -> int:
+    """That of its widest vector."""
+    return max([128, *(kind.width for kind in form.kinds)])
 
 
 def _is_packed_float(form: Form) -> bool:
@@ -58,7 +61,7 @@ class VectorHints:
     instructions: tuple[Instruction, ...]  # the vector ones
     lanes: dict[int, float]
     share: float
-    is_wide: bool
+    width: int  # of the widest
     has_runs: bool
 
     @staticmethod
@@ -74,7 +77,7 @@ class VectorHints:
             own,
             lanes={lane: 0.15 + used[lane] / max(1, used.total()) for lane in _LANES},
             share=min(0.95, len(own) / len(instructions) + 0.1) if own else 0.8,
-            is_wide=any(is_wide(each.form) for each in own) or any(n == 256 for _, n in runs),
+            width=max([128, *(width_of(each.form) for each in own), *(n for _, n in runs)]),
             has_runs=bool(runs),
         )
 
@@ -86,8 +89,14 @@ class VectorHints:
     def has_integers(self) -> bool:
         return any(operation_name(each.form).startswith("p") for each in self.instructions)
 
-    def weights(self, forms: Sequence[Form]) -> Array:
-        """They add up to 1."""
+    @cached_property
+    def forms(self) -> list[Form]:
+        return list(VECTOR_FORMS.values())
+
+    @cached_property
+    def weights(self) -> Array:
+        """Of `forms`. They add up to 1."""
+        forms = self.forms
         seen = {operation_name(each.form) for each in self.instructions}
         has_floats = any(family_of(each.form) in _ARITHMETIC for each in self.instructions)
         # Arithmetic on lanes that hold junk may hit denormals, which are slow.
@@ -109,9 +118,9 @@ class VectorHints:
         return np.asarray(weights / weights.sum())
 
     def _share(self, form: Form) -> float:
-        if form.feature not in self.features or (is_wide(form) and not self.is_wide):
+        if form.feature not in self.features or width_of(form) > self.width:
             return 0
-        share = 0.25 if self.is_wide and not is_wide(form) else 1.0
+        share = 0.25 if width_of(form) < self.width else 1.0
         is_in_memory = any(kind.category is Category.MEMORY for kind in form.kinds)
         return share * (0.6 if is_in_memory else 1)
 
@@ -156,10 +165,9 @@ def _likely_lanes(lane: int, own: Sequence[int], scalars: Sequence[int]) -> Iter
 
 def shuffle_controls(task: Task) -> list[int]:
     """For each vector output that has bytes of an input, what `pshufb` needs to put them there."""
-    if task.vectors is None:
+    if not task.words:
         return []
-    registers = task.vectors.reshape(-1, WORDS, task.case_count)[:, : task.words]
-    inputs = registers[members(task.inputs >> VECTOR_FILE)]
+    inputs = task.vectors[members(task.inputs >> VECTOR_FILE)]
     outputs = task.expected[task.scalar_count :].reshape(-1, task.words, task.case_count)
     return [control for each in outputs for control in _controls(inputs, each)]
 

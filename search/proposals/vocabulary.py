@@ -1,8 +1,7 @@
 """The tables from which compiled moves draw forms, constants and addresses."""
 
-from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
-from functools import cache
+from functools import lru_cache
 
 import numpy as np
 
@@ -16,7 +15,7 @@ from stoke.isa.semantics import FORMS
 from stoke.search.engine import layout
 from stoke.search.engine.build import Engine
 from stoke.search.engine.data import Data
-from stoke.search.engine.forms import NUMBER_OF, SCALAR_FORMS, STRAIGHT_FORMS
+from stoke.search.engine.forms import SCALAR_FORMS
 from stoke.search.engine.layout import Vocabulary
 from stoke.search.engine.slots import to_slots
 from stoke.search.proposals.hints import Hints, constants_in, likely_constants, operation_of
@@ -45,38 +44,31 @@ class Vocabularies:
         solved_constants: Sequence[int] = (),
     ) -> None:
         self._hints, self._vector_hints, self._data = hints, vector_hints, data
-        self._forms = STRAIGHT_FORMS if vector_hints else SCALAR_FORMS
-        self._infos = engine.forms[: len(self._forms)]
-        self._common = self._with_timing(cpu, goal)
-        self._add_operands(self._common, solved_constants)
-        self._made: dict[tuple[bool, bool], Vocabulary] = {}
-
-    def for_task(self, has_memory: bool, has_vectors: bool) -> Vocabulary:
-        """Chains hold only its address, so one that is made stays."""
-        if (has_memory, has_vectors) not in self._made:
-            words = copy_of(self._common)
-            self._add_forms(words, self._weights(has_memory, has_vectors))
-            self._made.setdefault((has_memory, has_vectors), words)
-        return self._made[has_memory, has_vectors]
-
-    def _with_timing(self, cpu: Cpu, goal: Goal) -> Vocabulary:
-        words, count = new(Vocabulary), len(self._forms)
-        words.forms[:count] = self._infos
-        rows = [cpu.summary(form) for form in self._forms]
-        for field in ("latency", "uops"):
-            words.forms[field][:count] = [getattr(row, field) for row in rows]
-        steps = np.rint(np.array([row.pressure for row in rows]) * layout.PRESSURE_STEPS)
-        words.forms["pressure"][:count] = steps.astype(np.uint16).view(np.int64)
+        self._forms = (*SCALAR_FORMS, *(vector_hints.forms if vector_hints else ()))
+        self._engine, self._numbers = engine, _numbers_of(engine, self._forms)
+        self._common = words = new(Vocabulary)
+        words.timings, words.form_count = address_of(engine.timings(cpu)), self._numbers.max() + 1
         words.goal, words.issue_width = _GOALS[goal], cpu.issue_width
         words.load_latency, words.store_forwarding = cpu.load_latency, cpu.store_forwarding
         plain_lea = cpu.table["lea r64, address"]
         words.scaled_lea_delay = cpu.table[SCALED_LEA].latency - plain_lea.latency
-        return words
+        self._add_operands(words, solved_constants)
+        self._made: dict[tuple[bool, bool], tuple[Vocabulary, Array]] = {}
+
+    def for_task(self, has_memory: bool, has_vectors: bool) -> Vocabulary:
+        """Chains hold only its address, so one that is made stays."""
+        if (has_memory, has_vectors) not in self._made:
+            words, weights = copy_of(self._common), self._weights(has_memory, has_vectors)
+            relatives = self._relatives(weights)
+            words.draws[:] = _table(self._numbers, weights, layout.DRAWS)
+            words.relatives = address_of(relatives)
+            self._made.setdefault((has_memory, has_vectors), (words, relatives))
+        return self._made[has_memory, has_vectors][0]
 
     def _add_operands(self, words: Vocabulary, solved_constants: Sequence[int]) -> None:
         hints, own = self._hints, constants_in(self._hints.instructions)
         width = 64 if hints.widths[64] > hints.widths[32] else 32
-        words.copy_form = NUMBER_OF[FORMS[f"mov r{width}, r{width}"]]
+        words.copy_form = self._engine.number_of(FORMS[f"mov r{width}, r{width}"])
         words.counts[:] = _by_rank(hints.counts)
         words.constants[:] = _by_rank(likely_constants(own, hints.counts, width))
         accesses = [each for each in hints.instructions if each.memory and each.memory.width]
@@ -84,9 +76,9 @@ class Vocabularies:
         words.places[: len(distinct)] = to_slots(distinct, self._data)
         words.place_count, words.pool = len(distinct), address_of(self._data.pool)
         if vectors := self._vector_hints:
-            register = vector_register(256 if vectors.is_wide else 128)
+            register = vector_register(vectors.width)
             copy = vector_copy(register, register, is_vex=vectors.prefers_vex)
-            words.vector_copy_form = NUMBER_OF[copy.form]
+            words.vector_copy_form = self._engine.number_of(copy.form)
             lanes, shares = map(np.array, zip(*vectors.lanes.items(), strict=True))
             words.lanes[:] = _table(lanes, shares, len(words.lanes))
             constants = [*solved_constants, *vectors.constants(own)][: layout.CONSTANTS]
@@ -98,21 +90,29 @@ class Vocabularies:
         weights[:scalars] = self._hints.weights(SCALAR_FORMS)
         if has_vectors and (vectors := self._vector_hints):
             weights *= (1 - vectors.share) / weights.sum()
-            weights[scalars:] = vectors.share * vectors.weights(self._forms[scalars:])
+            weights[scalars:] = vectors.share * vectors.weights
         if not has_memory:
-            infos = self._infos
+            infos = self._engine.infos[["store_size", "load_size", "is_vector"]][self._numbers]
             weights *= (infos["store_size"] == 0) & ((infos["load_size"] == 0) | infos["is_vector"])
         return weights
 
-    def _add_forms(self, words: Vocabulary, weights: Array) -> None:
-        words.draws[:] = _table(np.arange(len(weights)), weights, layout.DRAWS)
-        words.relatives[: len(weights)] = np.hstack(
-            [
-                _relatives(_same_operation, weights, 12),
-                _relatives(_same_operands, weights, 12),
-                _relatives(_same_family, weights, 8),
-            ]
-        )
+    def _relatives(self, weights: Array) -> Array:
+        """For each form, others that are like it; the form itself, where none may be used."""
+        numbers = self._numbers
+        table = np.arange(numbers.max() + 1, dtype=np.int16).repeat(layout.RELATIVES)
+        picks = [
+            # Flattened, or the few entries would leave out all but the commonest.
+            _groups(key, self._forms, size).pick(np.sqrt(weights))
+            for key, size in ((_same_operation, 12), (_same_operands, 12), (_same_family, 8))
+        ]
+        table.reshape(-1, layout.RELATIVES)[numbers] = numbers[np.hstack(picks)]
+        return table
+
+
+@lru_cache(maxsize=8)
+def _numbers_of(engine: Engine, forms: tuple[Form, ...]) -> Array:
+    engine.load(forms)
+    return np.array([engine.number_of(form) for form in forms], np.int16)
 
 
 def _table(values: Array, weights: Array, size: int) -> Array:
@@ -140,21 +140,28 @@ def _same_family(form: Form) -> Hashable:
     return operation if condition else form.definition.__module__, form.kinds
 
 
-@cache
-def _groups(key: Callable[[Form], Hashable], count: int) -> list[Array]:
-    groups = defaultdict(list)
-    for number, form in enumerate(STRAIGHT_FORMS[:count]):
-        groups[key(form)].append(number)
-    return [np.array(group) for group in groups.values()]
+class _Groups:
+    """Forms with the same key. Each has `size` entries, and a group's entries are one table."""
+
+    def __init__(self, key: Callable[[Form], Hashable], forms: tuple[Form, ...], size: int) -> None:
+        numbers: dict[Hashable, int] = {}
+        groups = np.array([numbers.setdefault(key(form), len(numbers)) for form in forms])
+        self._order = np.argsort(groups, kind="stable")
+        self._ends = [
+            np.searchsorted(groups[self._order], groups, side) for side in ("left", "right")
+        ]
+        first, stop = self._ends
+        within = (np.argsort(self._order) - first + 0.5) / (stop - first)
+        self._fractions = (np.arange(size) + within[:, None]) / size
+
+    def pick(self, weights: Array) -> Array:
+        bounds = np.concatenate([[0], np.cumsum(weights[self._order])])
+        low, high = (bounds[each] for each in self._ends)
+        picks = np.arange(len(weights))[:, None].repeat(self._fractions.shape[1], axis=1)
+        used = np.flatnonzero(high > low)
+        places = low[used, None] + self._fractions[used] * (high - low)[used, None]
+        picks[used] = self._order[np.searchsorted(bounds, places) - 1]
+        return picks
 
 
-def _relatives(key: Callable[[Form], Hashable], weights: Array, size: int) -> Array:
-    """For each form, others with the same key; the form itself, where none may be used."""
-    table = np.repeat(np.arange(len(weights))[:, None], size, axis=1)
-    for group in _groups(key, len(weights)):
-        if len(group) > 1 and weights[group].any():
-            # Flattened, or the few entries would leave out all but the commonest.
-            table[group] = (
-                _table(group, np.sqrt(weights[group]), size * len(group)).reshape(size, -1).T
-            )
-    return table
+_groups = lru_cache(maxsize=24)(_Groups)

@@ -11,7 +11,7 @@ from stoke.isa.errors import UnsupportedError
 from stoke.search.attempts import ProofStatus
 from stoke.search.candidates import Candidate
 from stoke.search.engine.build import load_engine
-from stoke.search.mcmc.setup import LONGEST_TARGET, runs_in_unicorn, uses_vectors
+from stoke.search.mcmc.setup import LONGEST_TARGET, runs_in_unicorn, uses_vectors, vector_hints
 from stoke.search.mcmc.walkers import Walkers
 from stoke.search.strategies.strategy import Strategy
 
@@ -36,7 +36,8 @@ class InstructionStrategy(Strategy):
     def load(self, on_compile: Callable[[], None]) -> None:
         if self.job.target.instruction_count > LONGEST_TARGET:
             raise UnsupportedError(f"it takes up to {LONGEST_TARGET} instructions")
-        load_engine(on_compile, vectors=uses_vectors(self.context.state))
+        vectors = self.context.state.get(vector_hints)
+        load_engine(on_compile).load(vectors.forms if vectors else (), on_compile)
 
     def weight(self, parent: Candidate) -> float:
         is_wanted = self.is_classic or not runs_in_unicorn(self.context.state)
@@ -55,6 +56,8 @@ class InstructionStrategy(Strategy):
     def propose(self, parent: Candidate, steps: int) -> Iterator[Candidate]:
         walkers = self.walkers  # if they cannot be had, the strategy gives up for good
         try:
+            if self.context.index == 0:
+                walkers.setup.grow(self.context.counters.steps)
             slots = walkers.setup.nothing
             if self.can_run(parent):
                 slots = walkers.slots_for(parent.program)

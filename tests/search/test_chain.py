@@ -1,12 +1,12 @@
 """The compiled walk: its incremental cost, and what it calls right."""
 
 import random
+from dataclasses import replace
 
 import pytest
 
 from stoke.isa.machine.expectation import find_violation
 from stoke.search.mcmc import walks
-from stoke.search.mcmc.suite import TestSuite as Suite
 from stoke.search.mcmc.walker import Walker, slots_of
 from stoke.search.mcmc.walkers import Walkers
 from stoke.search.statistics import Counters
@@ -20,6 +20,7 @@ TARGETS = {
     "stack": ("push rdi; mov eax, [rsp]; add eax, [rsp+4]; pop rcx; ret", "u32(u64)"),
     "snippet": ("mov ah, bl; sub cx, dx; setl sil; shl rdi, cl", None),
     "vectors": ("vpaddb ymm2, ymm0, ymm1; vpsrlw ymm0, ymm2, 3; ret", "v256(v256,v256)"),
+    "blend": ("psrld xmm0, 3; blendpd xmm0, xmm1, 2; ret", "v128(v128,v128)"),
     "mixed": ("movd xmm1, esi; movdqu xmm0, [rdi]; paddd xmm0, xmm1; movups [rdi], xmm0", None),
 }
 
@@ -77,9 +78,9 @@ def test_a_counterexample_becomes_a_test_case():
     context = context_for(job)
     walkers = context.get(Walkers)
     suite, never = walkers.setup.suite, walkers.slots_for(job_of("xor eax, eax; ret").target)
-    rare, *_ = (case.state for case in suite.cases if case.expected[0] & 1)
-    common = [case for case in suite.cases if not case.expected[0] & 1]
-    walkers.setup.suite = Suite(tuple((common * 2)[:64]), suite.live)
+    rare, *_ = (case.state for case in suite.cases if case.expectation.registers["rax"][0] & 1)
+    common = [case for case in suite.cases if not case.expectation.registers["rax"][0] & 1]
+    walkers.setup.suite = replace(suite, cases=tuple((common * 2)[:32]))
     assert walkers.passes(never)
     context.state.counterexamples.append(rare)
     assert not walkers.passes(never)

@@ -16,7 +16,7 @@ from stoke.search.engine.build import load_engine
 from stoke.search.engine.data import Data, words_of
 from stoke.search.engine.slots import to_slots
 from stoke.search.engine.task import EVERYTHING, Task
-from stoke.search.mcmc.walker import VECTOR_WORDS, Walker
+from stoke.search.mcmc.walker import Walker
 from stoke.search.proposals.hints import Hints
 from stoke.search.proposals.vector_hints import VectorHints
 from stoke.search.proposals.vocabulary import Vocabularies
@@ -42,7 +42,7 @@ def in_kernels(trials):
 def _run(walker, program, data, states):
     count, rng = len(states) + -len(states) % layout.LANES, random.Random(0)
     rows = np.zeros((layout.FIRST_SYMBOL + len(program.symbols), count), np.uint64)
-    vectors = np.zeros((len(VECTOR) * layout.WORDS, count), np.int64)
+    vectors = np.zeros((len(VECTOR), layout.WORDS, count), np.int64)
     contents = np.zeros((CELLS, count), np.uint64)
     cells = np.zeros((CELLS, len(layout.CELL_FIELDS), count), np.uint64)
     names = {**layout.ROW_OF, **{each.variable: layout.FIRST_SYMBOL for each in program.symbols}}
@@ -52,16 +52,16 @@ def _run(walker, program, data, states):
         for name, row in names.items():
             rows[row, case] = state.registers.get(name, 0)
         if vector_names:
-            vectors[:, case] = [w for n in VECTOR for w in words_of(state.registers.get(n, 0))]
+            vectors[..., case] = [words_of(state.registers.get(n, 0)) for n in VECTOR]
         rows[layout.JUNK, case] = rng.getrandbits(64)
         stores.append(_map_memory(program, state, contents[:, case], cells[:, :, case]))
     none = np.zeros((0, count), np.int64)
     signed = (each.view(np.int64) for each in (rows, contents, cells))
     words = layout.WORDS if vector_names else 0
-    walker.load(Task(*signed, (), none, none, 0, EVERYTHING, vectors=vectors, words=words))
+    walker.load(Task(*signed, (), none, none, 0, EVERYTHING, vectors=vectors[:, :words]))
     walker.run_on(walker.seal(to_slots(program.instructions[:1], data)))
     after = walker.work_rows(slice(len(rows))).view(np.uint64).T.tolist()
-    wide = np.ascontiguousarray(walker.work_rows(VECTOR_WORDS).T).reshape(count, len(VECTOR), -1)
+    wide = np.moveaxis(walker.work_vectors(), -1, 0)
     memory = walker.work_contents().view(np.uint64).T.tolist()
     return [
         Outcome(

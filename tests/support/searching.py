@@ -18,7 +18,7 @@ from stoke.validate.verdict import Budget, Proved, Refuted
 from support.instructions import assembled
 
 V3 = "x86-64-v3"
-_BUDGET = SearchBudget(iterations=6400)  # which buys 96 test cases
+_BUDGET = SearchBudget(iterations=6400)
 
 
 def job_of(text, sig=None, *, march=V3, goal="instructions", memory="ordinary"):

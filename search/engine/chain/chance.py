@@ -7,7 +7,6 @@ import numpy as np
 from stoke.isa.compiled.jit import compiled, count_bits
 from stoke.search.engine.chain.locations import low_bits
 from stoke.search.engine.layout import (
-    LARGEST_FILE,
     REGISTER_ROWS,
     VECTOR_FILE,
     VECTORS,
@@ -47,13 +46,13 @@ def registers_in(file: int) -> Locations:
 def one_in(chain: Chain, file: int, locations: Locations) -> int:
     """A member of the set that is in this register file; the file's first if there is none."""
     registers = low_bits((locations & registers_in(file)) >> file)
-    rank, start, skipped = below(chain, count_bits(registers)), 0, 0
-    for byte in range(8, LARGEST_FILE, 8):
-        before = count_bits(registers & (1 << byte) - 1)
-        is_later = rank >= before and registers >> byte != 0
-        start, skipped = (byte, before) if is_later else (start, skipped)
+    rank, first = below(chain, count_bits(registers)), file
+    while registers >> 16 and rank >= count_bits(registers & 0xFFFF):
+        rank, first, registers = rank - count_bits(registers & 0xFFFF), first + 16, registers >> 16
+    before = count_bits(registers & 0xFF)
+    start, skipped = (8, before) if rank >= before and registers >> 8 != 0 else (0, 0)
     bit: int = _SET_BITS[8 * (registers >> start & 0xFF) + rank - skipped]
-    return file + start + bit
+    return first + start + bit
 
 
 @compiled

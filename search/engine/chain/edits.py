@@ -3,7 +3,7 @@
 from stoke.isa.compiled.jit import compiled
 from stoke.search.engine.chain.locations import only
 from stoke.search.engine.chain.operands import seal
-from stoke.search.engine.chain.pointers import vocabulary_at
+from stoke.search.engine.chain.pointers import form_at
 from stoke.search.engine.layout import (
     BOTH_FILES,
     MAX_OPERANDS,
@@ -77,11 +77,10 @@ def exchange_registers(chain: Chain, code: Code, start: int, a: int, b: int) -> 
 @compiled
 def reconnect(chain: Chain, code: Code, start: int, old: int, new: int) -> bool:
     """Whatever uses the value in `old`, or updates it in place, takes `new` instead."""
-    forms = vocabulary_at(chain.vocabulary).forms
     is_valid = True
     for position in range(start, code.length):
         slot = code.slots[position]
-        form = forms[slot.form]
+        form = form_at(chain, slot.form)
         inputs = form.read_operands | form.kept_operands
         if slot.reads & only(old) or slot.writes & ~slot.kills & only(old):
             is_valid &= rename(chain, slot, old, new, new, inputs)

@@ -30,6 +30,7 @@ from stoke.search.engine.layout import (
     LANES,
     MEMORY,
     REGISTER_ROWS,
+    TRACE,
     VECTORS,
     Chain,
     Code,
@@ -91,7 +92,7 @@ def block_error(chain: Chain, block: int, written: Locations, is_first: bool, li
     """Or anything above `limit`. The first block chooses which register holds each output."""
     tests, work = chain.tests, block + WORK
     error = 0
-    if written >> FAULT & 1:
+    if written >> TRACE & 1:
         error = _FAULT_BITS * count_bits(nonzero_lanes(load(work, FAULT)))
     for output in range(tests.scalar_count):
         expected, care = load(block + EXPECTED, output), load(block + CARE, output)

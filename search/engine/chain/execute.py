@@ -14,14 +14,17 @@ from stoke.search.engine.chain.pointers import (
     block_address,
     block_at,
     first_word,
+    form_at,
     pool_at,
     vocabulary_at,
 )
 from stoke.search.engine.layout import (
+    FAULT,
     FIRST_CELL,
     FIRST_FLAG,
     FLAG_ROWS,
     MEMORY,
+    TRACE,
     VECTORS,
     Chain,
     Code,
@@ -33,8 +36,9 @@ from stoke.search.engine.layout import (
 
 @compiled
 def copy_rows(tests: Tests, source: int, destination: int, locations: Locations) -> None:
-    if locations & MEMORY:
-        for row in range(FIRST_CELL, FIRST_CELL + tests.cell_count):
+    if locations >> TRACE & 1:
+        store(destination, FAULT, load(source, FAULT))
+        for row in range(FIRST_CELL, FIRST_CELL + (tests.cell_count if locations & MEMORY else 0)):
             store(destination, row, load(source, row))
     left = locations & ~(MEMORY | VECTORS)
     while left:
@@ -64,7 +68,7 @@ def mark_needed_flags(code: Code, start: int, stop: int, live: Locations) -> Loc
 @compiled
 def _run_with_memory(chain: Chain, slot: Slot, block: int, rows: int) -> None:
     vocabulary = vocabulary_at(chain.vocabulary)
-    form = vocabulary.forms[slot.form]
+    form = form_at(chain, slot.form)
     call_kernel(form.address_kernel, rows, address_of_slot(slot))
     if slot.constant:
         load_constant(pool_at(vocabulary.pool), slot, rows, form.load_size)

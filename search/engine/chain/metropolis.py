@@ -24,7 +24,7 @@ from stoke.search.engine.chain.pointers import (
     WORK,
     block_address,
     block_at,
-    vocabulary_at,
+    form_at,
 )
 from stoke.search.engine.chain.promotion import exchange_cases
 from stoke.search.engine.layout import (
@@ -49,7 +49,6 @@ _EPSILON = 1e-9
 @compiled
 def _focus_on(chain: Chain, focus: int) -> None:
     current, tests = chain.current, chain.tests
-    forms = vocabulary_at(chain.vocabulary).forms
     defined, written, used = tests.inputs | MEMORY, 0, tests.inputs | tests.live
     chain.latest = first_in(defined & BOTH_FILES) if defined & BOTH_FILES else 0
     for position in range(current.length):
@@ -57,7 +56,7 @@ def _focus_on(chain: Chain, focus: int) -> None:
         used |= slot.reads | slot.writes
         if position < focus:
             written |= slot.writes
-            defined = (defined | slot.writes) & ~forms[slot.form].garbled
+            defined = (defined | slot.writes) & ~form_at(chain, slot.form).garbled
             if slot.writes & BOTH_FILES:
                 chain.latest = first_in(slot.writes & BOTH_FILES)
     unused = tests.writable & ~used

@@ -26,7 +26,7 @@ from stoke.search.engine.chain.operands import (
     seal,
     settle_immediate,
 )
-from stoke.search.engine.chain.pointers import vocabulary_at
+from stoke.search.engine.chain.pointers import form_at, relatives_at, vocabulary_at
 from stoke.search.engine.layout import (
     ADDRESS,
     BOTH_FILES,
@@ -64,13 +64,13 @@ def _draw_form(chain: Chain) -> int:
     vocabulary = vocabulary_at(chain.vocabulary)
     number: int = vocabulary.draws[below(chain, DRAWS)]
     other: int = vocabulary.draws[below(chain, DRAWS)]
-    return other if vocabulary.forms[number].reads & ~chain.defined else number
+    return other if form_at(chain, number).reads & ~chain.defined else number
 
 
 @compiled
 def _result(chain: Chain, slot: Slot) -> int:
     """The register that the slot is there to write, or `_NONE`."""
-    if vocabulary_at(chain.vocabulary).forms[slot.form].written_operands & 1:
+    if form_at(chain, slot.form).written_operands & 1:
         return int(slot.registers[0])
     return first_in(slot.writes & BOTH_FILES) if slot.writes & BOTH_FILES else _NONE
 
@@ -79,8 +79,13 @@ def _result(chain: Chain, slot: Slot) -> int:
 def _change_to_relative(chain: Chain, slot: Slot) -> bool:
     """Another width, condition or kind of operand, or another operation on the same operands."""
     vocabulary = vocabulary_at(chain.vocabulary)
-    old, number = slot.form, vocabulary.relatives[slot.form, below(chain, RELATIVES)]
-    before, after = vocabulary.forms[old], vocabulary.forms[number]
+    old, choice = slot.form, below(chain, RELATIVES)
+    number = (
+        relatives_at(vocabulary.relatives).each[old, choice] if old < vocabulary.form_count else old
+    )
+    if number == old:
+        return False
+    before, after = form_at(chain, old), form_at(chain, number)
     slot.form = number
     for position in range(after.operand_count):
         kind, was = after.kinds[position], before.kinds[position]
@@ -93,12 +98,12 @@ def _change_to_relative(chain: Chain, slot: Slot) -> bool:
             slot.registers[position] = draw_source(chain, file_for(kind), 0)
         elif is_new and kind == IN_MEMORY:
             draw_place(chain, slot)
-    return number != old and seal(chain, slot)
+    return seal(chain, slot)
 
 
 @compiled
 def _change_operand(chain: Chain, slot: Slot) -> bool:
-    form = vocabulary_at(chain.vocabulary).forms[slot.form]
+    form = form_at(chain, slot.form)
     position = below(chain, form.operand_count)
     kind = form.kinds[position]
     if is_register(kind):
@@ -199,7 +204,7 @@ def _rename(chain: Chain, at: int) -> bool:
     slot = trial.slots[at]
     old = _result(chain, slot)
     new = draw_destination(chain, file_of(old))
-    form = vocabulary_at(chain.vocabulary).forms[slot.form]
+    form = form_at(chain, slot.form)
     if old in (_NONE, new) or not form.written_operands & 1:
         return False
     if slot.reads >> old & form.read_operands & 1:  # it is updated in place, so update a copy
@@ -226,14 +231,14 @@ def _change_flag_reader(chain: Chain, at: int) -> bool:
 def _commute(chain: Chain, at: int) -> bool:
     """Exchanges the last two operands, and mends what that does to the result or the flags."""
     slot = chain.trial.slots[at]
-    form = vocabulary_at(chain.vocabulary).forms[slot.form]
+    form = form_at(chain, slot.form)
     last = form.operand_count - 1
     if last < 1 or form.kinds[last] != form.kinds[last - 1]:
         return False
     if form.kinds[last] not in (REGISTER, VECTOR_REGISTER):
         return False
     a, b = slot.registers[last - 1], slot.registers[last]
-    slot.registers[last - 1], slot.registers[last], slot.form = b, a, form.opposite
+    slot.registers[last - 1], slot.registers[last], slot.form = b, a, slot.form + form.to_opposite
     if a == b or not seal(chain, slot):
         return False
     if form.written_operands >> last - 1 & 1:

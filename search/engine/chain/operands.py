@@ -4,7 +4,7 @@ from stoke.isa.compiled.jit import compiled
 from stoke.search.engine.chain.chance import below, one_in, percent, registers_in
 from stoke.search.engine.chain.locations import first_in, only, only_if
 from stoke.search.engine.chain.memory import constant_word
-from stoke.search.engine.chain.pointers import address_registers, pool_at, vocabulary_at
+from stoke.search.engine.chain.pointers import address_registers, form_at, pool_at, vocabulary_at
 from stoke.search.engine.layout import (
     ADDRESS,
     CONSTANTS,
@@ -19,6 +19,7 @@ from stoke.search.engine.layout import (
     MEMORY,
     REGISTER,
     RSP,
+    SCALAR_OPERANDS,
     SPLAT,
     TRACE,
     VECTOR_FILE,
@@ -50,11 +51,13 @@ def file_for(kind: int) -> int:
 @compiled
 def seal(chain: Chain, slot: Slot) -> bool:
     """Works out what the slot reads and writes. False if it is no instruction that we may use."""
-    form = vocabulary_at(chain.vocabulary).forms[slot.form]
+    form = form_at(chain, slot.form)
     reads, writes, kept, needs_rex = form.reads, form.writes, form.kept, False
     last = form.operand_count - 1
     cancelled = form.cancels and slot.registers[last - 1] == slot.registers[last]
     for position in range(MAX_OPERANDS):
+        if position == SCALAR_OPERANDS and not form.is_vector:
+            break
         row = slot.registers[position] + 0
         reads |= only_if(form.read_operands >> position & (not cancelled), row)
         writes |= only_if(form.written_operands >> position & 1, row)
@@ -173,13 +176,13 @@ def _redraw_lanes(chain: Chain, slot: Slot) -> None:
 def draw_place(chain: Chain, slot: Slot) -> None:
     """A constant, or an address that this program or the target uses, perhaps by another base."""
     vocabulary = vocabulary_at(chain.vocabulary)
-    form = vocabulary.forms[slot.form]
+    form = form_at(chain, slot.form)
     if form.is_vector and form.load_size and (not chain.tests.cell_count or percent(chain, 30)):
         slot.base_row = slot.index_row = slot.segment_row = ZERO
         slot.displacement, slot.constant = 0, vocabulary.pool_draws[below(chain, CONSTANTS)]
         return
     other = chain.current.slots[below(chain, chain.current.length)]
-    if chain.current.length and other.touches_memory and vocabulary.forms[other.form].has_address:
+    if chain.current.length and other.touches_memory and form_at(chain, other.form).has_address:
         _copy_address(slot, other)
         return
     _copy_address(slot, vocabulary.places[below(chain, vocabulary.place_count)])
@@ -235,7 +238,7 @@ def dress(
     chain: Chain, slot: Slot, number: int, destinations: Locations, sources: Locations
 ) -> None:
     """Gives the slot a form and operands. It takes registers from the two sets while it can."""
-    form = vocabulary_at(chain.vocabulary).forms[number]
+    form = form_at(chain, number)
     slot.form = number
     wanted = sources
     for position in range(form.operand_count):

@@ -7,7 +7,7 @@ import math
 
 from stoke.isa.compiled.jit import compiled, count_bits
 from stoke.search.engine.chain.locations import first_in
-from stoke.search.engine.chain.pointers import address_registers, vocabulary_at
+from stoke.search.engine.chain.pointers import address_registers, form_at, timings_at, vocabulary_at
 from stoke.search.engine.layout import (
     BOTH_FILES,
     BYTES_GOAL,
@@ -101,7 +101,7 @@ def _latency(chain: Chain, code: Code, length: int, outputs: Locations) -> float
         slot = code.slots[position]
         if not slot.is_live:
             continue
-        form = vocabulary.forms[slot.form]
+        form = form_at(chain, slot.form)
         merged = slot.writes & ~slot.kills & REGISTER_ROWS
         ready = _last_ready(chain, slot.reads & ~MEMORY | merged)
         if form.load_size and not slot.constant:
@@ -109,7 +109,8 @@ def _latency(chain: Chain, code: Code, length: int, outputs: Locations) -> float
             ready = max(ready, max(address_ready, 0.0) + vocabulary.load_latency)
             if slot.base_row == RSP:
                 ready = max(ready, chain.ready[STORED] + vocabulary.store_forwarding)
-        ready += form.latency + (vocabulary.scaled_lea_delay if form.is_lea and slot.shift else 0.0)
+        ready += timings_at(vocabulary.timings).each[slot.form].latency
+        ready += vocabulary.scaled_lea_delay if form.is_lea and slot.shift else 0.0
         if form.store_size:
             chain.ready[STORED] = max(chain.ready[STORED], ready)
         left = slot.writes & (BOTH_FILES | FLAG_ROWS)
@@ -127,7 +128,7 @@ def _issue_slots(chain: Chain, code: Code, length: int) -> float:
     for position in range(length):
         slot = code.slots[position]
         if slot.is_live:
-            form = vocabulary.forms[slot.form]
+            form = timings_at(vocabulary.timings).each[slot.form]
             uops, low, high = uops + form.uops, low + form.pressure[0], high + form.pressure[1]
     while low | high:
         busiest = max(busiest, max(low & 0xFFFF, high & 0xFFFF))
@@ -170,8 +171,8 @@ def performance(chain: Chain, code: Code, length: int, outputs: Locations, limit
     for position in range(length):
         slot = code.slots[position]
         if slot.is_live:
-            size += _size(vocabulary.forms[slot.form], slot)
-            cost += _ODDNESS_TIE_BREAK * _oddness(vocabulary.forms[slot.form], slot)
+            size += _size(form_at(chain, slot.form), slot)
+            cost += _ODDNESS_TIE_BREAK * _oddness(form_at(chain, slot.form), slot)
     return cost + size * (1 / _BYTES_PER_INSTRUCTION if goal == BYTES_GOAL else _BYTE_TIE_BREAK)
 
 

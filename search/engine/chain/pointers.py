@@ -11,8 +11,13 @@ from stoke.search.engine.layout import (
     ZERO,
     Block,
     Cell,
+    Chain,
+    FormInfo,
+    Forms,
+    FormTimings,
     Locations,
     Pool,
+    Relatives,
     Slot,
     Tests,
     Vocabulary,
@@ -28,7 +33,16 @@ CELL_BYTES = dtype_of(Cell).itemsize
 block_at = pointer_to(Block)
 vocabulary_at = pointer_to(Vocabulary)
 pool_at = pointer_to(Pool)
+timings_at = pointer_to(FormTimings)
+relatives_at = pointer_to(Relatives)
 address_of_slot = address_taker(Slot)
+_forms_at = pointer_to(Forms)
+
+
+@compiled
+def form_at(chain: Chain, number: int) -> FormInfo:
+    info: FormInfo = _forms_at(chain.forms).each[number]
+    return info
 
 
 @compiled

@@ -12,8 +12,9 @@ from stoke.search.engine.chain.pointers import (
     block_address,
     block_at,
     first_expected,
+    first_word,
 )
-from stoke.search.engine.layout import FIRST_CELL, LANES, ROW_BYTES, Tests
+from stoke.search.engine.layout import FIRST_CELL, LANES, ROW_BYTES, VECTOR_FILE, Tests
 
 
 class _Word(Struct):
@@ -42,6 +43,8 @@ def exchange_cases(tests: Tests, first: int, second: int) -> None:
     a, b = a + first % LANES * 8, b + second % LANES * 8
     for rows in (0, CHECKPOINT, WORK):
         _exchange(a, b, rows, tests.row_count)
+        for vector in range(VECTOR_FILE, VECTOR_FILE + tests.vector_count):
+            _exchange(a, b, rows + first_word(vector) * ROW_BYTES, tests.words)
         _exchange(a, b, rows + FIRST_CELL * ROW_BYTES, tests.cell_count)
     outputs = first_expected(tests, tests.output_count)
     _exchange(a, b, EXPECTED, outputs)

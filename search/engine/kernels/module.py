@@ -23,7 +23,7 @@ from stoke.search.engine.kernels.lowering import Lowering, Value, constant, lane
 from stoke.search.engine.kernels.words import Routines, in_words
 from stoke.search.engine.layout import FIRST_FLAG, ROW_OF, Slot
 
-_I8, _I64 = ir.IntType(8), ir.IntType(64)
+_I8, _I32, _I64 = map(ir.IntType, (8, 32, 64))
 _ROW = lanes_of(64)
 _KERNEL = ir.FunctionType(ir.VoidType(), [ir.PointerType(), ir.PointerType()])
 _ROW_OF = ROW_OF | {
@@ -132,7 +132,7 @@ class _Kernel:
             for part in ("base", "index", "segment")
         )
         scaled = builder.shl(index, splat(builder, self._field("shift")))
-        displacement = splat(builder, self._field("displacement", _I64))
+        displacement = splat(builder, self._field("displacement", _I32))
         used = builder.lshr(_I64(-1), self._field("unused_address_bits"))
         offset = builder.add(builder.add(base, scaled), displacement)
         return builder.add(builder.and_(offset, splat(builder, used)), segment)
@@ -140,7 +140,7 @@ class _Kernel:
     def _field(self, name: str, kind: ir.IntType = _I8, index: int = 0) -> Value:
         offset = _I64(offset_of(Slot, name) + index)
         place = self._builder.gep(self._slot, [offset], source_etype=_I8)
-        return self._builder.zext(self._builder.load(place, typ=kind), _I64)
+        return self._builder.sext(self._builder.load(place, typ=kind), _I64)
 
     def _place(self, port: int | str) -> Value:
         if isinstance(port, int):

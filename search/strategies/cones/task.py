@@ -6,6 +6,7 @@ import numpy as np
 
 from stoke.isa.bitvector.operators import mask, signed
 from stoke.isa.compiled.struct import Array
+from stoke.isa.forms.registers import WIDTHS
 from stoke.isa.ir.builder import Builder
 from stoke.isa.ir.graph import Value
 from stoke.search.engine import layout
@@ -21,7 +22,7 @@ _ROOT_ROW = ROW_OF["rax"]
 @cache
 def junk_rows(case_count: int) -> Array:
     rows = np.random.default_rng(0).integers(-(2**63), 2**63, (layout.FIRST_SYMBOL, case_count))
-    rows[layout.FIRST_FLAG : layout.ZERO] &= 1
+    rows[[row for name, row in ROW_OF.items() if WIDTHS[name] == 1]] &= 1
     rows[[layout.ZERO, layout.FAULT]] = 0
     return rows
 

@@ -47,7 +47,7 @@ class StepTables:
     """Made when first asked for, and then shared by all chains."""
 
     def __init__(self, engine: Engine, hints: Hints) -> None:
-        self._forms, self._hints = engine.forms[: len(SCALAR_FORMS)], hints
+        self._forms, self._hints = engine.infos[: len(SCALAR_FORMS)], hints
         self.steps = cache(self._steps)
         self._templates = cache(self._make_templates)
 
@@ -86,7 +86,7 @@ class StepTables:
         numbers = [number for number in _candidates(self._forms) if self._is_enumerated(number)]
         forms = [SCALAR_FORMS[number] for number in numbers]
         widths = {8: 0.1, 16: 0, 32: 0.25 if is_wide else 0.8, 64: 0.75 if is_wide else 0.2}
-        weights = np.array(self._hints.weights(forms, widths))
+        weights = self._hints.weights(forms, widths)
         weights[[form.mnemonic == "mov" for form in forms]] /= 8  # here it can only zero-extend
         found = [
             (step.tobytes(), chance * share, places, info["commutes"], info["cancels"])

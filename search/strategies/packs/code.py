@@ -19,7 +19,7 @@ from stoke.isa.ir.graph import BASE, INDEX, Graph, Node, Value, input_ports
 from stoke.isa.ir.moves import vector_instruction, vector_move, vector_register
 from stoke.search.engine import layout
 from stoke.search.engine.data import Data
-from stoke.search.engine.layout import VECTOR_FILE, WORDS
+from stoke.search.engine.layout import VECTOR_FILE
 from stoke.search.engine.task import BOOKKEEPING, Task
 from stoke.search.mcmc.splice import emit_slot
 from stoke.search.proposals.runs import AccessRun
@@ -27,6 +27,7 @@ from stoke.search.strategies.cones.task import junk_rows
 from stoke.search.strategies.packs.recipes import Broadcast, Computation, Load, Recipe
 
 _RESULT = VECTOR_FILE  # and the sources come in the registers after it
+_REGISTERS = 16
 _SUFFIXES = {8: "b", 16: "w", 32: "d", 64: "q"}
 _DOUBLINGS = {8: "punpcklbw", 16: "punpcklwd", 64: "punpcklqdq"}
 
@@ -34,7 +35,7 @@ _DOUBLINGS = {8: "punpcklbw", 16: "punpcklwd", 64: "punpcklqdq"}
 def pack_task(goal: Array, sources: list[Array], words: int) -> Task:
     used, cases = goal.shape
     rows = junk_rows(cases)
-    vectors = np.resize(rows[: layout.FIRST_FLAG], (16 * WORDS, cases)).reshape(16, WORDS, cases)
+    vectors = np.resize(rows[: layout.FIRST_FLAG], (_REGISTERS, words, cases))
     vectors[1 : 1 + len(sources), :used] = sources
     expected, care = np.zeros((2, words, cases), np.int64)
     expected[:used], care[:used] = goal, -1
@@ -46,9 +47,8 @@ def pack_task(goal: Array, sources: list[Array], words: int) -> Task:
         expected=expected,
         care=care,
         inputs=(1 << len(sources)) - 1 << _RESULT + 1,
-        writable=layout.VECTORS | BOOKKEEPING,
-        vectors=vectors.reshape(-1, cases),
-        words=words,
+        writable=(1 << _REGISTERS) - 1 << VECTOR_FILE | BOOKKEEPING,
+        vectors=vectors,
     )
 
 

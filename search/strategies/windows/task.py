@@ -9,11 +9,10 @@ from stoke.isa.compiled.struct import Array
 from stoke.isa.forms.roles import roles_of
 from stoke.search.engine import layout
 from stoke.search.engine.data import words_of
-from stoke.search.engine.forms import STRAIGHT_FORMS
 from stoke.search.engine.layout import BOTH_FILES, FLAG_ROWS, MEMORY, TRACE, VECTOR_FILE
-from stoke.search.engine.slots import live_before, members, union_of
+from stoke.search.engine.slots import form_of, live_before, members, union_of
 from stoke.search.engine.task import BOOKKEEPING, Task, rows_of
-from stoke.search.mcmc.walker import VECTOR_WORDS, Walker, in_columns
+from stoke.search.mcmc.walker import Walker, in_columns
 
 _LOCATIONS = BOTH_FILES | FLAG_ROWS
 _NAMES = {number: name for name, number in layout.NUMBER_OF_LOCATION.items()}
@@ -28,7 +27,7 @@ def window_task(
     walker.rewind()
     walker.run_on(slots[: window.start])
     rows, contents = walker.work_rows(slice(len(whole.rows))), walker.work_contents()
-    vectors = walker.work_rows(VECTOR_WORDS) if whole.words else None
+    vectors = walker.work_vectors()
     cells = _cell_fields(walker, len(whole.cells))
     touched = _run_noting_cells(walker, inside, cells)
     cells = cells[touched]
@@ -57,7 +56,6 @@ def window_task(
         writable=written | whole.writable & _LOCATIONS & ~live | BOOKKEEPING,
         checks_memory=bool(written & MEMORY),
         vectors=vectors,
-        words=whole.words,
     )
 
 
@@ -73,7 +71,7 @@ def _run_noting_cells(walker: Walker, slots: Array, cells: Array) -> Array:
         (slots["touches_memory"] != 0) & (slots["constant"] == 0)
     ).tolist():
         walker.run_on(slots[start : position + 1])
-        effect, start = STRAIGHT_FORMS[slots[position]["form"]].effect, position + 1
+        effect, start = form_of(slots[position]).effect, position + 1
         for row, transfer in (
             (layout.LOAD_ADDRESS, effect.load),
             (layout.STORE_ADDRESS, effect.store),
@@ -99,7 +97,7 @@ def _bits_needed(row: int, after: Array, whole: Task) -> int:
 
 
 def _width_read(slot: Array, row: int) -> int:
-    form = STRAIGHT_FORMS[slot["form"]]
+    form = form_of(slot)
     widths = [
         width
         for port, width in roles_of(form).read_widths.items()

@@ -199,6 +199,7 @@ def test_a_target_too_large_for_the_chains_still_gets_an_answer(serve, monkeypat
     def refuse(*_):
         raise stoke.UnsupportedError("too much memory")
 
-    monkeypatch.setattr("stoke.search.mcmc.setup.generate_cases", refuse)
+    monkeypatch.setattr("stoke.search.mcmc.setup.generate_runs", refuse)
     result = optimize(**serve(NEAR_MISS, RIGHT).options, model_requests=2, iterations=20_000)
-    assert (result.origin, result.search.proposals) == ("model", 0)
+    assert result.origin == "model"
+    assert [each.candidates for each in result.search.strategies if each.name == "mcmc"] == [0]

@@ -100,7 +100,7 @@ def test_long_code_needs_no_test_suite(install, monkeypatch):
         yield self.candidate(assembled("mov eax, edi; ret"))
 
     monkeypatch.setattr("stoke.search.strategies.instructions.LONGEST_TARGET", 2)
-    monkeypatch.delattr("stoke.search.mcmc.setup.generate_cases")
+    monkeypatch.delattr("stoke.search.mcmc.setup.generate_runs")
     install(propose)
     findings = superoptimize(job_of("not edi; mov eax, edi; not eax; ret", "u32(u32)"))
     assert (findings.statistics.errors, findings.finalists[0].costs.instructions) == ((), 1)
