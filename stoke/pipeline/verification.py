@@ -14,7 +14,7 @@ from stoke.pipeline.extensions import first_beyond
 from stoke.pipeline.job import Part
 from stoke.pipeline.listings import listing_of, proof_of, timings_of
 from stoke.pipeline.plan import OWN_EXTENSIONS, Whole
-from stoke.read.comparison import with_tables_of
+from stoke.read.comparison import with_own_tables, with_tables_of
 from stoke.result import Answer, Counterexample, Verification
 from stoke.validate.validator import Validator
 from stoke.validate.verdict import Budget, Proved, Refuted, Undecided, Verdict
@@ -39,7 +39,7 @@ def judge(target: Whole, rewrite: Whole, on_query: QuerySink | None = None) -> V
     jobs = target.part.job, rewrite.part.job
     features = jobs[0].features | jobs[0].target.features | jobs[1].target.features
     before, after = (each.target.for_cpus_with(features) for each in jobs)
-    after = with_tables_of(before, after)
+    after = with_tables_of(before, with_own_tables(after, rewrite.function, target.function))
     ours, theirs = _with_target(target.part, before), _with_target(rewrite.part, after)
     job, costed = ours.job, theirs if theirs.is_unrolled else ours
 

@@ -1,12 +1,17 @@
-"""Whether two readings of an instruction are one."""
+"""Whether two readings of an instruction are one, and whether two files mean the same data."""
 
+from collections.abc import Hashable, Iterator
 from dataclasses import replace
 
 from stoke.isa.code.constants import PRIVATE_CONSTANT
 from stoke.isa.code.instruction import Instruction
 from stoke.isa.code.program import Program
-from stoke.isa.forms.operands import Memory
-from stoke.read.elf.references import with_memory
+from stoke.isa.errors import UnsupportedError
+from stoke.isa.forms.operands import Memory, Symbol
+from stoke.read.elf.contents import contents_of, is_constant
+from stoke.read.elf.extents import sweep
+from stoke.read.elf.references import is_made_up, split_suffix, with_memory
+from stoke.read.function import Function
 
 
 def is_same(one: Instruction, other: Instruction) -> bool:
@@ -33,6 +38,54 @@ def with_tables_of(target: Program, rewrite: Program) -> Program:
         return with_memory(instruction, table)
 
     return replace(rewrite, instructions=tuple(map(adopted, rewrite))) if tables else rewrite
+
+
+def with_own_tables(rewrite: Program, its: Function, target: Function) -> Program:
+    """The rewrite, with another name for each table that the target's file fills otherwise.
+
+    A program does not carry a table that is large, holds pointers or is reached through the GOT.
+    """
+    _check_fixed_addresses(rewrite, its, target)
+    unknown = (each for each in rewrite.symbols if each.data is None)
+    pairs = ((each, _contents(its, each), _contents(target, each)) for each in unknown)
+    own = {symbol for symbol, one, other in pairs if one and other and one != other}
+
+    def renamed(instruction: Instruction) -> Instruction:
+        memory = instruction.memory
+        if not (memory and memory.symbol and memory.symbol in own):
+            return instruction
+        symbol = Symbol(f"rewrite.{memory.symbol.name}")
+        return with_memory(instruction, replace(memory, symbol=symbol))
+
+    return replace(rewrite, instructions=tuple(map(renamed, rewrite))) if own else rewrite
+
+
+def _contents(function: Function, symbol: Symbol) -> list[Hashable] | None:
+    name = split_suffix(symbol)[0]
+    sections = (each.section for each in function.pointers.values() if each.symbol == symbol)
+    section = next(sections, None) if is_made_up(name) else None
+    return function.elf and contents_of(function.elf, name, section)
+
+
+def _check_fixed_addresses(rewrite: Program, its: Function, target: Function) -> None:
+    """To a proof such an address is a number, and the same memory lies there on both sides."""
+    if not (its.elf and its.elf.has_fixed_addresses and target.elf):
+        return
+    for address in _numbers(rewrite, its):
+        ours, theirs = its.elf.section_at(address), target.elf.section_at(address)
+        if ours and theirs and is_constant(ours) and target.elf.has_fixed_addresses:
+            if its.elf.contents(ours) != target.elf.contents(theirs):
+                raise UnsupportedError(
+                    f"{its.file}: {its.name} holds the address {address:#x}, but its {ours.name} "
+                    f"differs from that of {target.file}: give their sources, or build with -fPIE"
+                )
+
+
+def _numbers(program: Program, function: Function) -> Iterator[int]:
+    for address, *_ in sweep(function.code, function.address):
+        yield from function.absolute_addresses(function.disassemble(address))
+    for data in filter(None, (each.data for each in program.symbols)):
+        yield from (int.from_bytes(data[at : at + 8], "little") for at in range(0, len(data), 8))
 
 
 def _points_to_table(memory: Memory) -> bool:

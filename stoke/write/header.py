@@ -54,7 +54,8 @@ class Header:
         if CODE_ORIGIN in program.symbols:
             raise InputError("a C header cannot hold an address that is relative to the old code")
         for symbol in program.symbols:
-            if symbol.name.startswith(".L") and symbol.data is None:
+            is_foreign = symbol.data is None and not symbol.name.startswith(label_prefix(name))
+            if symbol.name.startswith(".L") and is_foreign:
                 cause = "which the including file may use for other data: give its data too"
                 raise InputError(f"a C header cannot refer to {symbol.name}, {cause}")
         if isinstance(program, Program) and origin:

@@ -31,7 +31,7 @@ def definition_lines(name: str, function: Function | None) -> tuple[list[str], l
     before = [_section(function), *_attributes(label, symbol), f".type {label}, @function"]
     before += [f".p2align {_alignment(function).bit_length() - 1}", f"{label}:"]
     if function and function.elf and function.elf.is_linked and symbol and symbol.is_local:
-        before.append(f".hidden {label}")  # which a linker turns into local
+        before.append(f".hidden {label}")  # so that a library exports no more than it did
     after = [f".size {label}, .-{label}"]
     after += [f".symver {label}, {name}"] if split_version(name)[1] else []
     for other in others:

@@ -102,9 +102,12 @@ def _is_c_variable(symbol: ElfSymbol) -> bool:
 
 def _may_have_own_convention(function: Function, elf: Elf, contract: Contract) -> bool:
     """gcc renames a `static` function when it changes its arguments, but clang does not."""
-    if contract.signature or not (function.symbol and function.symbol.is_local):
+    is_stated = contract.prototype and contract.prototype.convention
+    if contract.signature or is_stated or not function.symbol:
         return False
-    return is_clone(function.name) or b"clang" in elf.contents(elf.section_named(".comment"))
+    is_clang = b"clang" in elf.contents(elf.section_named(".comment"))
+    is_internal = function.symbol.is_local or (elf.is_linked and is_clone(function.name))
+    return is_internal and (is_clang or is_clone(function.name))
 
 
 def _constructors(function: Function, elf: Elf) -> Iterator[str]:

@@ -4,7 +4,8 @@
 
 It prints each case that fails or is refused, and then the totals. A build is known by its seed:
 `--first-seed N --cases 10 --keep FOLDER` repeats one and leaves its files. The exit status is 1
-after a failure, or if more than 5% are refused.
+after a failure, or if more than 5% are refused. Of those, `then patched` counts the functions that
+could not leave their binary, but went through the `--patch` that the refusal advises.
 """
 
 import argparse
@@ -39,17 +40,18 @@ def main():
             folder.mkdir(parents=True, exist_ok=True)
             build = Build(seed, FUNCTIONS_A_BUILD, folder)
             cases = build.run(arguments.iterations)
-        for case in cases:
-            for group in ("all", build.compiler, build.form, case.output, *set(case.unit.traits)):
-                groups[group].update(["cases", case.outcome, *["rewritten"] * case.is_rewritten])
-            if case.outcome != "same":
-                setting = f"{build.compiler} {build.flags[0]} {build.form} {case.output}"
-                detail = case.detail.replace(f"{folder}/", "")
-                print(
-                    f"{case.outcome}: seed {seed} {case.unit.name}, {setting}: {detail}", flush=True
-                )
+        for asked, case in zip(build.cases, cases, strict=True):
+            counted = {"cases", case.outcome, *["rewritten"] * case.is_rewritten}
+            if case.refusal:
+                counted |= {"refused", *["then patched"] * (case.outcome == "same")}
+            for group in ("all", build.compiler, build.form, asked.output, *set(case.unit.traits)):
+                groups[group].update(counted)
+            if detail := (case.detail or case.refusal).replace(f"{folder}/", ""):
+                outcome = case.outcome if case.detail else "refused"
+                setting = f"{build.compiler} {build.flags[0]} {build.form} {asked.output}"
+                print(f"{outcome}: seed {seed} {case.unit.name}, {setting}: {detail}", flush=True)
 
-    columns = ("cases", "rewritten", "refused", *FAILURES)
+    columns = ("cases", "rewritten", "refused", "then patched", *FAILURES)
     print(f"{'':20}" + "".join(f"{each:>15}" for each in columns))
     for group, counts in groups.items():
         print(f"{group:20}" + "".join(f"{counts[each]:15}" for each in columns))

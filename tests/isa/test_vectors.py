@@ -69,7 +69,8 @@ def test_a_target_vouches_for_the_extensions_below_its_own():
 @pytest.mark.parametrize(
     ("text", "live"),
     [
-        ("vpaddd xmm0, xmm0, xmm1; ret", "xmm0"),
+        ("paddd xmm0, xmm1; ret", "xmm0"),
+        ("vpaddd xmm0, xmm0, xmm1; ret", "ymm0"),  # whose upper half it clears
         ("vpaddd ymm0, ymm0, ymm1; ret", "ymm0"),
         ("vpaddd ymm0, ymm0, ymm1; vzeroupper; ret", "xmm0"),
         ("vpaddd ymm0, ymm0, ymm1; je end; vzeroupper; end: ret", "ymm0"),

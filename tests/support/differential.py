@@ -64,13 +64,17 @@ class BuildError(Exception):
 
 @dataclass(frozen=True)
 class Case:
-    """`outcome` is `same`, `refused` or one of `FAILURES`."""
+    """`outcome` is `same`, `refused` or one of `FAILURES`.
+
+    If a refusal advises `--patch`, that is tried too, and `outcome` is of the patch.
+    """
 
     unit: Unit
     output: str
     outcome: str = "same"
     is_rewritten: bool = False
     detail: str = ""
+    refusal: str = ""  # of the output that was asked for first
 
 
 class Build:
@@ -108,10 +112,11 @@ class Build:
         binary = None if self.form == "source" else read_source(original, options.reading)
         latest, cases = original, []
         for case in self.cases:
-            cases.append(
-                self._optimized(case, latest if case.output == "patch" else binary, options)
-            )
-            if cases[-1].outcome == "same":
+            case = self._optimized(case, latest if case.output == "patch" else binary, options)
+            if binary and case.outcome == "refused" and "use --patch" in case.refusal:
+                case = self._optimized(replace(case, output="patch"), latest, options)
+            cases.append(case)
+            if case.outcome == "same":
                 (tamper or Path.exists)(self._path(case))
                 latest = self._path(case) if case.output == "patch" else latest
         written = [each for each in cases if each.outcome == "same"]
@@ -134,10 +139,12 @@ class Build:
             result = stoke.optimize(opened, options, function=name, **where)
         except stoke.InputError as error:
             is_ours = "reads back" in str(error) or "could be made of its assembly" in str(error)
-            return replace(case, outcome="error" if is_ours else "refused", detail=str(error))
+            if is_ours:
+                return replace(case, outcome="error", detail=str(error))
+            return replace(case, outcome="refused", refusal=case.refusal or str(error))
         except Exception as error:
             return replace(case, outcome="error", detail=repr(error))
-        return replace(case, is_rewritten=result.status == "improved")
+        return replace(case, outcome="same", is_rewritten=result.status == "improved")
 
     def _relinked(self, cases):
         """Together, or one by one if that does not link."""

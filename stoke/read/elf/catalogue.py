@@ -101,6 +101,10 @@ class Catalogue:
             return self._anonymous[name]
         if self._elf.is_linked and (unnamed := _UNNAMED.fullmatch(name)):
             name = f"0x{unnamed[1]}"
+        for each in self._elf.symbols_named(name):  # `f@V1`, or `f` for its default version
+            is_meant = each.version and name in (each.reference, each.name + each.version)
+            if is_meant and self._elf.is_linked and each.section and each.is_function:
+                return Extent(each.section, each.address, each.end, each) if each.size else None
         parts = _RANGE.fullmatch(name)
         return self._range(name, *parts.groups()) if parts else None
 

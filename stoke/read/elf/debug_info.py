@@ -57,6 +57,12 @@ class Description:
     def is_clang(self) -> bool:
         return any("clang" in each.partition(" -")[0] for each in self.producers)
 
+    @property
+    def clang_version(self) -> int | None:
+        """0 if it does not say which."""
+        versions = re.findall(r"clang version (\d+)", " ".join(self.producers))
+        return min(map(int, versions), default=0) if self.is_clang else None
+
 
 class DebugInfo:
     def __init__(self, elf: Elf) -> None:

@@ -8,7 +8,7 @@ large binary.
 import io
 import struct
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import Any
 
@@ -159,7 +159,7 @@ class Elf:
         plain, version = encodings.split_version(name)
         if table.kind == "SHT_DYNSYM" and index < len(self._versions):
             version = self._versions[index]
-        return ElfSymbol(
+        symbol = ElfSymbol(
             plain if self.is_linked else name,
             self._section(section) if 0 < section < _FIRST_RESERVED_INDEX else None,
             address,
@@ -169,6 +169,12 @@ class Elf:
             encodings.VISIBILITIES[other & 3],
             version,
         )
+        is_demoted = symbol.visibility != "default" or (
+            table.kind == "SHT_SYMTAB" and index > self._last_static
+        )
+        if self.is_linked and symbol.is_local and is_demoted and symbol.kind != "notype":
+            return replace(symbol, binding="globl", visibility="hidden")  # as its object had it
+        return symbol
 
     def symbols_named(self, name: str) -> list[ElfSymbol]:
         """In every version. Those that the loader knows come first."""
@@ -305,6 +311,13 @@ class Elf:
     @cached_property
     def _symbols(self) -> NDArray[Any]:
         return self._entries(self._symbol_table, encodings.SYMBOL)
+
+    @cached_property
+    def _last_static(self) -> int:
+        """GNU ld lists the globals that it made local last, under a file with no name."""
+        files = np.flatnonzero(self._symbols["info"] & 15 == ENUM_ST_INFO_TYPE["STT_FILE"])
+        is_marked = len(files) and not self._symbols["name"][files[-1]]
+        return int(files[-1]) if is_marked else len(self._symbols)
 
     def _in_order(self, section: Section) -> tuple[NDArray[np.intp], NDArray[np.uint64]]:
         """The indices and addresses of its named symbols."""

@@ -4,6 +4,7 @@ Declared types are believed only as far as the code bears them out. gcc records 
 `ms_abi`, and clang changes how a static function is called without renaming it.
 """
 
+import re
 from dataclasses import dataclass, replace
 
 from elftools.dwarf.constants import DW_CC
@@ -19,6 +20,9 @@ from stoke.read.evidence.code import MachineCode
 _ABIS = {0xC1: WIN64, 0xC2: SYSV}
 _OTHERS = {0xC0: "vectorcall", 0xC8: "swiftcall", 0xC9: "preserve_most", 0xCA: "preserve_all"}
 _OTHERS |= {0xCB: "regcall", 0xCD: "preserve_none"}
+_MARKS_DROPPED_ARGUMENTS = 16  # the version of clang
+# The types in a signature that are passed by an address, or may hold one.
+_WITH_ADDRESS = {SYSV.name: r"ptr|m|{.*[ui]64", WIN64.name: r"ptr|m|{[ui]64|v|128"}
 
 
 @dataclass(frozen=True)
@@ -42,14 +46,15 @@ def convention_of(
     code: MachineCode,
     stated: Convention,
     *,
-    is_clang: bool,
+    clang_version: int | None,
     is_static: bool,
 ) -> Convention:
     """`stated` is what flags and attributes say."""
-    if is_clang:
+    is_clang = clang_version is not None
+    if clang_version is not None:
         abi = _ABIS.get(subprogram.convention or 0, stated.abi)
         stated = Convention(abi, is_certain=stated.is_certain or subprogram.has_types)
-        if is_static and _lost_arguments(subprogram):
+        if is_static and _lost_arguments(subprogram, abi, code, clang_version):
             return replace(stated, is_as_declared=False)
     abis = [stated.abi] if stated.is_certain else list(dict.fromkeys([stated.abi, SYSV, WIN64]))
     fitting, is_certain = [], True
@@ -90,9 +95,17 @@ def _if_defined(macro: str, is_so: bool) -> str:
     return f"{'' if is_so else '!'}defined({macro})"
 
 
-def _lost_arguments(subprogram: Subprogram) -> bool:
-    """Optimized code has no place for one that its callers no longer pass."""
-    return not all(each.location.is_described for each in subprogram.parameters)
+def _lost_arguments(subprogram: Subprogram, abi: Abi, code: MachineCode, version: int) -> bool:
+    """Optimized code has no place for one that its callers no longer pass.
+
+    A recent clang says so if it drops one, but not if it passes what a pointer points to.
+    """
+    signature = subprogram.signature(Passing(abi, code.vector_size, True), has_x87=code.has_x87)
+    is_described = [each.location.is_described for each in subprogram.parameters]
+    if signature is None or version < _MARKS_DROPPED_ARGUMENTS:
+        return not all(is_described)
+    pairs = zip(signature.arguments, is_described, strict=True)
+    return any(re.search(_WITH_ADDRESS[abi.name], each) for each, is_so in pairs if not is_so)
 
 
 def _fits(signature: Signature, abi: Abi, subprogram: Subprogram, code: MachineCode) -> bool:

@@ -121,7 +121,10 @@ class _Gatherer:
         symbol, code, is_clang = self._function.symbol, self._code, self._described.is_clang
         is_used = self._declared is not None and "used" in self._declared.attributes
         is_static = symbol is not None and symbol.is_local and not is_used
-        convention = convention_of(subprogram, code, stated, is_clang=is_clang, is_static=is_static)
+        version = self._described.clang_version
+        convention = convention_of(
+            subprogram, code, stated, clang_version=version, is_static=is_static
+        )
         if self._is_unclassified(convention):
             convention = replace(convention, signature=None)
             if not unusual_convention(subprogram):

@@ -43,6 +43,49 @@ def test_tables_that_differ_are_not_proved_equal(form, tmp_path):
     assert stoke.verify(one, other, QUICK, function="f").status == "differs"
 
 
+NAMES = 'const char *const n[] = {"abc", "def", "ghi", "jkl"};'
+INDIRECT = {
+    "strings": f"static {NAMES} int f(long i) {{ return n[i & 3][1]; }}",
+    "global": f"{NAMES} const char *f(long i) {{ return n[i]; }}",
+    "nested": f"static {NAMES} static const void *const m[] = {{n, n + 1, 0}};"
+    "const void *f(long i) { return m[i]; }",
+    "large": 'const char n[70000] = "ghi"; int f(long i) { return n[i]; }',
+}
+
+
+@pytest.mark.parametrize(
+    ("kind", "form", "compiler"),
+    [
+        *(("strings", form, "gcc") for form in [*FORMS, "stripped"]),
+        pytest.param("strings", "object", CLANG, marks=needs(CLANG)),
+        ("global", "shared", "gcc"),
+        ("nested", "object", "gcc"),
+        ("large", "pie", "gcc"),
+    ],
+)
+def test_tables_that_a_program_does_not_carry_are_compared_too(kind, form, compiler, tmp_path):
+    texts = [INDIRECT[kind], INDIRECT[kind], INDIRECT[kind].replace("ghi", "gxi")]
+    one, same, other = (
+        built(tmp_path, text, form, "-fPIC", compiler, name)
+        for text, name in zip(texts, "tuv", strict=True)
+    )
+    assert stoke.verify(one, same, QUICK, function="f").status == "proved"
+    assert stoke.verify(one, other, QUICK, function="f").status == "differs"
+
+
+def test_a_table_of_pointers_is_the_same_in_a_source_and_in_its_program(tmp_path):
+    linked = built(tmp_path, INDIRECT["strings"], "pie")
+    assert stoke.verify(tmp_path / "t.c", linked, QUICK, function="f").status == "proved"
+
+
+def test_a_fixed_address_means_other_data_in_another_program(tmp_path):
+    texts = {"t": INDIRECT["strings"], "u": INDIRECT["strings"].replace("ghi", "gxi")}
+    one, other = (built(tmp_path, texts[n], "pie", "-fno-pie -no-pie", name=n) for n in texts)
+    assert stoke.verify(one, one, QUICK, function="f").status == "proved"
+    with pytest.raises(stoke.UnsupportedError, match="differs from that of"):
+        stoke.verify(one, other, QUICK, function="f")
+
+
 def test_a_whole_section_may_stand_in_for_the_table_that_the_source_names(tmp_path):
     source = TABLES.format(kind="static const", pointer="b + 4", back=-4)
     linked = built(tmp_path, source, "pie")
@@ -201,3 +244,13 @@ def test_a_table_of_function_pointers_pins_nothing(tmp_path):
     source = 'int f(int x) { return x * 9; } __attribute__((section("hooks"))) void *hook = f;'
     for form in FORMS:
         assert file_target(built(tmp_path, source, form), "f").program.instruction_count == 1
+
+
+def test_a_header_holds_the_table_of_a_switch(tmp_path):
+    cases = "".join(f"case {n}: return x {op} 5;" for n, op in enumerate("+-*^|&"))
+    original = built(
+        tmp_path, f"int f(int i, int x) {{ switch (i) {{ {cases} }} }}", "object", "-g"
+    )
+    main = f'#include "{written(original, ".h").name}"\n'
+    main += 'int main() { for (int i = 0; i < 6; i++) printf("%d ", f(i, 6)); }'
+    assert printed(tmp_path, main).split() == ["11", "1", "30", "3", "7", "4"]

@@ -11,7 +11,7 @@ from stoke.isa.code.instruction import build
 from stoke.isa.code.program import Program
 from stoke.isa.forms.registers import REGISTERS
 from support.linking import FORMS, built, printed, written
-from support.reading import CLANG, COMPILERS, needs, on_x86_linux, run
+from support.reading import CLANG, COMPILERS, file_target, needs, on_x86_linux, run
 from support.regions import plan_of
 
 pytestmark = [on_x86_linux, needs("gcc", "readelf", "objdump")]
@@ -82,6 +82,15 @@ def test_a_unique_table_stays_unique(suffix, tmp_path):
 def test_a_function_that_a_library_hides_is_not_exported(tmp_path):
     original = built(tmp_path, f'__attribute__((visibility("hidden"))) {LOW}', "shared")
     assert symbols_of(written(original))["f"] == ("GLOBAL", "HIDDEN")
+
+
+def test_what_a_linker_made_local_is_not_taken_for_static(tmp_path):
+    source = '__attribute__((visibility("hidden"))) int x = 7; int f(void) { return ++x; }'
+    source += "static int y; int g(void) { return ++y; }"
+    library = built(tmp_path, source, "shared")
+    assert symbols_of(written(library))["x"] == ("GLOBAL", "HIDDEN")
+    with pytest.raises(stoke.UnsupportedError, match="`y` is private"):
+        written(library, function="g")
 
 
 @pytest.mark.parametrize("form", ["source", "object", "shared"])
@@ -285,3 +294,10 @@ def test_an_exception_passes_through_a_function_with_a_call(suffix, tmp_path):
     main = f"""extern "C" int g(int x) {{ throw x; }}\n{use}
     int main() {{ try {{ f(7); }} catch (int x) {{ printf("%d", x); }} }}"""
     assert printed(tmp_path, main, *[output] * (suffix == ".s"), compiler="g++") == "7"
+
+
+@pytest.mark.parametrize(("name", "value"), [("g@V1", 10), ("g@@V2", 20), ("g", 20)])
+def test_a_version_is_chosen_by_its_name(name, value, tmp_path):
+    library = versioned_library(tmp_path)
+    run("strip", library)
+    assert file_target(library, name).program.body[0].operands[1].value == value

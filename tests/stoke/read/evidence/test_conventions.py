@@ -140,6 +140,22 @@ def test_a_static_function_that_clang_changed_has_no_signature(function, tmp_pat
     assert built.evidence.signature is None
 
 
+@needs(CLANG)
+@pytest.mark.parametrize(
+    ("members", "body", "signature"),
+    [
+        ("float x, y;", "return s.x * s.y;", "i32({f64})"),
+        ("int *p;", "return *s.p * 9;", None),
+        ("int n[9];", "return s.n[1] + s.n[7];", None),
+    ],
+)
+def test_clang_promotes_only_what_has_an_address(members, body, signature, tmp_path):
+    text = f"struct S {{ {members} }}; static __attribute__((noinline)) int f(struct S s)"
+    text += f"{{ {body} }} int g(struct S *s) {{ return f(s[0]) + f(s[1]); }}"
+    found = Built(tmp_path, text, "-O3", "object", CLANG).evidence.signature
+    assert (found and str(found)) == signature
+
+
 def test_without_evidence_every_register_of_a_result_is_live():
     assert {"rax", "rdx", *VECTOR[:4]} <= live_out("paddd xmm0, xmm1; ret").keys()
     assert live_out("vpxor xmm0, xmm0, xmm0; ret")["ymm0"].bit_length() == 256
