@@ -69,16 +69,16 @@ def _contents(function: Function, symbol: Symbol) -> list[Hashable] | None:
 
 def _check_fixed_addresses(rewrite: Program, its: Function, target: Function) -> None:
     """To a proof such an address is a number, and the same memory lies there on both sides."""
-    if not (its.elf and its.elf.has_fixed_addresses and target.elf):
+    one, other = its.elf, target.elf
+    if not (one and other and one.has_fixed_addresses and other.has_fixed_addresses):
         return
-    for address in _numbers(rewrite, its):
-        ours, theirs = its.elf.section_at(address), target.elf.section_at(address)
-        if ours and theirs and is_constant(ours) and target.elf.has_fixed_addresses:
-            if its.elf.contents(ours) != target.elf.contents(theirs):
-                raise UnsupportedError(
-                    f"{its.file}: {its.name} holds the address {address:#x}, but its {ours.name} "
-                    f"differs from that of {target.file}: give their sources, or build with -fPIE"
-                )
+    places = {(one.section_at(each), other.section_at(each)) for each in _numbers(rewrite, its)}
+    for ours, theirs in places:
+        if ours and is_constant(ours) and one.contents(ours) != other.contents(theirs):
+            raise UnsupportedError(
+                f"{its.file}: {its.name} holds an address in {ours.name}, which differs from that "
+                f"of {target.file}: give their sources, or build with -fPIE"
+            )
 
 
 def _numbers(program: Program, function: Function) -> Iterator[int]:

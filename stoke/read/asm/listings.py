@@ -30,6 +30,13 @@ _ZERO_FIELD = re.compile(
     r"[ ,]0x0(\((?!%rbp|%r13)|,%)|%\w+,0x0$|:0x0\b|\[(?!rbp\b|r13\b)[^\[\]]*\+0x0\]"
 )
 _MOVES_ZERO = re.compile(r"mov +(\$0x0,%[er]\w+|[er]\w+,0x0)")
+_MAY_MOVE_ADDRESS = re.compile(rf"{_MOVES_ZERO.pattern}|movq +\$0x0,.*|mov +QWORD .*,0x0")
+# An immediate of 32 or 64 bits that is zero, where the instruction has a shorter form.
+_LONG_ZERO = re.compile(
+    rb"[\x40-\x4f]?([\x05\x0d\x25\x2d\x35\x3d\x68]|[\x69\x81].+)\0{4}|[\x48\x49][\xb8-\xbf]\0{8}",
+    re.DOTALL,
+)
+_OBJECT = re.compile(r"\.o:\s+file format|\A(?!(?s:.*)file format)(?s:.*)^0{13}\w{3} <", re.M)
 _KEEPS_FLAGS = re.compile(r"mov|lea|push|pop|nop")
 _READS_FLAGS = re.compile(r"cmov|set|adc|sbb|j(?!mp)")
 _LIBRARY = re.compile(r"\.so[.\d]*:\s+file format")
@@ -45,8 +52,9 @@ _SHORT_JUMP = 2
 def from_listing(text: str, file: str) -> list[Statement]:
     blocks = blocks_of(text, file)
     counts = Counter(_symbol(block.name or "") for block in blocks)
-    is_object, shows_relocations = bool(re.search(r"\.o:\s+file format", text)), "R_X86_64" in text
+    is_object, shows_relocations = bool(_OBJECT.search(text)), "R_X86_64" in text
     statements, is_library = [Statement(0, ".text")], bool(_LIBRARY.search(text))
+    has_addresses = any(_LONG_ZERO.fullmatch(row.code or b"") for b in blocks for row in b.rows)
     for number, block in enumerate(blocks):
         start = block.rows[0].address
         is_low = start is not None and start < _LOWEST_LINKED_ADDRESS
@@ -57,7 +65,9 @@ def from_listing(text: str, file: str) -> list[Statement]:
                     f"{file}:{row.line}: the bytes are one jump, but the text is another: "
                     "make them agree, or delete the column of bytes"
                 )
-        body = _Writer(block, number, hides_relocations, is_library, is_object).statements()
+        is_in_doubt = is_object and hides_relocations
+        addresses = _hidden_addresses(block.rows, has_addresses) if is_in_doubt else set()
+        body = _Writer(block, number, hides_relocations, is_library, addresses).statements()
         if block.name is None:
             statements += body
             continue
@@ -76,13 +86,11 @@ class _Writer:
         number: int,
         hides_relocations: bool,
         is_library: bool,
-        is_object: bool,
+        addresses: set[int],
     ) -> None:
         self._is_library = is_library
         self._rows, self._hides_relocations = block.rows, hides_relocations
-        self._addresses = (
-            _hidden_addresses(block.rows) if hides_relocations and is_object else set()
-        )
+        self._addresses = addresses
         self._end = None if block.name else block.rows[-1].end  # a snippet may jump to its end
         addresses = [*(row.address for row in block.rows), self._end]
         self._labels = {at: f".L{number}_{at:x}" for at in addresses if at is not None}
@@ -151,8 +159,18 @@ class _Writer:
         return operand
 
 
-def _hidden_addresses(rows: Sequence[Row]) -> set[int]:
-    """The lines that move a zero where optimized code would use `xor`, had it known the value."""
+def _hidden_addresses(rows: Sequence[Row], has_addresses: bool) -> set[int]:
+    """The lines with a zero that may be an address.
+
+    Any may in an object that `has_addresses` as immediates. In another, it is those that move a
+    zero where optimized code would use `xor`, had it known the value.
+    """
+    if has_addresses:
+        return {
+            row.line
+            for row in rows
+            if _LONG_ZERO.fullmatch(row.code or b"") or _MAY_MOVE_ADDRESS.fullmatch(row.text)
+        }
     if any(re.fullmatch(r"mov +(%rsp,%rbp|rbp,rsp)", row.text) for row in rows):
         return set()
     lines, are_flags_live = set(), False

@@ -6,11 +6,13 @@ walk stacks by tables that describe each frame.
 
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import lru_cache
 
-import capstone
-
-from stoke.read.elf.file import Elf
+from stoke.isa.errors import InputError
+from stoke.read.elf.extents import sweep
+from stoke.read.elf.file import Elf, Section
+from stoke.read.elf.frames import frames_of
 from stoke.read.evidence.findings import Finding, Reliance
 from stoke.read.evidence.flags import unknown_findings
 
@@ -21,6 +23,10 @@ _NAMES = {
     "Swift": r"\$s\d.*",
     "OCaml": r"caml[A-Z]\w*(__|[.$]).+",
 }
+# The opcode of `ldmxcsr` and `stmxcsr`, after its escape or VEX prefix, with their ModRM bytes.
+_SETS_MXCSR = re.compile(rb"\xae(?<=[\x0f\xf8\x78].)[\x10-\x17\x50-\x57\x90-\x97]")
+_USES_MXCSR = re.compile(rb"\xae(?<=[\x0f\xf8\x78].)[\x10-\x1f\x50-\x5f\x90-\x9f]")
+_RUN_UP = 256  # bytes, within which a disassembler that starts anywhere falls into step
 
 FLOAT_ENVIRONMENT_FUNCTIONS = (
     *("fesetround", "fesetenv", "fesetmode", "feupdateenv", "feholdexcept"),
@@ -63,12 +69,18 @@ def _float_control(elf: Elf) -> str | None:
     for name in FLOAT_ENVIRONMENT_FUNCTIONS:
         if any(elf.image.find(name.encode(), t.offset, t.offset + t.size) >= 0 for t in tables):
             return name
-    # In a linked file, the C library's own use of it would hide the program's.
-    codes = (
-        elf.read(e, e.address, e.size) for e in elf.sections if e.is_code and not elf.is_linked
-    )
-    sweep = capstone.Cs(capstone.CS_ARCH_X86, capstone.CS_MODE_64)
-    for code in (each for each in codes if re.search(rb"(\x0f|\xc5\xf8)\xae", each)):
-        if any("mxcsr" in mnemonic for _, _, mnemonic, _ in sweep.disasm_lite(code, 0)):
-            return "MXCSR"
-    return None
+    return "MXCSR" if any(_uses_mxcsr(elf, each) for each in elf.sections if each.is_code) else None
+
+
+def _uses_mxcsr(elf: Elf, section: Section) -> bool:
+    """In a linked file only a write counts, since the C library reads it."""
+    code, pattern = elf.contents(section), _SETS_MXCSR if elf.is_linked else _USES_MXCSR
+    for found in pattern.finditer(code):
+        address = section.address + found.start()
+        with suppress(InputError):
+            frame = frames_of(elf).at(section, address)
+            start = frame.code.start if frame else max(section.address, address - _RUN_UP)
+            lines = sweep(code[start - section.address : found.end() + 8], start)
+            if any("mxcsr" in name for at, size, name, _ in lines if at <= address < at + size):
+                return True
+    return False

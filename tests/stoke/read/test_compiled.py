@@ -228,3 +228,16 @@ def test_a_listing_without_relocations_does_not_pass_an_address_off_as_zero(synt
     assert ", 0; cmov" in spelled(text_target(listing, "t.txt", "g"))
     with pytest.raises(UnsupportedError, match="objdump -dr"):
         text_target(listing, "t.txt", "f")
+
+
+@needs("objdump")
+@pytest.mark.parametrize("syntax", ["att", "intel"])
+@pytest.mark.parametrize("flags", ["-O0", "-O2", "-O2 -mcmodel=large"])
+def test_one_hidden_address_in_a_listing_casts_doubt_on_its_other_zeros(flags, syntax, tmp_path):
+    text = "int n; int *f(void) { return &n; } void g(int **p) { *p = &n; }"
+    (tmp_path / "t.c").write_text(text + "int h(int *p) { return p == &n; }")
+    run("gcc", *flags.split(), "-fno-pic", "-c", "t.c", cwd=tmp_path)
+    listing = run("objdump", "-d", "-M", syntax, "t.o", cwd=tmp_path).partition(".text:")[2]
+    for name in "fgh":
+        with pytest.raises(UnsupportedError, match="objdump -dr"):
+            text_target(listing, "t.txt", name)

@@ -144,6 +144,7 @@ def test_a_wiped_frame_stays_wiped(wipe, cc, form, tmp_path):
         ("#include <fenv.h>\nvoid g(void) { fesetround(FE_UPWARD); }", "", "stripped", "gcc"),
         ("#include <xmmintrin.h>\nvoid g(void) { _mm_setcsr(0x9fc0); }", "", "source", "gcc"),
         ("void g(unsigned n) { __builtin_ia32_ldmxcsr(n); }", "", "assembly", "gcc"),
+        ("void g(unsigned n) { __builtin_ia32_ldmxcsr(n); }", "-mavx", "library", "gcc"),
         pytest.param("", "-ffp-model=strict", "source", CLANG, marks=needs(CLANG)),
     ],
 )
@@ -154,6 +155,11 @@ def test_float_arithmetic_stays_under_another_environment(text, flags, form, cc,
 
 def test_headers_alone_show_no_other_environment(tmp_path):
     assert not Built(tmp_path, f"#include <fenv.h>\n#include <emmintrin.h>\n{FLOATS}").reliances
+
+
+def test_the_bytes_of_ldmxcsr_in_a_number_show_nothing(tmp_path):
+    text = f"int g(void) {{ return 0x17ae0f; }} {FLOATS}"
+    assert not Built(tmp_path, text, "", "library").reliances
 
 
 def test_a_rewrite_adds_no_float_arithmetic_under_another_environment(tmp_path):
