@@ -33,7 +33,7 @@ def live_before(cfg: Cfg, on_return: Live) -> list[Live]:
             at_end if cfg.falls_off(step) and step.flow is not Flow.CALL else {},
             _read_elsewhere(cfg, step, on_return),
         )
-        return _before(step, after)
+        return live_before_step(step, after)
 
     return liveness(cfg.flow, transfer, at_end)
 
@@ -60,7 +60,7 @@ def _read_elsewhere(cfg: Cfg, step: Step, on_return: Live) -> Live:
     return EVERY_REGISTER if step.flow is Flow.CALL else union(EVERY_REGISTER, on_return)
 
 
-def _before(step: Step, after: Live) -> Live:
+def live_before_step(step: Step, after: Live) -> Live:
     if step.instruction:
         return live_through(step.instruction, after)
     if step.flow in (Flow.CALL, Flow.JUMP, Flow.INDIRECT, Flow.RETURN):

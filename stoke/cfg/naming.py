@@ -21,7 +21,7 @@ def destination_of(function: Function, step: Step) -> Reference:
     is_past_file = section is not None and not section.address <= address < section.end
     if function.elf is None or is_past_file:
         return CODE_ORIGIN, address - function.address
-    return _code_at(function.elf, section, address)
+    return name_at(function.elf, section, address)
 
 
 def data_of(function: Function, step: Step) -> Reference | None:
@@ -44,7 +44,7 @@ def other_relocations(step: Step) -> list[Relocation]:
     return [each for each in step.relocations if not step.is_direct and each.address != field]
 
 
-def _code_at(elf: Elf, section: Section | None, address: int) -> Reference:
+def name_at(elf: Elf, section: Section | None, address: int) -> Reference:
     if section and (name := behind_stub(elf, section, address)):
         return Symbol(name), 0
     found = elf.symbols_before(section, address) if section else []

@@ -100,6 +100,15 @@ class Dispatch:
         sums = self._writers(index, step.raw.reg_name(step.raw.operands[0].reg))
         return [each for at in sums for each in self._tables_added(at)]
 
+    def uses(self, index: int) -> list[Step]:
+        """All the steps that are seen to name this jump's tables."""
+        step = self._steps[index]
+        if step.raw.operands[0].type != x86.X86_OP_REG:
+            return self.sole_uses(index)
+        writers = self._writers(index, step.raw.reg_name(step.raw.operands[0].reg))
+        loads = (self._steps[at] for at in writers if self._steps[at].mnemonic == "mov")
+        return [*self.sole_uses(index), *(each for each in loads if each in self._tables)]
+
     def is_through_pointer(self, index: int, *, allows_arrays: bool) -> bool:
         """Whether it goes to an address that was passed, loaded or returned, and not computed."""
         pending, seen = [index], {index}

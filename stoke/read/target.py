@@ -66,6 +66,10 @@ class Source(ABC):
     def has_known_callers(self, function: Function) -> bool:
         return False
 
+    def declared_signature(self, name: str) -> Signature | None:
+        """Of a function that it calls and does not define."""
+        return None
+
     def as_assembly(self) -> "Source":
         """The same code with its text, if it has one."""
         return self

@@ -1,0 +1,282 @@
+"""A function, with or without rewrites in it, as the prover of whole functions takes it."""
+
+import re
+from collections.abc import Hashable, Iterator
+from dataclasses import replace
+
+from capstone import x86
+
+from stoke.cfg.conventions import Callees, is_through_pointer
+from stoke.cfg.graph import Cfg, Jump, Rewrites
+from stoke.cfg.liveness import live_before_step
+from stoke.cfg.naming import data_of, name_at
+from stoke.cfg.steps import Flow, Step
+from stoke.cfg.tables import Dispatch, Table
+from stoke.isa.bitvector.expr import Expr
+from stoke.isa.code.decode import translate
+from stoke.isa.code.instruction import Instruction, build
+from stoke.isa.code.program import Program
+from stoke.isa.errors import UnsupportedError
+from stoke.isa.forms.operands import Label, Memory, Symbol, value_of
+from stoke.isa.forms.registers import FLAGS, REGISTERS
+from stoke.isa.ir.liveness import EVERYTHING
+from stoke.read.elf.file import Relocation
+from stoke.read.elf.frames import frames_of
+from stoke.read.elf.place import Place
+from stoke.read.elf.references import with_memory
+from stoke.validate.induction.routine import CASES, Node, Opaque, Routine, StackUse
+
+_MOVES_RSP = re.compile(
+    r"(push|pop|enter|leave)(f[dq]?)?\b|\S+ [re]?spl?\b|(xchg|xadd).*, [re]?spl?$"
+)
+_NAMES_RSP = re.compile(r"\b[re]?spl?\b")
+_FARTHEST_BOUND = 12  # steps from the comparison to a jump through a table
+
+_Name = Hashable  # of a place in the routine: a step's index, `_END`, or a node that is added
+_END = "end"
+
+
+def routine_of(cfg: Cfg, callees: Callees, rewrites: Rewrites | None = None) -> Routine:
+    return _Builder(cfg, callees).routine(rewrites or {})
+
+
+class _Builder:
+    def __init__(self, cfg: Cfg, callees: Callees) -> None:
+        self._cfg, self._callees = cfg, callees
+        self._code: list[tuple[Node, list[_Name], int]] = []  # with where it leads, and its offset
+        self._places: dict[_Name, int] = {}
+        self._added: dict[_Name, tuple[Opaque, list[_Name], int]] = {}
+        dispatch = Dispatch(cfg.steps, cfg.flow.predecessors, cfg.tables)
+        jumps = (at for at, step in enumerate(cfg.steps) if step.flow is Flow.INDIRECT)
+        self._dispatches = {at: found for at in jumps if (found := dispatch.uses(at))}
+        self._tables: dict[Table, list[_Name]] = {}
+        for at, uses in self._dispatches.items():
+            for table in (
+                cfg.tables[each] for each in uses if cfg.tables[each] not in self._tables
+            ):
+                self._tables[table] = self._cases(table, at)
+        self._tables = {x: y for x, y in self._tables.items() if y}
+        self._symbols = {x: Symbol(f"{CASES}{number}") for number, x in enumerate(self._tables)}
+
+    def routine(self, rewrites: Rewrites) -> Routine:
+        cfg, last = self._cfg, len(self._cfg.steps)
+        for index, item in cfg.rewritten(rewrites):
+            self._places.setdefault(index, len(self._code))
+            if isinstance(item, Program):
+                self._add_program(index, item)
+            elif isinstance(item, Jump):
+                self._add(index, build(item.mnemonic, Label(0)), [item.step])
+            else:
+                self._add(index, *self._node(index, item))
+        self._places[last] = len(self._code)
+        overrun = Opaque("overrun", "the end of its code", reads=EVERYTHING, stack=StackUse.ANY)
+        flows = [step.flow for step in cfg.steps if not step.is_padding]
+        ends_in_call = flows[-1:] == [Flow.CALL]  # which does not return
+        overrun = Opaque(overrun.key, overrun.text) if ends_in_call else overrun
+        self._add(last - 1, build("ret") if cfg.is_snippet else overrun, [])
+        for name, added in self._added.items():
+            self._places[name] = len(self._code)
+            self._code.append(added)
+        self._places[_END] = len(self._code)
+
+        nodes = tuple(self._linked(node, names) for node, names, _ in self._code)
+        routine = Routine(nodes, tuple(offset for *_, offset in self._code))
+        pads = {cfg.index_at.get(pad) for _, pad, _ in self._sites() if pad}
+        entries = [self._places[at] for at in sorted(cfg.entries_from_outside - pads)]
+        routine = replace(routine, entries=tuple(entries))
+        unknown = (
+            at
+            for step, table in cfg.tables.items()
+            if table not in self._tables
+            for at in cfg.cases(step)
+        )
+        stray = [
+            self._places[at]
+            for at in unknown
+            if routine.past_idle(self._places[at]) not in routine.rank
+        ]
+        return replace(routine, entries=(*entries, *stray)) if stray else routine
+
+    def _linked(self, node: Node, names: list[_Name]) -> Node:
+        if missing := [each for each in names if each not in self._places]:
+            raise UnsupportedError(
+                f"a jump leads to step {missing[0]}, which a rewrite has replaced"
+            )
+        places = tuple(self._places[each] for each in names)
+        if isinstance(node, Opaque):
+            return replace(node, successors=places)
+        return replace(node, operands=(Label(places[0]),)) if places else node
+
+    def _offset(self, index: int) -> int:
+        return self._cfg.steps[index].address - self._cfg.function.address
+
+    def _add(self, index: int, node: Node, names: list[_Name]) -> None:
+        self._code.append((node, names, self._offset(index)))
+
+    def _add_program(self, index: int, program: Program) -> None:
+        first = len(self._code)
+        self._places |= {(index, at): first + at for at in range(len(program.instructions) + 1)}
+        leas = (
+            x for x in self._cfg.tables if x.instruction and self._cfg.tables[x] in self._symbols
+        )
+        tables = {x.instruction.memory: self._cfg.tables[x] for x in leas if x.instruction}
+        for each in program:
+            named = self._naming(each, tables[each.memory]) if each.memory in tables else each
+            self._add(index, named, [(index, each.label.index)] if each.label else [])
+
+    def _naming(self, instruction: Instruction, table: Table) -> Instruction:
+        """A table is known by its number. Its entries are compared as the edges of its jump."""
+        assert instruction.memory
+        memory = replace(instruction.memory, symbol=self._symbols[table], displacement=0)
+        return with_memory(instruction, memory)
+
+    def _node(self, index: int, step: Step) -> tuple[Node, list[_Name]]:
+        table = self._cfg.tables.get(step)
+        if index in self._dispatches and self._tables:
+            return self._dispatch(step)
+        if table in self._symbols and step.mnemonic == "lea":
+            return self._naming(step.instruction or translate(step.raw), table), []
+        if table in self._symbols:  # it loads a pointer from there
+            name = step.raw.reg_name(step.raw.operands[0].reg)
+            key = self._symbols[table], name
+            load = Opaque(key, step.text, operands=_operands(step), overwrites=frozenset({name}))
+            return load, [index + 1]
+        if step.flow in (Flow.CALL, Flow.INDIRECT):
+            return self._transfer(index, step)
+        if step.flow in (Flow.JUMP, Flow.BRANCH):
+            return self._jump(index, step)
+        if step.instruction or (step.text == "ret" and not step.is_pinned):
+            return step.instruction or build("ret"), []
+        return self._unmodelled(step, [index + 1] if step.flow is Flow.ON else [])
+
+    def _jump(self, index: int, step: Step) -> tuple[Node, list[_Name]]:
+        cfg = self._cfg
+        goal: _Name = cfg.destination(step)
+        if cfg.is_snippet and step.reached == Place(cfg.function.section, cfg.function.end):
+            goal = len(cfg.steps)
+        elif goal is None:
+            self._added[goal := ("out", index)] = *self._transfer(index, step), self._offset(index)
+        if step.mnemonic.startswith("j") and not (step.is_pinned or "cxz" in step.mnemonic):
+            return translate(step.raw), [goal]
+        return self._unmodelled(step, [index + 1, goal])
+
+    def _transfer(self, index: int, step: Step) -> tuple[Opaque, list[_Name]]:
+        callee, returns = self._callees.transfer(self._cfg, step)
+        if is_through_pointer(self._cfg, step):
+            operand = step.raw.operands[0]
+            is_named = operand.type == x86.X86_OP_MEM and (
+                step.uses_rip or step.relocations or operand.mem.segment or not operand.mem.base
+            )
+            way = self._shape(step) if is_named else operand.type
+            callee = replace(callee, key=(callee.key, way), operands=_operands(step))
+        onward: list[_Name] = [index + 1 if step.flow is Flow.CALL else _END] if returns else []
+        return self._handled(step, callee, onward)
+
+    def _unmodelled(self, step: Step, onward: list[_Name]) -> tuple[Opaque, list[_Name]]:
+        if step.mnemonic == "ud2" and not step.is_pinned:
+            return self._handled(step, Opaque(step.text, step.text), [])
+        reads = dict(live_before_step(step, {}) if step.flow is Flow.ON else EVERYTHING)
+        passed = live_before_step(step, dict.fromkeys(FLAGS, 1))
+        sets_flags = step.is_plain and passed.keys().isdisjoint(FLAGS)
+        written = {*reads, *FLAGS} - {"rsp"} | ({"rsp"} if _MOVES_RSP.match(step.text) else set())
+        is_harmless = step.is_plain and not _NAMES_RSP.search(step.text)
+        opaque = Opaque(
+            self._shape(step),
+            step.text,
+            reads=reads,
+            overwrites=frozenset(FLAGS if sets_flags else ()),
+            may_write=frozenset(written),
+            stack=StackUse.NONE if is_harmless else StackUse.ANY,
+        )
+        return self._handled(step, opaque, onward)
+
+    def _shape(self, step: Step) -> Hashable:
+        """What the instruction is, wherever it stands."""
+        if step.is_direct:
+            return step.raw.mnemonic
+        data = data_of(self._cfg.function, step) if step.uses_rip else None
+        text = re.sub(r"\[rip[^\]]*", "[rip", step.text) if data else step.text
+        field = step.address + step.raw.modrm_offset + 1 if data else None
+        others = (each for each in step.relocations if each.address != field)
+        return (
+            text,
+            data,
+            *((x.kind, x.symbol.reference or _section_name(x), x.addend) for x in others),
+        )
+
+    def _sites(self) -> Iterator[tuple[range, int | None, int]]:
+        elf = self._cfg.function.elf
+        for frame in self._cfg.frames:
+            yield from frames_of(elf).handler_table(frame).sites if elf and frame.table else ()
+
+    def _handled(
+        self, step: Step, opaque: Opaque, onward: list[_Name]
+    ) -> tuple[Opaque, list[_Name]]:
+        """An exception leads to a landing pad or passes. Outside the table it is fatal."""
+        sites = list(self._sites())
+        found = next(((pad, action) for code, pad, action in sites if step.address in code), None)
+        if found is None:
+            is_fatal = any(each.table for each in self._cfg.frames) and not opaque.is_tail_call
+            return replace(opaque, key=(opaque.key, "fatal")) if is_fatal else opaque, onward
+        if not found[0]:
+            return opaque, onward
+        pad = self._at(Place(self._cfg.function.section, found[0]), step)
+        # The unwinder passes the exception in rax and rdx, and finds the frame by rsp.
+        caught = replace(opaque, key=(opaque.key, found[1]), stack=StackUse.ANY)
+        return caught, [*onward, pad]
+
+    def _dispatch(self, step: Step) -> tuple[Opaque, list[_Name]]:
+        own = self._cfg.tables.get(step)
+        tables = {own: self._tables[own]} if own in self._tables else self._tables
+        cases, spans = list[_Name](), {}
+        for table, entries in tables.items():
+            spans[self._symbols[table].variable] = range(len(cases), len(cases) + len(entries))
+            cases += entries
+        return Opaque(CASES, step.text, operands=_operands(step), tables=spans), cases
+
+    def _cases(self, table: Table, jump: int) -> list[_Name]:
+        """Up to the last that is the function's own, or that the index is compared with."""
+        cfg, step = self._cfg, self._cfg.steps[jump]
+        own = [
+            at
+            for at, each in enumerate(table.targets)
+            if cfg.holds(each) and each.address in cfg.index_at
+        ]
+        before = (x.instruction for x in reversed(cfg.steps[max(0, jump - _FARTHEST_BOUND) : jump]))
+        bounds = (x.operands[1] for x in before if x and x.mnemonic == "cmp")
+        bound = getattr(next(bounds, None), "value", 0)
+        count = max(own[-1], bound if bound < len(table.targets) else 0) + 1 if own else 0
+        return [self._at(each, step) for each in table.targets[:count]]
+
+    def _at(self, place: Place, origin: Step) -> _Name:
+        """A step, or else a way out to that place."""
+        cfg, function = self._cfg, self._cfg.function
+        if cfg.holds(place) and place.address in cfg.index_at:
+            return cfg.index_at[place.address]
+        if place == Place(function.section, function.end):  # a case that cannot happen
+            out = Opaque("unreachable", "the end of its code")
+        else:
+            assert function.elf
+            name = name_at(function.elf, place.section, place.address)
+            key = name, place.address * (name[0].name == "unnamed")
+            out = Opaque(key, f"jmp {name[0].name}", reads=EVERYTHING, stack=StackUse.ANY)
+        self._added[place] = out, [], origin.address - function.address
+        return place
+
+
+def _section_name(relocation: Relocation) -> str:
+    return relocation.symbol.section.name if relocation.symbol.section else ""
+
+
+def _operands(step: Step) -> tuple[Expr, ...]:
+    """What decides the last operand of a jump, a call, or a load from a table."""
+    raw, operand = step.raw, step.raw.operands[-1]
+    if operand.type == x86.X86_OP_REG:
+        return (value_of(REGISTERS[raw.reg_name(operand.reg)]),)
+    if step.uses_rip:
+        return ()
+    base, index = (
+        REGISTERS[raw.reg_name(x)] if x else None for x in (operand.mem.base, operand.mem.index)
+    )
+    # Without a base, the displacement is a table's address, which the step's key stands for.
+    return (Memory(0, base, index, operand.mem.scale, operand.mem.disp if base else 0).address,)

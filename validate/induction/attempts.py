@@ -1,0 +1,153 @@
+"""The ways to cut two routines that are worth a try, the likeliest first. None is trusted."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from difflib import SequenceMatcher
+from itertools import combinations, islice, pairwise, product
+
+from stoke.isa.code.flow import NaturalLoop
+from stoke.validate.induction.cuts import Cutting, Segment
+from stoke.validate.induction.invariants import Point
+from stoke.validate.induction.routine import SIDES, Routine, is_idle
+
+_MOST_ROUNDS = 64
+_MOST_UNROLLED = 6000  # instructions
+_MOST_CHOICES = 6
+_MOST_LAPS = 16
+
+_Routines = tuple[Routine, Routine]
+_Loops = frozenset[NaturalLoop]
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """If it `is_precise`, it guesses arithmetic relations too.
+
+    With `has_strides`, a side whose loop does less in a round takes several. The side `peeled`
+    takes the first round of each inner loop before its first cut.
+    """
+
+    cuttings: tuple[Cutting, Cutting]
+    is_precise: bool = True
+    has_strides: bool = False
+    peeled: int | None = None
+
+    def segments(self, point: Point) -> tuple[Segment, Segment]:
+        one, other = (self._segment(side, point) for side in SIDES)
+        return one, other
+
+    def _segment(self, side: int, point: Point) -> Segment:
+        cutting, start = self.cuttings[side], point.nodes[side]
+        passed, laps = frozenset[int](), 0
+        if self.has_strides and point.is_cut:
+            own, other = (_work(self.cuttings[x].routine, point.nodes[x]) for x in (side, 1 - side))
+            passed, laps = frozenset({start}), min(_MOST_LAPS, round(other / own) - 1) if own else 0
+        elif self.peeled == side:
+            others = (
+                x for x in cutting.routine.inner_loops if not (point.is_cut and start in x.body)
+            )
+            passed, laps = frozenset(x for each in others for x in each.body & cutting.heads), 1
+        return cutting.segment(start, leaves_cut=point.is_cut, passed=passed, laps=laps)
+
+
+def attempts(routines: _Routines) -> Iterator[Attempt]:
+    """Many cuts keep the segments short where the sides are alike. Few lose the least."""
+    joins, choices = _matching_joins(routines), []
+    for unrolled in islice(_unrollings(routines, joins), _MOST_CHOICES):
+        choices.append(unrolled)
+        yield Attempt(_cuttings(routines, unrolled, joins), is_precise=False)
+    seen = set()
+    for unrolled in choices:
+        none: list[set[int]] = [set(), set()]
+        ways = [(joins, (False, False)), *((none, x) for x in product((False, True), repeat=2))]
+        for extra, rotations in ways:
+            cuttings = _cuttings(routines, unrolled, extra, rotations)
+            if (heads := tuple(each.heads for each in cuttings)) not in seen:
+                seen.add(heads)
+                yield Attempt(cuttings)
+    if all(each.loops for each in routines):
+        plain = Attempt(_cuttings(routines, (frozenset(), frozenset()), [set(), set()]))
+        yield replace(plain, has_strides=True)
+        yield from (replace(plain, peeled=side) for side in SIDES)
+
+
+def _cuttings(
+    routines: _Routines,
+    unrolled: tuple[_Loops, _Loops],
+    joins: list[set[int]],
+    rotations: tuple[bool, ...] = (False, False),
+) -> tuple[Cutting, Cutting]:
+    def cutting(routine: Routine, loops: _Loops, extra: set[int], is_rotated: bool) -> Cutting:
+        inside = {node for each in loops for node in each.body}
+        kept = (each for each in routine.loops if each not in loops)
+        heads = {_after_test(routine, each) if is_rotated else each.header for each in kept}
+        size = max((len(each.body) for each in loops), default=1)
+        rounds = min(_MOST_ROUNDS, _MOST_UNROLLED // size)
+        return Cutting(routine, frozenset(heads | extra - inside), loops, rounds)
+
+    one, other = map(cutting, routines, unrolled, joins, rotations)
+    return one, other
+
+
+def _matching_joins(routines: _Routines) -> list[set[int]]:
+    """The places where ways meet on both sides, by the mnemonics up to the next such place."""
+    places = [_joins(each) for each in routines]
+    texts = [
+        [_mnemonics(routine, *span) for span in pairwise([*own, routine.end])]
+        for routine, own in zip(routines, places, strict=True)
+    ]
+    matched: list[set[int]] = [set(), set()]
+    for _, *ends in SequenceMatcher(None, *texts, autojunk=False).get_opcodes():
+        spans = places[0][ends[0] : ends[1]], places[1][ends[2] : ends[3]]
+        count = len(spans[0]) if len(spans[0]) == len(spans[1]) else min(1, *map(len, spans))
+        for side in SIDES:
+            matched[side].update(spans[side][:count])
+    return [each - {-1} for each in matched]
+
+
+def _joins(routine: Routine) -> list[int]:
+    """The first stands for the entry."""
+    arrivals = Counter([0, *(x for at in routine.rank for x in routine.flow.successors[at])])
+    nodes = (at for at, count in arrivals.items() if count > 1 and at < routine.end)
+    return [-1, *sorted(at for at in nodes if not routine.opaque(at))]
+
+
+def _mnemonics(routine: Routine, start: int, stop: int) -> tuple[str, ...]:
+    code = routine.instructions(at for at in range(start, stop) if at in routine.rank)
+    return tuple(each.mnemonic for each in code if not is_idle(each))
+
+
+def _unrollings(routines: _Routines, joins: list[set[int]]) -> Iterator[tuple[_Loops, _Loops]]:
+    """The side with more loops loses some inner ones, first those that match nothing."""
+    surplus, none = len(routines[0].loops) - len(routines[1].loops), frozenset[NaturalLoop]()
+    side = int(surplus < 0)
+    inner = sorted(routines[side].inner_loops, key=lambda x: (x.header in joins[side], len(x.body)))
+    choices = combinations(inner, abs(surplus)) if surplus else ()
+    for number, chosen in enumerate(map(frozenset, choices)):
+        yield (none, chosen) if side else (chosen, none)
+        if not number:
+            yield none, none
+    if not 0 < abs(surplus) <= len(inner):
+        yield none, none
+
+
+def _after_test(routine: Routine, loop: NaturalLoop) -> int:
+    """The place after an exit test at the loop's top, which every round passes."""
+    node, successors = loop.header, routine.flow.successors
+    for _ in loop.body:
+        inside = [each for each in successors[node] if each in loop.body]
+        if len(inside) != 1 or inside == [loop.header]:
+            break
+        if len(successors[node]) == 2:
+            return inside[0]
+        node = inside[0]
+    return loop.header
+
+
+def _work(routine: Routine, head: int) -> int:
+    """Of a round: the bytes that it moves, or else its length."""
+    body = next((each.body for each in routine.inner_loops if each.header == head), ())
+    code = routine.instructions(body)
+    memories = (each.memory for each in code if each.memory and "rsp" not in each.reads)
+    return sum(each.width for each in memories if not each.symbol) or len(code)
