@@ -126,8 +126,9 @@ def verify(
     make_folder(Path(smt))
 
     def save(name: str, text: str) -> None:
-        check_destination(Path(smt, name), _files_of([(target, targets), (rewrite, rewrites)]))
-        write_atomically(Path(smt, name), text)
+        path = Path(smt, name)
+        check_destination(path, _files_of([(target, targets), (rewrite, rewrites)], path))
+        write_atomically(path, text)
 
     return judge(before, after, save)
 
@@ -159,19 +160,19 @@ def _read(source: Input, options: Options, *, is_verified: bool = False) -> Sour
     return read_source(os.fspath(source), reading)
 
 
-def _files_of(inputs: _Inputs) -> Iterator[str]:
+def _files_of(inputs: _Inputs, path: Path) -> Iterator[str]:
     """All that the inputs were read or built from. That takes time, so it is found on demand."""
     for given, source in inputs:
         if source:
             if not isinstance(given, Code):
                 yield "-" if given == "-" else source.file
-            yield from source.built_from
+            yield from source.built_from(path.resolve().name)
 
 
 def _check_paths(output: StrPath | None, patch: StrPath | None, inputs: _Inputs) -> None:
     paths = [Path(each) for each in (output, patch) if each is not None]
     for path in paths:
-        check_destination(path, _files_of(inputs))
+        check_destination(path, _files_of(inputs, path))
     if len({os.path.realpath(each) for each in paths}) < len(paths):
         raise InputError(f"{patch}: -o and --patch need a file each")
     if output is not None and Path(output).suffix.lower() in _NOT_AN_OUTPUT:

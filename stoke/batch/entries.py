@@ -68,7 +68,7 @@ class Entries:
 
     @property
     def start_files(self) -> list[str]:
-        return [self._attempts.file, *self._attempts.built_from] if self._attempts else []
+        return [self._attempts.file, *self._attempts.built_from()] if self._attempts else []
 
     def __iter__(self) -> Iterator[Entry | Result]:
         for file in self._files:

@@ -53,7 +53,7 @@ class Whole(_Subject):
 
     part: Part
     home: Cfg | None  # the text that it must stay in, since it names something `static`
-    has_known_callers: bool  # a compiler that saw both may have spared them parts of the ABI
+    has_aligned_stack: bool  # as the ABI promises, unless something shows otherwise
 
     @property
     def parts(self) -> tuple[Part, ...]:
@@ -138,7 +138,7 @@ class _Planner:
             if not (slot := whole_slot(Cfg(self.source, self.function), contract.abi)):
                 return None
             part = replace(part, slot=slot)
-        return Whole(*self._subject(target, contract, [part]), part, home, target.has_known_callers)
+        return Whole(*self._subject(target, contract, [part]), part, home, target.has_aligned_stack)
 
     def around(self, obstacle: UnsupportedError) -> Plan:
         """`obstacle` is why the function is no program as it stands."""

@@ -44,7 +44,7 @@ def judge(target: Whole, rewrite: Whole, on_query: QuerySink | None = None) -> V
     job, costed = ours.job, theirs if theirs.is_unrolled else ours
 
     verdict, remedy = _check(job, after, on_query)
-    if job.contract.is_function and not target.has_known_callers and _is_misaligned(verdict):
+    if job.contract.is_function and target.has_aligned_stack and _is_misaligned(verdict):
         assumptions = job.contract.assumptions + parse_assumptions([_ALIGNED_STACK])
         job = replace(job, contract=replace(job.contract, assumptions=assumptions))
         terms = replace(terms, assumptions=(*terms.assumptions, _ALIGNED_STACK))

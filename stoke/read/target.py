@@ -27,6 +27,12 @@ class Target:
     has_known_callers: bool = False  # they may keep values in the registers that it leaves alone
     march: str | None = None  # the level that the input itself names
 
+    @property
+    def has_aligned_stack(self) -> bool:
+        """A compiler that sees the callers may spare them that."""
+        doubts = map(self.evidence.finding, (Reliance.UNALIGNED_STACK, Reliance.OWN_CONVENTION))
+        return not (self.has_known_callers or any(doubts))
+
 
 class Source(ABC):
     """The functions of one file."""
@@ -44,9 +50,11 @@ class Source(ABC):
     def function(self, name: str | None = None) -> Function:
         """Its bytes and their surroundings, even if they cannot be modelled."""
 
-    @property
-    def built_from(self) -> list[str]:
-        """The paths of the sources and headers behind this file, as far as they are known."""
+    def built_from(self, name: str = "") -> list[str]:
+        """The paths of the sources and headers behind this file, as far as they are known.
+
+        A large file, which is slow to ask, gives none unless it mentions `name`.
+        """
         return []
 
     @property

@@ -14,6 +14,7 @@ from stoke.read.function import Function
 
 _USUAL_CODE_ALIGNMENT = 16
 _COMDAT = 1  # the flag in the first word of a group
+_RETAINED = 0x200000  # SHF_GNU_RETAIN: the section outlasts `--gc-sections`
 _PROPERTIES, _X86_FEATURES = 5, 0xC0000002  # NT_GNU_PROPERTY_TYPE_0, and X86_FEATURE_1_AND in it
 _NOTE_HEADER = struct.Struct("<III4s")
 
@@ -114,6 +115,8 @@ def _section(function: Function | None) -> str:
     name = function.section.name
     if group := _comdat_of(function):
         return f'.section {quoted(name)},"axG",@progbits,{quoted(group)},comdat'
+    if function.section.flags & _RETAINED:
+        return f'.section {quoted(name)},"axR",@progbits'
     return ".text" if name.startswith(".text") else f'.section {quoted(name)},"ax",@progbits'
 
 

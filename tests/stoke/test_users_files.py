@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from stoke.read import limits
 from support.commands import needs_gcc, run_stoke, wasteful
 from support.reading import run
 
@@ -55,6 +56,22 @@ def test_a_source_of_the_input_is_not_overwritten(capsys, words):
     ending = run_stoke(capsys, "optimize", *words.split(), *BRIEF)
     assert (ending.status, contents()) == (2, before)
     assert "source" in ending.err
+
+
+@needs_gcc
+def test_a_large_program_names_its_sources_too(capsys, monkeypatch):
+    monkeypatch.setattr(limits, "DEBUG_INFO_BYTES", 100)
+    run("gcc", "-O2", "-g", "-shared", "k.c", "-o", "k.so")
+    ending = run_stoke(capsys, "optimize", "k.so", "-f", "f", "-o", "inner.h", *BRIEF)
+    assert (ending.status, Path("inner.h").read_text()) == (2, HEADER)
+
+
+@needs_gcc
+def test_a_source_that_only_the_symbols_name_is_not_overwritten(capsys):
+    Path("a.s").write_text(text := '.file "a.s"\nf: ret\n')
+    run("gcc", "-c", "a.s")
+    ending = run_stoke(capsys, "optimize", "a.o", "-o", "a.s", *BRIEF)
+    assert (ending.status, Path("a.s").read_text()) == (2, text)
 
 
 def test_a_query_is_not_saved_through_a_link_to_the_input(capsys):

@@ -30,8 +30,7 @@ class CompiledSource(ElfSource):
             raise InputError(f"{compilation.name}: {compilation.command[0]} wrote no ELF object")
         super().__init__(Elf(image, compilation.name), compilation.options)
 
-    @property
-    def built_from(self) -> list[str]:
+    def built_from(self, name: str = "") -> list[str]:
         return self.compilation.included_files
 
     @property

@@ -100,12 +100,15 @@ class DebugInfo:
                 return fitting[0]
         return {}
 
-    def source_files(self) -> list[str]:
-        """The paths that its line tables name."""
+    def source_files(self, name: str) -> list[str]:
+        """The paths that its line tables name. Of a large file, none unless they have `name`."""
         paths: set[str] = set()
         with tolerating_damage():
-            for unit in self._units(0):
-                paths.update(_files_of(unit))
+            if dwarf := self._dwarf:
+                tables = filter(None, (dwarf.debug_line_sec, dwarf.debug_line_str_sec))
+                is_named = any(os.fsencode(name) in _bytes_of(each) for each in tables)
+                for unit in dwarf.iter_CUs() if is_named else self._units(0):
+                    paths.update(_files_of(unit))
         return sorted(paths)
 
     @cached_property
@@ -224,6 +227,10 @@ def _without_tls_offsets(elf: Elf) -> bytearray:
 def tolerating_damage() -> contextlib.suppress:
     """pyelftools meets damaged or unknown DWARF with every kind of exception."""
     return contextlib.suppress(Exception)
+
+
+def _bytes_of(section: Any) -> bytes:
+    return bytes(section.stream.getvalue())
 
 
 def _files_of(unit: CompileUnit) -> Iterator[str]:

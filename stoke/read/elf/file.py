@@ -197,6 +197,10 @@ class Elf:
     def symbol_addresses(self) -> set[int]:
         return set(self._named_symbols[2].tolist())
 
+    def file_names(self) -> list[str]:
+        """Of the sources and objects that its symbols came from."""
+        return [self.symbol(index).name for index in self._files]
+
     def has_symbol(self, name: str) -> bool:
         return name in self._by_name
 
@@ -315,9 +319,13 @@ class Elf:
     @cached_property
     def _last_static(self) -> int:
         """GNU ld lists the globals that it made local last, under a file with no name."""
-        files = np.flatnonzero(self._symbols["info"] & 15 == ENUM_ST_INFO_TYPE["STT_FILE"])
-        is_marked = len(files) and not self._symbols["name"][files[-1]]
-        return int(files[-1]) if is_marked else len(self._symbols)
+        is_marked = self._files and not self._symbols["name"][self._files[-1]]
+        return self._files[-1] if is_marked else len(self._symbols)
+
+    @cached_property
+    def _files(self) -> list[int]:
+        is_file = self._symbols["info"] & 15 == ENUM_ST_INFO_TYPE["STT_FILE"]
+        return list(map(int, np.flatnonzero(is_file)))
 
     def _in_order(self, section: Section) -> tuple[NDArray[np.intp], NDArray[np.uint64]]:
         """The indices and addresses of its named symbols."""

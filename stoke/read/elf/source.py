@@ -39,9 +39,10 @@ class ElfSource(Source):
     def names(self) -> list[str]:
         return self._catalogue.names
 
-    @property
-    def built_from(self) -> list[str]:
-        return self._debug_info.source_files()
+    def built_from(self, name: str = "") -> list[str]:
+        named = self.elf.file_names()
+        beside = [str(Path(self.file).parent / each) for each in named]
+        return [*named, *beside, *self._debug_info.source_files(name)]
 
     def function(self, name: str | None = None) -> Function:
         extent = self._catalogue.find(name) if name else None
@@ -75,8 +76,7 @@ class AssemblySource(ElfSource):
         super().__init__(self.assembly.elf, options)
         self.syntax = self.assembly.syntax
 
-    @property
-    def built_from(self) -> list[str]:
+    def built_from(self, name: str = "") -> list[str]:
         """With the files that a compiler names in what it writes."""
         named = (each.operands for each in self.assembly.statements if each.operation == ".file")
         paths = [Path(*re.findall(r'"([^"]*)"', operands)) for operands in named]

@@ -19,6 +19,7 @@ class Reliance(Enum):
     WINDOWS_CALLERS = "the registers that Win64 preserves stay so"
     WIPED_REGISTERS = "every register ends as it does now"
     NO_RED_ZONE = "there is no red zone"
+    UNALIGNED_STACK = "the stack may have any alignment"
     NO_VECTORS = "no vector register is used"
     FRAME_POINTER = "rbp holds nothing but a frame pointer"
     FAULTS = "an instruction that may fault stays as it is"

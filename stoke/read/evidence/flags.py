@@ -11,6 +11,8 @@ from stoke.read.evidence.findings import Finding, Reliance
 
 _FLAGS = {
     Reliance.NO_RED_ZONE: r"-mno-red-zone",
+    Reliance.UNALIGNED_STACK: r"""
+        -m(preferred|incoming)-stack-boundary=[23] | -mstack-alignment=[48] | -mstackrealign""",
     Reliance.NO_VECTORS: r"-m(no-sse2?|general-regs-only|no-implicit-float|soft-float)",
     Reliance.SPARED_REGISTERS: r"-f(fixed|call-saved)-.+",
     Reliance.FRAME_POINTER: r"-fno-omit-frame-pointer | -mno-omit-leaf-frame-pointer",
@@ -72,6 +74,7 @@ _HARMLESS_FLAGS = (
 
 _ATTRIBUTES = {
     Reliance.OWN_CONVENTION: r"interrupt | naked",
+    Reliance.UNALIGNED_STACK: r"force_align_arg_pointer",
     Reliance.SPARED_REGISTERS: r"no_caller_saved_registers",
     Reliance.WIPED_REGISTERS: r'zero_call_used_regs\((?!"skip").*',
     Reliance.FRAME: r"""
@@ -82,7 +85,7 @@ _ATTRIBUTES = {
 _HARMLESS_ATTRIBUTES = r"""
     abi_tag access alias aligned alloc_align alloc_size always_inline annotate artificial
     assume_aligned cdecl cf_check cold const constructor deprecated destructor disable_\w+ error
-    externally_visible fastcall fentry_\w+ flatten force_align_arg_pointer format\w* function_return
+    externally_visible fastcall fentry_\w+ flatten format\w* function_return
     gnu_inline hot indirect_branch internal_linkage leaf lifetimebound malloc may_alias maybe_unused
     min_vector_width minsize mode ms_abi no_\w+ nocf_check noclone nodebug nodiscard noescape
     noinline noipa nomerge nonnull noplt noreturn not_tail_called nothrow optnone overloadable

@@ -69,8 +69,8 @@ def test_the_files_behind_an_input_are_known(cc, tmp_path):
     run(cc, "-g", "-c", "k.c", cwd=folder)
     headers = {str(folder / "k.h"), str(folder / "inner.h")}
     for name in "k.c", "k.S":
-        assert headers <= set(read_source(folder / name, ReadOptions(cc=cc)).built_from)
-    found = read_source(folder / "k.o", ReadOptions()).built_from
+        assert headers <= set(read_source(folder / name, ReadOptions(cc=cc)).built_from())
+    found = read_source(folder / "k.o", ReadOptions()).built_from()
     assert {folder / "k.c", folder / "inner.h"} <= set(map(Path, found))
 
 

@@ -56,6 +56,13 @@ def test_aliases_the_section_and_the_alignment_stay(tmp_path):
     assert re.search(r" hot .* AX .* 128\n", run("readelf", "-SW", as_object(output)))
 
 
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_a_retained_function_outlasts_garbage_collection(suffix, tmp_path):
+    output = written(built(tmp_path, f"__attribute__((retain)) {LOW}", "object"), suffix)
+    printed(tmp_path, "int main() {}", output, "-Wl,--gc-sections")
+    assert " T f\n" in run("nm", tmp_path / "app")
+
+
 def test_a_static_function_stays_static_in_its_translation_unit(tmp_path):
     source = "int g(int); __attribute__((noinline)) static int f(int x) { return g(x) * 9; }"
     output = written(built(tmp_path, f"{source} int h(int x) {{ return f(x) + f(2); }}", "source"))

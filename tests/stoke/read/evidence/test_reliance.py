@@ -153,6 +153,20 @@ def test_float_arithmetic_stays_under_another_environment(text, flags, form, cc,
     assert code and not any(each.is_float_arithmetic for each in code)
 
 
+@pytest.mark.parametrize(
+    ("attribute", "flags", "form"),
+    [
+        ("", "-mpreferred-stack-boundary=3", "object"),
+        ("", "-mstackrealign", "source"),
+        ("__attribute__((force_align_arg_pointer))", "", "source"),
+    ],
+)
+def test_a_stack_that_may_be_misaligned_is_not_assumed_aligned(attribute, flags, form, tmp_path):
+    text, rewrite = "int f(int a) { return a; }", "movaps [rsp-24], xmm0; mov eax, edi; ret"
+    assert Built(tmp_path, text, "", form).verify(rewrite).proved
+    assert Built(tmp_path, attribute + text, flags, form).verify(rewrite).counterexample
+
+
 def test_headers_alone_show_no_other_environment(tmp_path):
     assert not Built(tmp_path, f"#include <fenv.h>\n#include <emmintrin.h>\n{FLOATS}").reliances
 
