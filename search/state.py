@@ -4,6 +4,7 @@ import logging
 import math
 import random
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
@@ -43,6 +44,7 @@ class SearchState(_Resources):
         self.target = Candidate(job, job.target, "target")
         self.best = self.target  # of those that are proved, by the model
         self.attempts: list[Candidate | Attempt] = []  # the latter never came to a program
+        self.lemmas: deque[tuple[SearchState, Candidate]] = deque()  # of smaller jobs, to prove
         self.examples: list[State] = []  # inputs that meet the contract
         self.counterexamples: list[State] = []
         self.gave_up: dict[str, str] = {}  # why, for each part that is switched off

@@ -11,6 +11,7 @@ from stoke.search.strategies.packs.strategy import Vectorization
 from stoke.search.strategies.simplification import Simplification
 from stoke.search.strategies.start import Start
 from stoke.search.strategies.strategy import Strategy
+from stoke.search.strategies.subgraphs.strategy import Subgraphs
 from stoke.search.strategies.windows.strategy import Windows
 
 STRATEGIES: list[type[Strategy]] = [
@@ -23,6 +24,7 @@ STRATEGIES: list[type[Strategy]] = [
     Windows,
     ConeSynthesis,
     ConeEnumeration,
+    Subgraphs,
     Merging,
     NewAlgorithm,
     Vectorization,

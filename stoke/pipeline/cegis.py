@@ -137,7 +137,7 @@ class Cegis:
     def _await_attempts(self) -> None:
         while not self._state.is_interrupted:
             self.workers[0].poll()
-            if not self._queue.judge_attempt(self._budget_left()):
+            if not self._queue.judge_awaited(self._budget_left()):
                 if not self.workers[0].pending:
                     return
                 time.sleep(_NAP)
@@ -152,7 +152,7 @@ class Cegis:
         """In one thread and with no look at the clock, so that a seed gives one result."""
         (worker,), next_proof = self.workers, 0
         while not (stop := self._advance(worker)):
-            self._queue.judge_attempt(self._budget_left())
+            self._queue.judge_awaited(self._budget_left())
             if (steps := worker.context.counters.steps) >= next_proof:
                 self._queue.judge_next(Budget(work=_LEAST_WORK))
                 next_proof = steps + min(int(self._job.budget.amount) // 20, 500_000)
@@ -215,7 +215,7 @@ class Cegis:
         queue, has_changed = self._queue, self._state.pool.has_changed
         while not all(each.done() for each in workers):
             has_changed.clear()
-            if not (queue.judge_attempt(left := self._budget_left()) or queue.judge_next(left)):
+            if not (queue.judge_awaited(left := self._budget_left()) or queue.judge_next(left)):
                 has_changed.wait(_NAP)
         queue.finish(self._budget_left)
         self._await_attempts()

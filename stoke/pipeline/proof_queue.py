@@ -24,6 +24,7 @@ _LEAST_RESERVE, _MOST_RESERVE = 0.06, 0.4  # of the time, for the last proofs
 _MODELLED_FINALISTS = 4  # under a timed goal, since the model may be wrong about which is fastest
 _MEASURED_FINALISTS = 3
 _LAST_TRIES = 8
+_LEMMA_WORK = 1_000_000
 
 _log = logging.getLogger(__name__)
 
@@ -78,8 +79,24 @@ class ProofQueue:
             return min(max(2 * self._last_proof, _LEAST_RESERVE * seconds), _MOST_RESERVE * seconds)
         return _LEAST_RESERVE * seconds if self._improvements() else 0.0
 
-    def judge_attempt(self, budget: Budget) -> bool:
-        """Whether one was waiting. It is judged whatever it costs, and then seeds the search."""
+    def judge_awaited(self, budget: Budget) -> bool:
+        """Whether a strategy was waiting for a verdict, on a lemma or on an attempt."""
+        return self._judge_lemma(budget) or self._judge_attempt(budget)
+
+    def _judge_lemma(self, budget: Budget) -> bool:
+        if not self._state.lemmas:
+            return False
+        state, lemma = self._state.lemmas.popleft()
+        seconds = budget.seconds and min(budget.seconds, _FIRST_TRY_SECONDS)
+        queue = ProofQueue(state)
+        with self._state.contained("a proof"):
+            queue.start()
+            queue._judge(lemma, Budget(seconds, budget.work and _LEMMA_WORK))
+        lemma.status = lemma.status or ProofStatus.UNDECIDED
+        return True
+
+    def _judge_attempt(self, budget: Budget) -> bool:
+        """It is judged whatever it costs, and then seeds the search."""
         attempts = (each for each in self._state.attempts if isinstance(each, Candidate))
         if not (attempt := next((each for each in attempts if each.status is None), None)):
             return False

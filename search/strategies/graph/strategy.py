@@ -214,6 +214,8 @@ class _Origins:
             state = self._state
             if not self._next_look:
                 self._latest.update(list(state.get(vector_candidates).items()))
+                roots = (each for each in state.pool.roots if each.origin == "subgraphs")
+                self._latest |= {each.origin: each for each in roots}
                 self._next_look = len(self._lifted)
             else:
                 self._next_look -= 1

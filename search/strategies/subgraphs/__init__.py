@@ -1,0 +1,1 @@
+"""Small pieces of the dataflow graph of long code, each searched once for all its repeats."""
