@@ -18,9 +18,10 @@ from stoke.isa.forms.roles import roles_of
 from stoke.isa.measure.fragments import LOOP_UOPS, TimedLoop, fragment
 from stoke.isa.measure.runner import FREE_VARIABLES, Effort, ProcessImage, require_host, run
 
-_EFFORT = Effort(samples=12, least_seconds=0.2, most_seconds=5.0)
+_EFFORT = Effort(samples=12, least_seconds=0.2, most_seconds=2.0)
 _INSTRUCTIONS_AN_ITERATION = 96
-_CLOSE_ENOUGH = 0.12  # to a table's throughput, for its ports to be believed
+# To a table's throughput, for its ports to be believed. A thread beside ours may take half of them.
+_CLOSE_ENOUGH = 0.12
 _ON_THE_STACK = ("push", "pop", "leave", "ret")
 _ADD = "add r64, r64"
 _DESTINATIONS = ("rax", "rbx", "rbp", *GENERAL[8:])
@@ -59,7 +60,9 @@ def _measure(nearest: Table) -> tuple[dict[str, float], Table]:
     readings, width = run(list(loops.values()), image, _EFFORT)
     cycles = {key: reading.cycles for key, reading in zip(loops, readings, strict=True)}
 
-    before = _with_alus(nearest, max(round(1 / cycles["throughput", _ADD]), 1))
+    is_shared = readings[0].is_shared
+    alus = max(round(1 / cycles["throughput", _ADD]), 1)
+    before = nearest if is_shared else _with_alus(nearest, alus)
     table = dict(before)
     copy_latency = round(max(2 * cycles["latency", "copy"] - 1, 0), 1)  # not all are eliminated
     for name in rows:
@@ -69,14 +72,15 @@ def _measure(nearest: Table) -> tuple[dict[str, float], Table]:
         if ("throughput", name) in cycles:
             loop_slots = LOOP_UOPS / loops["throughput", name].calls
             table[name] = _with_throughput(
-                table[name], cycles["throughput", name], width, loop_slots
+                table[name], cycles["throughput", name], width, loop_slots, is_shared=is_shared
             )
     table |= {name: table[timed] for name, timed in timed_as.items()}
     figures = {
         name: round(cycles["memory", name] * len(chain), 1)
         for name, chain in _memory_chains().items()
     }
-    return figures | {"issue_width": float(width)}, table | _memory_rows(before, table)
+    figures |= {} if is_shared else {"issue_width": float(width)}
+    return figures, table | _memory_rows(before, table)
 
 
 def _representatives(table: Table) -> dict[str, str]:
@@ -159,10 +163,12 @@ def _with_alus(table: Table, count: int) -> Table:
     }
 
 
-def _with_throughput(row: FormSummary, cycles: float, width: int, loop_slots: float) -> FormSummary:
+def _with_throughput(
+    row: FormSummary, cycles: float, width: int, loop_slots: float, *, is_shared: bool
+) -> FormSummary:
     """Keeps the ports' proportions, which timing one form at a time cannot show."""
     expected = max((row.uops + loop_slots) / width, *row.pressure)
-    if abs(cycles / expected - 1) < _CLOSE_ENOUGH:
+    if 1 - _CLOSE_ENOUGH < cycles / expected < (1 + _CLOSE_ENOUGH) * (1 + is_shared):
         return row
     slots = max(round(cycles * width - loop_slots), 1)
     if not any(row.pressure):  # on this core it needs a port after all

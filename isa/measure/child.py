@@ -4,7 +4,8 @@ It is run as a script and imports nothing of ours, so that it starts in a few mi
 
 A core's other hardware thread, perhaps another tenant's, takes up to half of its issue slots, for
 microseconds or for seconds. So each sample stands between two readings of a probe, which shows how
-many slots a cycle this thread has. Only samples taken while it had all of them count.
+many slots a cycle this thread has. Only samples taken while it had all of them count. If there are
+too few of those, all count: the loops take turns, so each has met the same disturbance.
 """
 
 import ctypes
@@ -18,7 +19,7 @@ import sys
 import time
 from bisect import bisect_left, insort
 from collections.abc import Callable
-from itertools import cycle, islice
+from itertools import cycle
 
 _MAP_FIXED_NOREPLACE = 0x100000
 _SAMPLE_TICKS = 5000  # about two microseconds
@@ -27,6 +28,7 @@ _SAMPLES_A_BATCH = 200
 _UNDISTURBED = 0.96  # of the core's width
 _NARROWEST_CORE = 4
 _FEWEST_KEPT = 16
+_RAREST_QUIET = 0.02  # of the samples; fewer are as likely to be flukes of the probe
 _FLUKES = 8  # readings of the probe that may be too high
 
 _libc = ctypes.CDLL(None)
@@ -80,11 +82,11 @@ class _Sampler:
         """The most slots a cycle that were seen, up to the next whole number."""
         return max(math.ceil(self._slots[-_FLUKES] * _UNDISTURBED), _NARROWEST_CORE)
 
-    def take_batch(self, indices: list[int]) -> float:
+    def take_batch(self) -> float:
         """Returns the share of its samples that were undisturbed."""
-        raw = []
+        raw, count = [], len(self._loops)
         clock, probe = self._clock.ticks_a_call(), self._probe.ticks_a_call()
-        for index in islice(cycle(indices), max(_SAMPLES_A_BATCH, len(indices))):
+        for index in [*range(count)] * math.ceil(_SAMPLES_A_BATCH / count):
             ticks = self._loops[index].ticks_a_call()
             next_probe, next_clock = self._probe.ticks_a_call(), self._clock.ticks_a_call()
             raw.append((index, min(clock, next_clock), max(probe, next_probe), ticks))
@@ -101,33 +103,29 @@ class _Sampler:
         least = self.width * _UNDISTURBED
         return sum(slots >= least for _, slots, _ in taken) / len(taken)
 
-    def wanting(self) -> list[int]:
-        """The loops that have too few undisturbed samples."""
-        return [i for i, each in enumerate(self._samples) if self._good(each) < self._enough]
+    @property
+    def has_enough(self) -> bool:
+        return min(map(self._good, self._samples)) >= self._enough
 
-    def best(self) -> list[list[tuple[float, float]]]:
-        """Each loop's undisturbed samples, or else its least disturbed: share lost, and cycles."""
-        kept = (
-            each[-max(self._good(each), min(self._enough, _FEWEST_KEPT)) :]
-            for each in self._samples
-        )
-        least = self.width * _UNDISTURBED
-        return [[(max(1 - slots / least, 0), cycles) for slots, cycles in each] for each in kept]
+    def best(self) -> tuple[bool, list[list[float]]]:
+        """Whether the core was shared throughout, and the cycles of the samples that count."""
+        fewest = max(min(self._enough, _FEWEST_KEPT), _RAREST_QUIET * len(self._samples[0]))
+        is_shared = not self.has_enough and min(map(self._good, self._samples)) < fewest
+        kept = self._samples if is_shared else [x[-self._good(x) :] for x in self._samples]
+        return is_shared, [[cycles for _, cycles in each] for each in kept]
 
     def _good(self, samples: list[tuple[float, float]]) -> int:
         return len(samples) - bisect_left(samples, (self.width * _UNDISTURBED,))
 
 
-def _sample(sampler: _Sampler, count: int, least_seconds: float, most_seconds: float) -> None:
-    cores = cycle(sorted(os.sched_getaffinity(0)))
-    start, indices = time.process_time(), list(range(count))
-    while indices:
-        is_early = time.process_time() - start < least_seconds
-        if sampler.take_batch(indices) < 0.1 or is_early:  # another core may be quieter
-            os.sched_setaffinity(0, {next(cores)})
-        if time.process_time() - start > most_seconds:
+def _sample(sampler: _Sampler, least_seconds: float, most_seconds: float) -> None:
+    cores, start = cycle(sorted(os.sched_getaffinity(0))), time.process_time()
+    while True:
+        undisturbed, seconds = sampler.take_batch(), time.process_time() - start
+        if seconds > most_seconds or (seconds >= least_seconds and sampler.has_enough):
             return
-        indices = list(range(count)) if is_early else sampler.wanting()
+        if undisturbed < 0.1 or seconds < least_seconds:  # another core may be quieter
+            os.sched_setaffinity(0, {next(cores)})
 
 
 def main() -> None:
@@ -143,8 +141,8 @@ def main() -> None:
     for start, size in code:
         _make_executable(start, size)
     sampler = _Sampler(entries, enough)
-    _sample(sampler, len(entries) - 3, *seconds)
-    sys.stdout.buffer.write(marshal.dumps((sampler.width, sampler.best())))
+    _sample(sampler, *seconds)
+    sys.stdout.buffer.write(marshal.dumps((sampler.width, *sampler.best())))
 
 
 if __name__ == "__main__":

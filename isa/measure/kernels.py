@@ -3,7 +3,6 @@
 For latency each call takes up what the last one left. For throughput several states take turns.
 """
 
-import math
 import random
 from collections.abc import Iterator, Sequence
 
@@ -107,5 +106,4 @@ class KernelTimer:
 
 
 def _figure(reading: Reading) -> Figure:
-    noise = math.hypot(reading.error, reading.cycles * reading.disturbance)
-    return Figure(reading.cycles, _DRIFT * reading.cycles + 2 * noise)
+    return Figure(reading.cycles, _DRIFT * reading.cycles + 2 * reading.error, reading.is_shared)

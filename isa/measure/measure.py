@@ -95,7 +95,7 @@ def _throughput(program: Program, free: Reading, padded: Reading | None, slots: 
 def _figure(program: Program, reading: Reading, overhead: float, error: float) -> Figure:
     cycles = max(reading.cycles - overhead, 0.0)
     drift = cycles * _relative_drift(program) + _ABSOLUTE_DRIFT
-    return Figure(cycles, drift + 2 * (error + reading.cycles * reading.disturbance))
+    return Figure(cycles, drift + 2 * error, reading.is_shared)
 
 
 def _relative_drift(program: Program) -> float:

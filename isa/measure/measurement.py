@@ -8,10 +8,14 @@ from stoke.isa.code.goal import Costs, Goal
 
 @dataclass(frozen=True, slots=True)
 class Figure:
-    """Cycles per call. Another run should come within `spread` cycles, either way."""
+    """Cycles per call. Another run should come within `spread` cycles, either way.
+
+    On a `shared_core` it reads high, and compares only with figures that were taken beside it.
+    """
 
     cycles: float
     spread: float
+    shared_core: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -30,6 +30,8 @@ FREE_VARIABLES = range(_VARIABLES + 0x100, _VARIABLES + PAGE_SIZE)
 
 _FAR_FROM_CODE = 0x2000_0000_0000
 _SECONDS_TO_HANG = 5
+# The quantiles that are averaged, and the one up to which their scatter gives the error.
+_UNDISTURBED, _SHARED = (0.05, 0.3, 0.5), (0.02, 0.12, 0.2)
 _LFENCE, _RDTSC, _SYSCALL, _RET = b"\x0f\xae\xe8", b"\x0f\x31", b"\x0f\x05", b"\xc3"
 _LDMXCSR = b"\x0f\xae\x14\x25"  # from an absolute address
 # Random bits make denormals all the time, and each costs some cores a hundred cycles.
@@ -63,7 +65,7 @@ class Reading:
 
     cycles: float
     error: float
-    disturbance: float  # the share of the issue slots that another thread had meanwhile
+    is_shared: bool = False  # the core, with another hardware thread, throughout
 
 
 def require_host(features: Features) -> None:
@@ -97,8 +99,8 @@ def run(
     limit = math.ceil(4 * effort.most_seconds) + _SECONDS_TO_HANG
     job = (*memory, entries, effort.samples, seconds, limit)
     answer = _ask_child(marshal.dumps(job))
-    width, samples = marshal.loads(answer)
-    return list(map(_reading, samples)), width
+    width, is_shared, samples = marshal.loads(answer)
+    return [_reading(each, is_shared) for each in samples], width
 
 
 @cache
@@ -114,13 +116,12 @@ def _instruments() -> tuple[TimedLoop, TimedLoop, TimedLoop]:
     return TimedLoop([], 1), TimedLoop(clock, len(clock)), TimedLoop(probe, slots, counter="rbx")
 
 
-def _reading(samples: list[tuple[float, float]]) -> Reading:
-    """Noise only adds time, so this is the mean from the 5th to the 30th percentile."""
-    cycles = sorted(cycles for _, cycles in samples)
-    count = len(cycles)
-    low = cycles[count // 20 : count * 3 // 10 + 1]
-    error = (cycles[count // 2] - low[0]) / math.sqrt(count)
-    return Reading(fmean(low), error, fmean(lost for lost, _ in samples))
+def _reading(samples: list[float], is_shared: bool) -> Reading:
+    """Noise only adds time, so this is the mean of a low range of percentiles."""
+    cycles, (first, last, reach) = sorted(samples), _SHARED if is_shared else _UNDISTURBED
+    low = cycles[int(first * len(cycles)) : int(last * len(cycles)) + 1]
+    error = (cycles[int(reach * len(cycles))] - low[0]) / math.sqrt(2 * reach * len(cycles))
+    return Reading(fmean(low), error, is_shared)
 
 
 def _ask_child(job: bytes) -> bytes:

@@ -1,6 +1,7 @@
 """Programs, timings and proofs as the plain data of a result."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from stoke.isa.code.job import Job
 from stoke.isa.code.program import Program
@@ -51,4 +52,4 @@ def timings_of(
 
 
 def _rounded(figure: Figure) -> Figure:
-    return Figure(round(figure.cycles, DIGITS), round(figure.spread, DIGITS))
+    return replace(figure, cycles=round(figure.cycles, DIGITS), spread=round(figure.spread, DIGITS))

@@ -209,6 +209,8 @@ def _notes(result: Result) -> list[str]:
         found.append(f"the model alone decided: {result.not_measured}")
     elif result.not_measured:
         found.append(f"not timed: {result.not_measured}")
+    if result.target and result.target.measured and result.target.measured.latency.shared_core:
+        found.append("another thread shared the core, so the measured cycles read high")
     if result.slower_finalists:
         count = counted(result.slower_finalists, "proved rewrite")
         found.append(f"{count} that the model prefers to the target measured slower")

@@ -31,19 +31,23 @@ def sampled(monkeypatch, interrupted, shared):
     monkeypatch.setattr(child, "_function_at", function_at)
     sampler = child._Sampler([(entry, 100) for entry in range(4)], enough=32)
     for _ in range(10):
-        sampler.take_batch([0])
-    return sampler.width, _reading(*sampler.best())
+        sampler.take_batch()
+    is_shared, (samples,) = sampler.best()
+    return sampler.width, _reading(samples, is_shared)
 
 
 @pytest.mark.parametrize(("interrupted", "shared"), [(0, 0), (0.3, 0), (0, 0.6), (0.2, 0.6)])
 def test_noise_moves_neither_the_width_nor_the_reading(monkeypatch, interrupted, shared):
     width, reading = sampled(monkeypatch, interrupted, shared)
-    assert (width, reading.disturbance) == (WIDTH, 0)
+    assert (width, reading.is_shared) == (WIDTH, False)
     assert reading.cycles == pytest.approx(CYCLES, rel=0.01)
 
 
-def test_a_core_that_is_never_ours_alone_is_owned_up_to(monkeypatch):
-    assert sampled(monkeypatch, 0, 1)[1].disturbance > 0.2
+def test_a_core_that_is_never_ours_alone_is_owned_up_to_and_still_compares(monkeypatch):
+    reading = sampled(monkeypatch, 0.2, 1)[1]
+    assert reading.is_shared
+    assert reading.cycles == pytest.approx(CYCLES * 1.7 / 1.05, rel=0.01)
+    assert reading.error < 0.01 * reading.cycles
 
 
 @pytest.mark.parametrize(
@@ -56,5 +60,5 @@ def test_a_core_that_is_never_ours_alone_is_owned_up_to(monkeypatch):
     ],
 )
 def test_setting_the_inputs_is_subtracted_as_far_as_it_costs(free, padded, cycles):
-    figure = _throughput(Program(()), Reading(free, 0, 0), Reading(padded, 0, 0), slots=0.2)
+    figure = _throughput(Program(()), Reading(free, 0), Reading(padded, 0), slots=0.2)
     assert figure.cycles == pytest.approx(cycles)
