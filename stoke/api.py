@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from stoke.isa.errors import InputError
 from stoke.options import Options
+from stoke.pipeline.interpreter import tuned_interpreter
 from stoke.pipeline.outputs import Ending, output_for, patch_for
 from stoke.pipeline.plan import Plan, Regions, plan_for, whole_for
 from stoke.pipeline.start import read_attempts, with_start
@@ -47,6 +48,7 @@ class OutputError(InputError):
         self.result = result
 
 
+@tuned_interpreter()
 def optimize(
     source: Input,
     options: Options | None = None,
@@ -98,6 +100,7 @@ def optimize(
     return result
 
 
+@tuned_interpreter()
 def verify(
     target: Input,
     rewrite: Input,

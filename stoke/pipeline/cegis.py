@@ -6,11 +6,9 @@ counterexample reaches them as a new test case.
 """
 
 import random
-import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -22,6 +20,7 @@ from stoke.isa.cost.simulator import load_simulation
 from stoke.isa.errors import UnsupportedError
 from stoke.llm.conversation import Conversation
 from stoke.llm.settings import ModelSettings
+from stoke.pipeline.interpreter import tuned_interpreter
 from stoke.pipeline.proof_queue import Finalist, ProofQueue
 from stoke.result import ModelUse
 from stoke.search.attempts import Attempt, ProofStatus
@@ -34,7 +33,6 @@ from stoke.validate.verdict import Budget
 __all__ = ["Finalist", "Findings", "Progress", "superoptimize"]
 
 _TICK = 0.05
-_SWITCH_INTERVAL = 0.0003
 _NAP = 0.01
 _SECONDS_TO_SETTLE = 1.0  # enough to try every single instruction
 _SINGLE_INSTRUCTION_LATENCY = 4
@@ -64,6 +62,7 @@ class Progress:
     finalists: tuple[Finalist, ...] = ()  # proved so far
 
 
+@tuned_interpreter()
 def superoptimize(
     job: Job,
     on_progress: Callable[[Progress], None] | None = None,
@@ -161,7 +160,7 @@ class Cegis:
         return stop
 
     def _run_in_threads(self) -> StopReason:
-        with _quick_switches(), ThreadPoolExecutor(len(self.workers) + 1, "stoke") as threads:
+        with ThreadPoolExecutor(len(self.workers) + 1, "stoke") as threads:
             workers = [threads.submit(self._work, each) for each in self.workers]
             prover = threads.submit(self._prove, workers)
             running: list[Future[Any]] = [*workers, prover]
@@ -227,14 +226,3 @@ class Cegis:
         self._on_progress(
             Progress("searching", state.clock(), proposals, best, self._queue.finalists())
         )
-
-
-@contextmanager
-def _quick_switches() -> Iterator[None]:
-    """A chain needs the GIL only for moments, and should not wait a whole turn for each."""
-    before = sys.getswitchinterval()
-    sys.setswitchinterval(_SWITCH_INTERVAL)
-    try:
-        yield
-    finally:
-        sys.setswitchinterval(before)

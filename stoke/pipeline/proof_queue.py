@@ -2,6 +2,7 @@
 
 import logging
 import math
+import time
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -20,7 +21,9 @@ _LONGEST_TRY_SECONDS = 60.0
 _ATTEMPT_SHARE = 0.4  # of the time that is left; a proof that needs more is taken up again
 _MOST_WASTED = 0.35  # of the time, on tries that end undecided: the workers need the core
 _MOST_WHILE_MEASURING = 0.2  # of the time, on all proofs: most of those are soon superseded
+_LONG, _HEAD_START = 100, 0.3  # instructions; and the share of the time before any such is proved
 _LEAST_RESERVE, _MOST_RESERVE = 0.06, 0.4  # of the time, for the last proofs
+_SECONDS_AN_INSTRUCTION = 0.001  # of a long proof, until one has been timed
 _MODELLED_FINALISTS = 4  # under a timed goal, since the model may be wrong about which is fastest
 _MEASURED_FINALISTS = 3
 _LAST_TRIES = 8
@@ -75,8 +78,9 @@ class ProofQueue:
 
     def reserve(self, seconds: float) -> float:
         """How much of so long a search to keep for its last proofs."""
-        if self._pool.measured:
-            return min(max(2 * self._last_proof, _LEAST_RESERVE * seconds), _MOST_RESERVE * seconds)
+        if self._pool.measured or any(each.length > _LONG for each in self._improvements()):
+            proof = self._last_proof or _SECONDS_AN_INSTRUCTION * self._state.target.length
+            return min(max(2 * proof, _LEAST_RESERVE * seconds), _MOST_RESERVE * seconds)
         return _LEAST_RESERVE * seconds if self._improvements() else 0.0
 
     def judge_awaited(self, budget: Budget) -> bool:
@@ -119,8 +123,10 @@ class ProofQueue:
         failures, clock = self._failures[candidate.rank[0]], self._state.clock()
         if failures and self._wasted > _MOST_WASTED * clock:
             return False
-        if self._pool.measured and self._spent > _MOST_WHILE_MEASURING * clock:
-            return False
+        if candidate.length > _LONG or self._pool.measured:
+            is_early = candidate.length > _LONG and clock < _HEAD_START * self._job.budget.amount
+            if is_early or self._spent > _MOST_WHILE_MEASURING * clock:
+                return False
         patience = _FIRST_TRY_SECONDS * 2 ** min(8, failures) * max(1, candidate.length / 20)
         seconds = min(budget.seconds, patience, _LONGEST_TRY_SECONDS)
         return self._judge(candidate, Budget(seconds=seconds))
@@ -176,13 +182,14 @@ class ProofQueue:
         if state.is_interrupted or (budget.seconds is not None and budget.seconds <= 0):
             return False
         candidate.proof_tries += 1
-        started, verdict = state.clock(), self._check(candidate.program, budget)
+        started, worked = state.clock(), time.thread_time()
+        verdict = self._check(candidate.program, budget)
         self._spent += (seconds := state.clock() - started)
         if verdict.leak and not isinstance(verdict, Refuted):
             self._pool.refute(candidate, f"it breaks the timing rule: {verdict.leak}")
             candidate.status = ProofStatus.REJECTED
         elif isinstance(verdict, Proved):
-            self._last_proof = seconds
+            self._last_proof = time.thread_time() - worked  # the last ones share no GIL
             self._keep(candidate, verdict)
         elif isinstance(verdict, Refuted):
             self.refuted += 1
