@@ -64,7 +64,7 @@ def _contents(function: Function, symbol: Symbol) -> list[Hashable] | None:
     name = split_suffix(symbol)[0]
     sections = (each.section for each in function.pointers.values() if each.symbol == symbol)
     section = next(sections, None) if is_made_up(name) else None
-    return function.elf and contents_of(function.elf, name, section)
+    return contents_of(function.elf, name, section) if function.elf else None
 
 
 def _check_fixed_addresses(rewrite: Program, its: Function, target: Function) -> None:

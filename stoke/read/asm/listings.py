@@ -86,11 +86,11 @@ class _Writer:
         number: int,
         hides_relocations: bool,
         is_library: bool,
-        addresses: set[int],
+        hidden: set[int],
     ) -> None:
         self._is_library = is_library
         self._rows, self._hides_relocations = block.rows, hides_relocations
-        self._addresses = addresses
+        self._addresses = hidden
         self._end = None if block.name else block.rows[-1].end  # a snippet may jump to its end
         addresses = [*(row.address for row in block.rows), self._end]
         self._labels = {at: f".L{number}_{at:x}" for at in addresses if at is not None}
