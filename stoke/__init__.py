@@ -5,7 +5,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from stoke.api import Code, optimize, verify
+    from stoke.api import Code, optimize, optimize_all, verify
     from stoke.isa.errors import InputError, UnsupportedError
     from stoke.options import Options
     from stoke.result import Result, Verification
@@ -20,6 +20,7 @@ __all__ = [
     "UnsupportedError",
     "Verification",
     "optimize",
+    "optimize_all",
     "superoptimize",
     "verify",
 ]
@@ -29,7 +30,7 @@ logging.getLogger(__name__).addHandler(logging.NullHandler())  # the library pri
 
 # Every child process imports this package, so its names are loaded on first use.
 _HOMES = {
-    **dict.fromkeys(("Code", "optimize", "verify"), "api"),
+    **dict.fromkeys(("Code", "optimize", "optimize_all", "verify"), "api"),
     **dict.fromkeys(("InputError", "UnsupportedError"), "isa.errors"),
     **dict.fromkeys(("Result", "Verification"), "result"),
     **dict.fromkeys(("Superoptimized", "superoptimize"), "ufunc.decorator"),

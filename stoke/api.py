@@ -1,30 +1,35 @@
 """The two things that stoke does, for Python callers and the command line."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from stoke.isa.errors import InputError
+from stoke.batch.whole import WholeFile
+from stoke.isa.errors import InputError, UnsupportedError
 from stoke.options import Options
 from stoke.pipeline.interpreter import tuned_interpreter
 from stoke.pipeline.outputs import Ending, output_for, patch_for
-from stoke.pipeline.plan import Plan, Regions, plan_for, whole_for
-from stoke.pipeline.start import read_attempts, with_start
+from stoke.pipeline.plan import Plan, Regions, check_patchable, plan_for, whole_for
+from stoke.pipeline.start import names_target, read_attempts, with_start
 from stoke.read.c.compiler import LANGUAGES
+from stoke.read.elf.names import selected
+from stoke.read.elf.source import by_code
+from stoke.read.profile import Samples, chosen_functions, read_profile
 from stoke.read.source import Source, read_source, read_text
 from stoke.result import Result, Verification
 from stoke.write.atomic import write_atomically
 from stoke.write.destination import check_destination, make_folder
-from stoke.write.files import HEADERS, patched_file
+from stoke.write.files import HEADERS, OBJECT, has_text, mode_for, whole_file
 
 if TYPE_CHECKING:
     from stoke.pipeline.cegis import Progress
 
-_NOT_AN_OUTPUT = {*LANGUAGES, ".py", ".so", ".csv", ".tsv", ".hex", ".json"} - {*HEADERS}
-_SOURCES = {*LANGUAGES, *HEADERS, ".s", ".asm", ".py"}
+_NOT_AN_OUTPUT = {*LANGUAGES, ".py", ".rs", ".so", ".csv", ".tsv", ".hex", ".json"} - {*HEADERS}
+_SOURCES = {*LANGUAGES, *HEADERS, ".s", ".asm", ".py", ".rs"}
 
 
 @dataclass(frozen=True)
@@ -70,9 +75,79 @@ def optimize(
     opened = _read(source, options).exposing(function)
     attempts = read_attempts(options)
     _check_paths(output, patch, [(source, opened), (options.start, attempts)])
+    return _optimize(opened, function, options, attempts, output, patch, on_progress)
+
+
+def optimize_all(
+    source: Input,
+    options: Options | None = None,
+    *,
+    functions: Sequence[str] = (),
+    profile: StrPath | None = None,
+    output: StrPath | None = None,
+    patch: StrPath | None = None,
+    on_progress: "Callable[[Progress], None] | None" = None,
+) -> list[Result]:
+    """As `optimize`, for each function that these names and globs stand for, or for all.
+
+    Of them a `profile` leaves the hottest. `output` gets the whole source as assembly, and `patch`
+    the whole ELF file, with every rewrite. A function that cannot be searched is one result.
+    """
+    options, is_patch = options or Options(), patch is not None
+    opened = _read(source, options, is_written_whole=output is not None).exposing_all(functions)
+    attempts = read_attempts(options)
+    _check_paths(output, patch, [(source, opened), (options.start, attempts)], profile)
+    for each in functions:
+        if not selected([each], opened.names):
+            opened.function(each)  # raises, with the names that there are
+    chosen = chosen_functions(opened, functions, read_profile(profile) if profile else None)
+    if not chosen:
+        raise InputError(f"{opened.file}: found no function" + f" in {profile}" * bool(profile))
+    if len(chosen) == 1:
+        ((name, samples),) = chosen.items()
+        return [_optimize(opened, name, options, attempts, output, patch, on_progress, samples)]
+    check_patchable(opened, is_patch=is_patch)
+    if output is not None and (Path(output).suffix in (OBJECT, *HEADERS) or not has_text(opened)):
+        raise InputError(f"{output}: -o takes several functions only from source, and as assembly")
+
+    whole, results = WholeFile(opened, ""), list[Result]()
+    for name, *aliases in by_code(opened, list(chosen)):
+        try:
+            plan = plan_for(opened, name, options, is_patch=is_patch, samples=chosen[name])
+            if attempts and names_target(attempts, plan.name):
+                plan = with_start(plan, attempts)
+            ending = _search(plan, on_progress)
+        except UnsupportedError as error:
+            results.append(Result.failure(name, opened.file, error))
+            continue
+        whole.add(len(results), ending.plan, ending.winners if output or patch else {})
+        results.append(replace(ending.result, file=opened.file, aliases=tuple(aliases)))
+        if ending.result.interrupted:
+            break
+    if path := output or patch:
+        whole.save(lambda _: Path(path))
+    names = (output and os.fspath(output)) or None, (patch and os.fspath(patch)) or None
+    return [
+        replace(each, output=names[0], patch=names[1], left_out=whole.left_out.get(number))
+        for number, each in enumerate(results)
+    ]
+
+
+def _optimize(
+    opened: Source,
+    function: str | None,
+    options: Options,
+    attempts: Source | None,
+    output: StrPath | None,
+    patch: StrPath | None,
+    on_progress: "Callable[[Progress], None] | None",
+    samples: Samples | None = None,
+) -> Result:
     suffix = Path(output or "").suffix
     is_header = suffix.lower() in HEADERS
-    plan = plan_for(opened, function, options, is_patch=patch is not None, is_header=is_header)
+    plan = plan_for(
+        opened, function, options, is_patch=patch is not None, is_header=is_header, samples=samples
+    )
     if attempts:
         plan = with_start(plan, attempts)
     if is_header and isinstance(plan, Regions) and plan.unrolled:
@@ -91,9 +166,8 @@ def optimize(
                 raise InputError(
                     f"{patch} was not written: the rewrite is proved, but {result.refused}"
                 )
-            assert plan.function.elf
-            draft = patched_file(plan.function.elf, [patch_for(ending.plan, ending.winners)])
-            draft.save(Path(patch), _mode_of(source))
+            draft = whole_file(opened, [patch_for(ending.plan, ending.winners)])
+            draft.save(Path(patch), mode_for(opened))
             result = replace(result, patch=os.fspath(patch))
     except InputError as error:
         raise OutputError(str(error), result) from None
@@ -152,8 +226,8 @@ def _search(plan: Plan, on_progress: "Callable[[Progress], None] | None") -> End
     return summarize(plan, outcomes)
 
 
-def _read(source: Input, options: Options, *, is_verified: bool = False) -> Source:
-    reading = replace(options.reading, is_verified=is_verified)
+def _read(source: Input, options: Options, **purpose: Any) -> Source:
+    reading = replace(options.reading, **purpose)
     if isinstance(source, Source):
         return source
     if isinstance(source, Code):
@@ -172,20 +246,16 @@ def _files_of(inputs: _Inputs, path: Path) -> Iterator[str]:
             yield from source.built_from(path.resolve().name)
 
 
-def _check_paths(output: StrPath | None, patch: StrPath | None, inputs: _Inputs) -> None:
+def _check_paths(
+    output: StrPath | None, patch: StrPath | None, inputs: _Inputs, profile: StrPath | None = None
+) -> None:
     paths = [Path(each) for each in (output, patch) if each is not None]
     for path in paths:
-        check_destination(path, _files_of(inputs, path))
+        profiles = [Path(profile)] if profile else []
+        check_destination(path, chain(_files_of(inputs, path), profiles))
     if len({os.path.realpath(each) for each in paths}) < len(paths):
         raise InputError(f"{patch}: -o and --patch need a file each")
     if output is not None and Path(output).suffix.lower() in _NOT_AN_OUTPUT:
         raise InputError(f"{output}: the name of the output should end in .s, .o or .h")
     if patch is not None and Path(patch).suffix.lower() in _SOURCES:
         raise InputError(f"{patch}: --patch writes an ELF file, and this is a name for source code")
-
-
-def _mode_of(source: Input) -> int:
-    """Without set-user-ID, which changed code should not inherit."""
-    if isinstance(source, Code | Source) or source == "-":
-        return 0o777
-    return Path(source).stat().st_mode & 0o777

@@ -177,6 +177,7 @@ class Result:
     not_written: str | None = None  # why a batch has no `output` for it
     patch: str | None = None
     bounds: tuple[Bottleneck, ...] = ()  # of `rewrite`, unless the function is cut
+    left_out: str | None = None  # why its input, as a batch writes it whole, lacks the rewrite
     aliases: tuple[str, ...] = ()  # other names of the same code, which a batch searches once
 
     @staticmethod

@@ -43,16 +43,15 @@ class Builds:
         options: ReadOptions,
         builds: Sequence[Build],
         known: Source,
-        function: str | None,
+        functions: Sequence[str],
     ) -> None:
         self.searched = next((each.label for each in builds if each.is_given_by(options)), None)
         self._sources: dict[str, Source | str] = {}
         for build in builds:
             try:
                 is_known = build.label == self.searched
-                self._sources[build.label] = (
-                    known if is_known else file.read(build.reading(options)).exposing(function)
-                )
+                source = None if is_known else file.read(build.reading(options))
+                self._sources[build.label] = source.exposing_all(functions) if source else known
             except InputError as error:
                 self._sources[build.label] = cause_of(error)
 

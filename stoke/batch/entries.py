@@ -4,24 +4,28 @@ import hashlib
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 
 from stoke import __version__
 from stoke.batch.builds import Build, Builds
-from stoke.batch.files import InputFile
+from stoke.batch.files import InputFile, whole_names
 from stoke.batch.folder import REWRITES
+from stoke.batch.whole import WholeFile
 from stoke.cfg.graph import Cfg
 from stoke.isa.code.program import Program
 from stoke.isa.code.syntax import Syntax, listing
-from stoke.isa.errors import InputError
 from stoke.options import Options
 from stoke.pipeline.plan import Plan, Whole, plan_for
 from stoke.pipeline.start import names_target, read_attempts, with_start
-from stoke.read.elf.names import matching
-from stoke.read.elf.source import ElfSource
+from stoke.read.c.source import CompilerOutput
+from stoke.read.elf.names import selected
+from stoke.read.elf.source import AssemblySource, ElfSource, by_code
+from stoke.read.profile import Profile, Samples, chosen_functions
 from stoke.read.source import Source
 from stoke.result import Result
 from stoke.write.disassembly import Disassembly
+from stoke.write.files import has_text
 
 _LONGEST_STEM = 100
 
@@ -34,6 +38,7 @@ class Entry:
     builds: Mapping[str, Program | str]
     searched_build: str | None  # the label of the one that is the target
     aliases: tuple[str, ...] = ()
+    whole: WholeFile | None = None
 
     @property
     def key(self) -> str:
@@ -46,59 +51,86 @@ class Entry:
         ]
         builds = {label: _fingerprint(build) for label, build in self.builds.items()}
         around = _surroundings(cfg) if cfg else None
-        code = (plan.name, plan.syntax, plan.terms, parts, around, builds)
+        code = (
+            plan.name,
+            plan.syntax,
+            plan.terms,
+            parts,
+            around,
+            builds,
+            plan.parts[-1].slot is None,
+        )
         everything = __version__, code, plan.options.fingerprint
         return hashlib.sha256(ascii(everything).encode()).hexdigest()
 
 
-class Entries:
-    """Yields an `Entry` for each function, or a `Result` for one that cannot be read."""
+@dataclass(frozen=True)
+class Scope:
+    """Which functions a batch searches, and what it makes of each file as a whole."""
 
-    def __init__(
-        self,
-        files: Sequence[InputFile],
-        options: Options,
-        function: str | None = None,
-        builds: Sequence[Build] = (),
-    ) -> None:
+    functions: Sequence[str] = ()  # names, globs or addresses; by default all
+    profile: Profile | None = None
+    is_patch: bool = False
+    builds: Sequence[Build] = ()  # those of `compare`, which writes no whole files
+
+
+class Entries:
+    """Yields an `Entry` for each function, or a `Result` for one that cannot be read.
+
+    A file that is written whole comes before its functions.
+    """
+
+    def __init__(self, files: Sequence[InputFile], options: Options, scope: Scope) -> None:
         self.expected = len(files)  # a file counts as one function until it has been opened
-        self._files, self._options, self._function, self._builds = files, options, function, builds
+        self.unmatched = list(scope.functions)
+        self.whole_names = {} if scope.builds else whole_names(files)
+        self._files, self._options, self._scope = files, options, scope
         self._stems: dict[str, int] = {}
         self._attempts = read_attempts(options)
 
     @property
-    def start_files(self) -> list[str]:
-        return [self._attempts.file, *self._attempts.built_from()] if self._attempts else []
+    def inputs(self) -> list[str]:
+        starts = [self._attempts.file, *self._attempts.built_from()] if self._attempts else []
+        return [*(each.name for each in self._files), *starts]
 
-    def __iter__(self) -> Iterator[Entry | Result]:
+    def __iter__(self) -> Iterator[Entry | Result | WholeFile]:
+        reading = replace(self._options.reading, is_written_whole=not self._scope.builds)
         for file in self._files:
             try:
-                source = file.read(self._options.reading).exposing(self._function)
-                names = _by_code(source, self._names(source, file))
+                source = file.read(reading).exposing_all(self._scope.functions)
+                samples = self._chosen(source, file)
+                names = by_code(source, list(samples))
             except Exception as error:
                 yield Result.failure(Path(file.name).stem, file.name, error)
                 continue
             self.expected += len(names) - 1
-            builds = Builds(file, self._options.reading, self._builds, source, self._function)
+            is_patch, whole = self._scope.is_patch and type(source) is ElfSource, None
+            if file in self.whole_names and (is_patch or has_text(source)):
+                yield (whole := WholeFile(source, self.whole_names[file]))
+            builds = Builds(file, reading, self._scope.builds, source, self._scope.functions)
             for name, *aliases in names:
                 try:
-                    plan = plan_for(source, name, self._options)
+                    plan = plan_for(
+                        source, name, self._options, is_patch=is_patch, samples=samples[name]
+                    )
                     if self._attempts and names_target(self._attempts, plan.name):
                         plan = with_start(plan, self._attempts)
                     output = self._output_for(plan.name)
-                    others = builds.of(name), builds.searched, tuple(aliases)
+                    others = builds.of(name), builds.searched, tuple(aliases), whole
                     yield Entry(plan, file.name, output, *others)
                 except Exception as error:
                     yield replace(Result.failure(name, file.name, error), aliases=tuple(aliases))
 
-    def _names(self, source: Source, file: InputFile) -> list[str]:
-        if (wanted := self._function) and wanted.startswith("0x"):
-            return [wanted]
-        if wanted:
-            return matching(wanted, source.names)
-        if not source.names and file.is_named:  # a header in a folder may well have none
+    def _chosen(self, source: Source, file: InputFile) -> dict[str, Samples | None]:
+        wanted = self._scope.functions
+        if not (wanted or source.names) and file.is_named and self._needs_functions(source):
             source.function()  # raises, with the reason for there being none
-        return source.names
+        self.unmatched = [each for each in self.unmatched if not selected([each], source.names)]
+        return chosen_functions(source, wanted, self._scope.profile)
+
+    def _needs_functions(self, source: Source) -> bool:
+        """One source among others may well hold only data."""
+        return len(self._files) == 1 or not isinstance(source, CompilerOutput)
 
     def _output_for(self, name: str) -> str:
         """A safe file name that no other function has, even where case does not count."""
@@ -107,27 +139,18 @@ class Entries:
         return f"{REWRITES}/{stem}{f'-{count}' if count > 1 else ''}.s"
 
 
-def _by_code(source: Source, names: list[str]) -> list[list[str]]:
-    """The names of each function, with the plainest first: `malloc` before `__libc_malloc`."""
-    groups: dict[object, list[str]] = {}
-    for name in names:
-        groups.setdefault(_extent(source, name) or name, []).append(name)
-    return [sorted(each, key=lambda name: name.startswith("_")) for each in groups.values()]
-
-
-def _extent(source: Source, name: str) -> object:
-    try:
-        function = source.function(name) if isinstance(source, ElfSource) else None
-    except InputError:  # its plan reports that
-        return None
-    return function and (function.section, function.address, function.end)
-
-
 def _surroundings(cfg: Cfg) -> object:
     """What is written out around the regions."""
     if cfg.text:
-        return [statement.text for statement in cfg.text.statements]
+        assert isinstance(cfg.source, AssemblySource)
+        return _digest(cfg.source)
     return Disassembly(cfg, {}, Syntax.ATT).listing(), cfg.notes
+
+
+@lru_cache(maxsize=4)
+def _digest(source: AssemblySource) -> str:
+    texts = [statement.text for statement in source.assembly.for_output]
+    return hashlib.sha256(ascii(texts).encode()).hexdigest()
 
 
 def _fingerprint(program: Program | str) -> object:

@@ -17,10 +17,11 @@ from pathlib import Path, PurePosixPath
 from stoke.isa.errors import InputError
 from stoke.report.files import CSV, JSON, PAGE, REPORTS
 from stoke.write.atomic import write_atomically
-from stoke.write.destination import check_destination, is_among, make_folder
+from stoke.write.destination import check_destination, make_folder
 
 JOURNAL = ".journal.jsonl"
 REWRITES = "rewrites"
+FILES = "files"
 
 _DIGESTS = ".stoke.sha256"
 _DIGEST_LINE = re.compile(r"^([0-9a-f]{64})  (.+)$", re.MULTILINE)
@@ -31,11 +32,12 @@ class ResultsFolder:
     """Names are relative to `path`. `inputs` are never replaced, even if a batch wrote them."""
 
     def __init__(self, path: Path, inputs: Iterable[str]) -> None:
-        self.path, self._inputs = path, list(inputs)
+        self.path, inputs = path, list(inputs)
+        self._inputs = set(filter(None, map(_identity, inputs)))
         self._written = set(self._listed() if (path / _DIGESTS).exists() else self._unlisted())
         for name in REPORTS:
-            check_destination(path / name, self._inputs)
-            self._require_free(name)
+            check_destination(path / name, inputs)
+            self.require_free(name)
         make_folder(path / REWRITES)
         current = sorted(each for each in self._written if self.digest(each[1]) == each[0])
         write_atomically(path / _DIGESTS, "".join(map(_line, current)))
@@ -50,7 +52,7 @@ class ResultsFolder:
         if not os.path.lexists(path):
             return True
         is_ours = os.access(path, os.R_OK) and (self.digest(name), name) in self._written
-        return is_ours and not is_among(path, self._inputs)
+        return is_ours and _identity(path) not in self._inputs
 
     def free_name(self, name: str) -> str:
         """`f.s` if that is free, or else the first of `f.1.s`, `f.2.s` and so on that is."""
@@ -60,16 +62,17 @@ class ResultsFolder:
 
     def claim(self, name: str, content: bytes) -> Path:
         """Lists `content` as ours, and returns the path to write it to."""
-        self._require_free(name)
+        self.require_free(name)
         entry = hashlib.sha256(content).hexdigest(), name
         with (self.path / _DIGESTS).open("a", encoding="utf-8") as digests:
             digests.write(_line(entry))
             digests.flush()
             os.fsync(digests.fileno())
         self._written.add(entry)
+        make_folder((self.path / name).parent)
         return self.path / name
 
-    def _require_free(self, name: str) -> None:
+    def require_free(self, name: str) -> None:
         if not self.is_free(name):
             raise _foreign(self.path / name)
 
@@ -104,6 +107,15 @@ def open_folder(path: Path, inputs: Iterable[str] = ()) -> Iterator[ResultsFolde
         yield ResultsFolder(path, inputs)
     finally:
         os.close(lock)
+
+
+def _identity(file: Path | str) -> tuple[int, int] | None:
+    """The same by any name or link. "-" is standard input."""
+    try:
+        status = os.fstat(0) if file == "-" else Path(file).stat()
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino
 
 
 def _line(entry: tuple[str, str]) -> str:

@@ -11,6 +11,8 @@ from typing import BinaryIO
 import msgspec
 
 from stoke.batch.folder import JOURNAL, REWRITES, ResultsFolder
+from stoke.batch.stored import StoredRewrite, restored, stored
+from stoke.pipeline.outputs import Winners
 from stoke.result import Result, Status, json_of
 from stoke.write.atomic import write_atomically
 
@@ -23,16 +25,17 @@ class _Entry:
     key: str
     digest: str  # of the rewrite's file, which a later run or the user may have changed
     result: Result
+    rewrites: tuple[StoredRewrite, ...] = ()
 
 
 class Journal:
     def __init__(self, folder: ResultsFolder, entries: dict[str, _Entry], log: BinaryIO) -> None:
         self._folder, self._entries, self._log = folder, entries, log
 
-    def recall(self, output: str, key: str) -> Result | None:
+    def recall(self, output: str, key: str) -> tuple[Result, Winners] | None:
         entry = self._entries.get(output)
         is_current = entry and (entry.key, entry.digest) == (key, self._folder.digest(output))
-        return entry.result if entry and is_current else None
+        return (entry.result, restored(entry.rewrites)) if entry and is_current else None
 
     def to_build_on(self, output: str) -> Result | None:
         """A gain that is unfinished, or from a release whose keys and contracts were others."""
@@ -41,8 +44,9 @@ class Journal:
             return None
         return entry.result if entry.key == UNFINISHED or entry.result.gain is None else None
 
-    def record(self, output: str, key: str, result: Result) -> None:
-        self._log.write(_line(_Entry(output, key, self._folder.digest(output), result)))
+    def record(self, output: str, key: str, result: Result, winners: Winners) -> None:
+        entry = _Entry(output, key, self._folder.digest(output), result, stored(winners))
+        self._log.write(_line(entry))
         self._log.flush()
         os.fsync(self._log.fileno())
 

@@ -18,7 +18,9 @@ _EXIT_STATUS = (
     "exit status: 0 done (for verify, proved); 1 not equivalent; 2 bad or unsupported input; "
     "3 undecided; 130 interrupted"
 )
-_INPUT = "C, C++, Python, assembly, a disassembly, hex bytes or an ELF file; - for standard input"
+_INPUT = (
+    "C, C++, Rust, Python, assembly, a disassembly, hex bytes or an ELF file; - for standard input"
+)
 _MANY = ("batch", "compare")
 _SUMMARIES = {
     "optimize": "search for a better program, and prove it equivalent",
@@ -47,7 +49,7 @@ def parse(words: Sequence[str]) -> Namespace:
     _add_verify(parsers["verify"])
     for name, each in parsers.items():
         if name in _MANY:
-            _add_batch(each)
+            _add_batch(each, name)
         else:
             each.add_argument("--listing", action="store_true", help="list long code too")
         each.add_argument("--json", action="store_true", help="print the result as JSON")
@@ -84,20 +86,30 @@ def _add_verify(parser: ArgumentParser) -> None:
     )
 
 
-def _add_batch(parser: ArgumentParser) -> None:
+def _add_batch(parser: ArgumentParser, command: str) -> None:
     parser.usage = "%(prog)s [PATH...] --out DIR [options]"
     add = parser.add_argument
-    text = "a file or folder (default: the bundled corpus)"
+    text = "a file, a folder or compile_commands.json (default: the bundled corpus)"
     add("paths", metavar="PATH", nargs="*", type=Path, help=text)
     text = "the folder for the results; the same command resumes there"
     add("--out", metavar="DIR", required=True, type=Path, help=text)
+    if command == "batch":
+        text = "write each ELF file, with all of its rewrites, to DIR/files"
+        add("--patch", action="store_true", help=text)
+        text = "time this on each old and new file, which stand in for {}, and keep what holds up"
+        add("--bench", metavar="COMMAND", help=text)
+    else:
+        parser.set_defaults(patch=False, bench=None)
 
 
 def _add_input(parser: ArgumentParser, command: str) -> None:
     add = parser.add_argument_group("input").add_argument
-    text = "which function, or a range 0xSTART-0xEND"
+    text = "which function: a name, a glob, an address, or a range 0xSTART-0xEND; may be repeated"
     text += " (default: all)" if command in _MANY else " (default: the only one)"
-    add("-f", "--function", metavar="NAME", help=text)
+    add("-f", "--function", metavar="NAME", action="append", default=[], help=text)
+    if command != "verify":
+        text = "search what is hot in this perf.data, or in this output of `perf script`"
+        add("--profile", metavar="FILE", type=Path, help=text)
     if command == "compare":
         text = "a compiler to compare with, besides gcc; may be repeated"
         add("--cc", metavar="COMPILER", dest="compilers", action="append", default=[], help=text)

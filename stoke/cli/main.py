@@ -40,7 +40,7 @@ def _run(arguments: Namespace) -> ExitStatus:
             raise
         say(cause_of(error))
         if arguments.json and "file" in arguments:
-            name = arguments.function or arguments.file
+            name = ", ".join(arguments.function) or arguments.file
             emit(Result.failure(name, arguments.file, error).to_json())
         return ExitStatus.BAD_INPUT
 

@@ -4,10 +4,13 @@ import sys
 from argparse import Namespace
 from collections.abc import Collection, Sequence
 from functools import cache
+from pathlib import Path
 
+from stoke.batch.bench import Bench
 from stoke.batch.builds import Build, comparison_with, versions_of
-from stoke.batch.entries import Entries
+from stoke.batch.entries import Entries, Scope
 from stoke.batch.files import input_files
+from stoke.batch.folder import FILES
 from stoke.batch.run import Listener, run_batch
 from stoke.cli.console import COMPILING, emit, progress_bar, say, show
 from stoke.cli.status import ExitStatus
@@ -15,12 +18,15 @@ from stoke.isa.errors import InputError
 from stoke.llm.chat import client_for
 from stoke.options import Options
 from stoke.read.c.compiler import LANGUAGES
+from stoke.read.profile import read_profile
 from stoke.read.source import SUFFIXES
 from stoke.report.files import PAGE
 from stoke.report.run import Run
 from stoke.report.table import run_view
 from stoke.report.wording import counted, headline, model_lines, printable
 from stoke.result import ModelUse, Result, Status, json_of
+
+_MOST_FILES_NAMED = 5
 
 
 def batch(arguments: Namespace, options: Options) -> ExitStatus:
@@ -41,20 +47,30 @@ def _run(
     files = input_files(arguments.paths, arguments.out, suffixes)
     if options.model_settings and not options.scheduler:
         client_for(options.model_settings)  # so that what it lacks is one error, not one a function
-    jobs = Entries(files, options, arguments.function, builds)
+    bench = None if arguments.bench is None else Bench(arguments.bench)
+    profile = arguments.profile and read_profile(arguments.profile)
+    jobs = Entries(files, options, Scope(arguments.function, profile, arguments.patch, builds))
     run = Run.starting(arguments.command, options, versions_of(builds))
     with _Ticker(jobs) as ticker:
-        listener = Listener(ticker.tick, cache(lambda: say(COMPILING)))
-        run = run_batch(jobs, options, arguments.out, run, listener)
+        listener = Listener(ticker.tick, cache(lambda: say(COMPILING)), _say_of_bench)
+        run = run_batch(jobs, options, arguments.out, run, listener, bench)
     if run.complete and not run.results:
-        named = f" called {arguments.function}" if arguments.function else ""
-        raise InputError(f"found no function{named}")
+        named = f" called {' or '.join(arguments.function)}" if arguments.function else ""
+        sampled = f" that has samples in {arguments.profile}" if profile else ""
+        raise InputError(f"found no function{named}{sampled}")
 
     if arguments.json:
         emit(json_of(run))
     elif run.results:
         show(run_view(run))
     _say_of_attempts(run, options)
+    _say_of_files(run, arguments.out)
+    if run.complete and jobs.unmatched:
+        say(f"found no function called {' or '.join(jobs.unmatched)}")
+    if run.complete and bench and not run.files:
+        say(
+            "--bench was not used: no file is written whole, and an ELF file needs --patch for that"
+        )
     if ticker.recalled:
         say(f"kept {counted(ticker.recalled, 'result')} from an earlier run")
     if run.results:
@@ -63,6 +79,7 @@ def _run(
         say("interrupted: the same command resumes")
         return ExitStatus.INTERRUPTED
     has_error = any(each.status is Status.ERROR for each in run.results)
+    has_error |= any(each.error for each in run.files)
     return ExitStatus.BAD_INPUT if has_error else ExitStatus.DONE
 
 
@@ -74,6 +91,24 @@ def _say_of_attempts(run: Run, options: Options) -> None:
             say(f"model: {line}")
     if options.start and run.complete and not any(each.origin == "start" for each in attempts):
         say(f"--start was not used: {options.start} has no changed namesake of a target")
+
+
+def _say_of_bench(file: str) -> None:
+    say(f"timing --bench on {file}")
+
+
+def _say_of_files(run: Run, out: Path) -> None:
+    for result in (each for each in run.results if each.left_out):
+        say(f"{result.name} is left out of its file: {result.left_out}")
+    for file in run.files:
+        if file.error:
+            say(f"{file.file} was not written whole: {file.error}")
+        elif file.output and (len(run.files) <= _MOST_FILES_NAMED or file.speedup):
+            timed = f", and runs --bench at {file.speedup:.3f}x" if file.speedup else ""
+            say(f"{out / file.output} has {counted(len(file.rewritten), 'rewrite')}{timed}")
+    if len(run.files) > _MOST_FILES_NAMED:
+        count = counted(sum(len(each.rewritten) for each in run.files), "rewrite")
+        say(f"{out / FILES} has {counted(len(run.files), 'file')}, with {count}")
 
 
 class _Ticker:

@@ -3,8 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from stoke.cfg.graph import Cfg
 from stoke.isa.code.program import Program
-from stoke.pipeline.plan import Plan, Whole
+from stoke.isa.errors import UnsupportedError
+from stoke.pipeline.plan import Plan, Regions, Whole
+from stoke.read.target import Source
 from stoke.result import Result
 from stoke.write.files import HEADERS, Draft, cfg_file, program_file
 from stoke.write.patch.image import Patch
@@ -34,11 +37,37 @@ def output_for(plan: Plan, suffix: str, winners: Winners | None = None) -> Draft
     return program_file(suffix, plan.name, program, plan.syntax, plan.contract, plan.function)
 
 
-def patch_for(plan: Plan, winners: Winners) -> Patch:
-    slot = plan.parts[-1].slot
-    assert slot
-    rewrites = {slot.steps if steps is None else steps: each for steps, each in winners.items()}
-    return Patch(slot.cfg, rewrites, plan.contract.abi)
+def patch_for(plan: Plan, winners: Winners, source: Source | None = None) -> Patch:
+    """For an ELF file if the plan is a patch's, and else for the text of `source`.
+
+    Raises `InputError` if the text cannot take it.
+    """
+    whole, abi = winners.get(None), plan.contract.abi
+    if whole and isinstance(plan, Regions):
+        assert plan.unrolled
+        plan = plan.unrolled
+    if slot := plan.parts[-1].slot:
+        return Patch(slot.cfg, {slot.steps: whole} if whole else _of_regions(winners), abi)
+    assert source
+    text = source.as_assembly()
+    if isinstance(plan, Whole):
+        cfg = plan.home or _home_in(text, plan)
+        return Patch(cfg, {range(len(cfg.steps)): each for each in winners.values()}, abi)
+    if plan.cfg.text is None:
+        raise UnsupportedError("it could not be read from the compiler's assembly")
+    return Patch(plan.cfg, _of_regions(winners), abi)
+
+
+def _home_in(text: Source, plan: Whole) -> Cfg:
+    """The search may have been of an object, so the text must be seen to hold the same code."""
+    cfg = Cfg(text, text.function(plan.name if len(text.names) > 1 else None))
+    if not (cfg.text and cfg.text.is_plain and cfg.extent) or cfg.entries:
+        raise UnsupportedError("its text has a macro, data, or a label that other code jumps to")
+    code = [each for each in cfg.program_of(cfg.extent) or () if each.mnemonic != "nop"]
+    original = Program(tuple(each for each in plan.part.original if each.mnemonic != "nop"))
+    if Program(tuple(code)).symbols != original.symbols or len(code) != len(original.instructions):
+        raise UnsupportedError("the compiler's assembly does not read as its object does")
+    return cfg
 
 
 def _of_regions(winners: Winners) -> dict[range, Program]:

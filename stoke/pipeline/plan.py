@@ -19,6 +19,7 @@ from stoke.pipeline.extensions import first_beyond, lowering_error
 from stoke.pipeline.job import Part, part_for
 from stoke.read.elf.source import ElfSource
 from stoke.read.function import Function
+from stoke.read.profile import Samples
 from stoke.read.target import Source, Target
 from stoke.result import Caution, Terms
 from stoke.write.moving import obstacle_to_moving
@@ -88,11 +89,16 @@ def plan_for(
     *,
     is_patch: bool = False,
     is_header: bool = False,
+    samples: Samples | None = None,
 ) -> Plan:
-    """Raises `UnsupportedError` if no part of the function can be searched."""
-    if is_patch and type(source) is not ElfSource:
-        raise InputError(f"{source.file}: --patch needs an ELF file: a program, library or object")
-    planner = _Planner(source, source.function(name), options, is_patch, is_header=is_header)
+    """Raises `UnsupportedError` if no part of the function can be searched.
+
+    With a profile's `samples`, the regions that have them share the budget.
+    """
+    check_patchable(source, is_patch=is_patch)
+    planner = _Planner(
+        source, source.function(name), options, is_patch, is_header=is_header, samples=samples
+    )
     try:
         target = source.target(name)
     except UnsupportedError as obstacle:
@@ -101,6 +107,11 @@ def plan_for(
     if plan := planner.whole(target) or planner.regions(Cfg(source, planner.function)):
         return plan
     raise UnsupportedError(f"{planner.function.place()}: no part of it can be patched")
+
+
+def check_patchable(source: Source, *, is_patch: bool) -> None:
+    if is_patch and type(source) is not ElfSource:
+        raise InputError(f"{source.file}: --patch needs an ELF file: a program, library or object")
 
 
 def whole_for(
@@ -126,6 +137,7 @@ class _Planner:
     is_patch: bool
     contract: Contract | None = None
     is_header: bool = False  # the function will leave its file, whatever it was read from
+    samples: Samples | None = None
 
     def whole(self, target: Target) -> Whole | None:
         """None if a patch cannot replace all of the function."""

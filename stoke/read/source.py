@@ -24,6 +24,7 @@ from stoke.read.formats import (
 )
 from stoke.read.hex_bytes import HexSource, TableSource, is_hex
 from stoke.read.options import ReadOptions
+from stoke.read.rust import RustSource
 from stoke.read.target import Source, Target
 
 __all__ = ["SUFFIXES", "ReadOptions", "Source", "Target", "read_bytes", "read_source", "read_text"]
@@ -31,7 +32,7 @@ __all__ = ["SUFFIXES", "ReadOptions", "Source", "Target", "read_bytes", "read_so
 _TABLES = (".csv", ".tsv")
 # What marks a file in a folder as input. A file that is named is read whatever it is called.
 SUFFIXES = frozenset(
-    {*LANGUAGES, *_TABLES, ".s", ".S", ".asm", ".nasm", ".hex", ".txt", ".o", ".so", ".py"}
+    {*LANGUAGES, *_TABLES, ".s", ".S", ".asm", ".nasm", ".hex", ".txt", ".o", ".so", ".py", ".rs"}
 ) - {".h", ".hpp"}
 
 
@@ -67,6 +68,8 @@ def read_text(text: str, name: str, options: ReadOptions) -> Source:
         from stoke.read.python.source import ScriptSource  # with it come NumPy and LLVM
 
         return ScriptSource(text, name, options)
+    if suffix.lower() == ".rs":
+        return RustSource(text, name, options)
     language = LANGUAGES.get(suffix) or LANGUAGES.get(suffix.lower())
     if not language and suffix.lower() not in (".s", ".asm", ".hex", *_TABLES):
         language = language_shown(text)

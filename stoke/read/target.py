@@ -1,6 +1,7 @@
 """What every form of input gives: a `Source` of functions, and a `Target` for each."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from stoke.isa.code.contract import MemoryModel
@@ -64,6 +65,12 @@ class Source(ABC):
     def exposing(self, name: str | None) -> "Source":
         """The same input, read so that it has the function that a user asks for by this name."""
         return self
+
+    def exposing_all(self, names: Sequence[str]) -> "Source":
+        source = self if names else self.exposing(None)
+        for name in names:
+            source = source.exposing(name)
+        return source
 
     def evidence(self, function: Function) -> Evidence:
         key = function.name, function.section, function.address, function.code

@@ -17,6 +17,17 @@ from stoke.result import FORMAT, Result
 _PRIVATE = {"scheduler": None, "endpoint": None}
 
 
+@dataclass(frozen=True)
+class WrittenFile:
+    """An input as a whole. `speedup` is by `--bench`."""
+
+    file: str
+    output: str | None
+    rewritten: tuple[str, ...] = ()
+    speedup: float | None = None
+    error: str | None = None
+
+
 @dataclass(frozen=True, kw_only=True)
 class Run:
     format: int = FORMAT
@@ -27,6 +38,7 @@ class Run:
     compilers: tuple[str, ...] = ()  # as each names itself
     complete: bool = True
     results: tuple[Result, ...]
+    files: tuple[WrittenFile, ...] = ()
 
     @staticmethod
     def starting(command: str, options: Options, compilers: tuple[str, ...] = ()) -> "Run":

@@ -201,6 +201,8 @@ def _notes(result: Result) -> list[str]:
         found.append("latency and throughput are the model's sums over the regions, each run once")
     if result.is_unrolled:
         found.append("the target's loops are proved to end soon, and are timed as unrolled")
+    if result.left_out:
+        found.append(f"it is left out of the whole file: {result.left_out}")
     if result.refused:
         found.append(f"a rewrite is proved, but {result.refused}")
     if result.not_written:

@@ -10,7 +10,10 @@ from stoke.isa.code.program import Program
 from stoke.isa.code.syntax import Syntax
 from stoke.isa.errors import InputError, UnsupportedError
 from stoke.read.asm.assembler import AssemblyError, assemble
+from stoke.read.asm.assembly import assemble_text
+from stoke.read.c.source import CompilerOutput
 from stoke.read.elf.file import Elf
+from stoke.read.elf.source import AssemblySource, ElfSource
 from stoke.read.function import Function, Platform
 from stoke.read.source import ReadOptions, Source, read_bytes, read_text
 from stoke.write.assembly import assembly_text, constant_lines
@@ -21,7 +24,7 @@ from stoke.write.moving import check_movable, immovable
 from stoke.write.patch.image import Patch, patched
 from stoke.write.patch.read_back import check_patches
 from stoke.write.read_back import check_cfg, check_program
-from stoke.write.splice import spliced_text
+from stoke.write.splice import spliced_text, whole_text
 
 HEADERS = (".h", ".hpp")
 OBJECT = ".o"
@@ -77,7 +80,7 @@ def cfg_file(
             f"{name} is cut into regions, and a C header of those needs C or ELF input"
         )
     if cfg.text:
-        text = spliced_text(cfg, rewrites, contract.abi, _platform(suffix, function))
+        text = spliced_text(Patch(cfg, rewrites, contract.abi), _platform(suffix, function))
         return _unit(suffix, text, contract, check)
     spelling = (Syntax.ATT, label_prefix(function.name)) if is_header else (syntax, ".L")
     disassembly = Disassembly(cfg, rewrites, *spelling)
@@ -95,6 +98,40 @@ def cfg_file(
 
 def patched_file(elf: Elf, patches: list[Patch]) -> Draft:
     return Draft(patched(elf, patches), lambda data: check_patches(Elf(data, "written"), patches))
+
+
+def has_text(source: Source) -> bool:
+    """Whether `whole_file` gives assembly for it."""
+    is_assembly = isinstance(source, AssemblySource) and not source.assembly.is_listing
+    return is_assembly or isinstance(source, CompilerOutput)
+
+
+def whole_file(source: Source, patches: list[Patch]) -> Draft:
+    """The input with these rewrites: as assembly if it `has_text`, and else as a patched copy."""
+    if not has_text(source):
+        assert isinstance(source, ElfSource)
+        return patched_file(source.elf, patches)
+    if isinstance(source, CompilerOutput) and not patches:
+        return Draft(source.assembly_text.encode(), lambda _: None)
+    text = source.as_assembly()
+    assert isinstance(text, AssemblySource)
+
+    def check(data: bytes) -> None:
+        options = ReadOptions(abi=source.options.abi)
+        written = AssemblySource(assemble_text(data.decode(), "written.s", options), options)
+        for each in patches:
+            name = each.cfg.function.name if len(written.names) > 1 else None
+            check_cfg(written, name, each.cfg, each.rewrites)
+
+    return Draft(whole_text(text, patches).encode(), check)
+
+
+def mode_for(source: Source) -> int:
+    """Of its `whole_file`. Without set-user-ID, which changed code should not inherit."""
+    if has_text(source):
+        return 0o666
+    path = Path(source.file)
+    return path.stat().st_mode & 0o777 if path.is_file() else 0o777
 
 
 def _platform(suffix: str, origin: Function | None) -> Platform:

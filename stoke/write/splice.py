@@ -1,7 +1,7 @@
-"""An assembler text with one function, or its regions, replaced, and all else as it was."""
+"""An assembler text with functions, or their regions, replaced, and all else as it was."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import count, groupby
 
@@ -28,39 +28,67 @@ from stoke.write.assembly import (
     syntax_for,
 )
 from stoke.write.linkage import label_for
+from stoke.write.patch.image import Patch
 from stoke.write.unwinding import notes_for, with_notes
 
 _SYNTAXES = {switch.split()[0]: syntax for syntax, switch in SWITCHES.items()}
 _UNWINDING = {".cfi_startproc": "cfi", ".cfi_endproc": "", ".seh_proc": "seh", ".seh_endproc": ""}
+_EXPORTS = (".globl", ".global", ".weak")
 _NO_CALLER = ".cfi_undefined 16"  # an unwinder stops here, rather than go astray
 _EXECUTABLE_STACK = re.compile(r'\.section "?\.note\.GNU-stack"?, ?"x"')
 
 _Edits = Mapping[int, list[str]]  # what stands in the place of a statement, by its index
 
 
-def spliced_text(cfg: Cfg, rewrites: Rewrites, abi: Abi, platform: Platform) -> str:
-    text, function, source = cfg.text, cfg.function, cfg.source
-    assert text and isinstance(source, AssemblySource)
+def spliced_text(patch: Patch, platform: Platform) -> str:
+    """Without debug information."""
+    source = patch.cfg.source
+    assert isinstance(source, AssemblySource)
     is_coff = platform is Platform.WINDOWS_DIRECTIVES
-    rewrites = {steps: _with_own_labels(each, function) for steps, each in rewrites.items()}
-    edits = dict(_edits(cfg, rewrites, abi, is_coff))
-    if is_coff:
-        lines = list(_original_lines(source.assembly.text, text.statements, edits))
-    else:
-        kept = ([] if _is_seh(each) else [each.text] for each in text.statements)
-        lines = [
-            line for at, each in enumerate(kept) for line in map(indented, edits.get(at, each))
-        ]
+    statements = None if is_coff else source.assembly.for_output
+    return _joined(source, [patch], _heading(patch.cfg.function), statements, is_coff=is_coff)
 
-    defined = {statement.label for statement in text.statements}
-    symbols = dict.fromkeys(symbol for program in rewrites.values() for symbol in program.symbols)
+
+def whole_text(source: AssemblySource, patches: Sequence[Patch]) -> str:
+    """With debug information, and with no name more visible than the text makes it."""
+    assembly, is_coff = source.assembly, source.assembly.is_for_windows
+    statements = None if is_coff or source.is_compiled else assembly.with_debug_info
+    is_paste = not source.is_compiled and all(x.operation not in _EXPORTS for x in statements or ())
+    functions = map(source.function, source.names if is_paste and statements else ())
+    heading = [line for function in functions for line in _heading(function)]
+    return _joined(source, patches, heading, statements, is_coff=is_coff)
+
+
+def _joined(
+    source: AssemblySource,
+    patches: Sequence[Patch],
+    heading: list[str],
+    statements: list[Statement] | None,
+    *,
+    is_coff: bool,
+) -> str:
+    """Of these `statements`, or else of the text's own lines."""
+    own, edits, symbols = source.assembly.for_output, dict[int, list[str]](), dict[Symbol, None]()
+    for patch in patches:
+        function = patch.cfg.function
+        rewrites = {at: _with_own_labels(each, function) for at, each in patch.rewrites.items()}
+        edits |= _edits(patch.cfg, rewrites, patch.abi, is_coff)
+        symbols |= dict.fromkeys(symbol for each in rewrites.values() for symbol in each.symbols)
+    if statements is None:
+        lines = list(_original_lines(source.assembly.text, own, edits))
+    else:
+        edited = {id(own[place]): new for place, new in edits.items()}
+        kept = (edited.get(id(each), [] if _is_seh(each) else [each.text]) for each in statements)
+        lines = [indented(line) for each in kept for line in each]
+
+    defined = {statement.label for statement in own}
     new = (each for each in symbols if each.name not in defined)
     end = [SWITCHES[Syntax.ATT]] if source.syntax is Syntax.INTEL else []
-    end += constant_lines(new, platform if is_coff else Platform.ELF)
+    end += constant_lines(new, Platform.WINDOWS_DIRECTIVES if is_coff else Platform.ELF)
     versioned = {split_suffix(each)[0] for each in symbols if "@" in split_suffix(each)[0]}
     end += [f".symver {label_for(name)}, {name}" for name in sorted(versioned)]
-    end += [] if is_coff else [_stack_note(source)]
-    return "\n".join([*map(indented, _heading(function)), *lines, *map(indented, end), ""])
+    end += [] if statements is None else [_stack_note(source)]
+    return "\n".join([*map(indented, heading), *lines, *map(indented, end), ""])
 
 
 def _heading(function: Function) -> list[str]:
@@ -77,7 +105,7 @@ def _edits(
 ) -> Iterator[tuple[int, list[str]]]:
     assert cfg.text
     statements, statement_of = cfg.text.statements, cfg.text.statement_of
-    inserted, prefix = {}, _unused_prefix(cfg)
+    inserted, prefix = dict[int, Program](), _unused_prefix(cfg)
     for steps, program in rewrites.items():
         places = [statement_of[each.address] for each in _without_padding(cfg, steps)]
         inserted |= dict.fromkeys(places[:1], program)
@@ -130,7 +158,7 @@ def _frame_directives(statements: list[Statement], first: int, last: int) -> Ite
 
 
 def _original_lines(text: str, statements: list[Statement], edits: _Edits) -> Iterator[str]:
-    """We read a text for Windows by leaving much of it out, so its own lines are written."""
+    """For a compiler's text, and one for Windows, which we read by leaving much of it out."""
     changed = {}
     for line, group in groupby(enumerate(statements), key=lambda each: each[1].line):
         on_line = list(group)

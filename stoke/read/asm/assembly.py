@@ -21,14 +21,15 @@ from stoke.read.elf.file import LINE_MARK, Elf
 from stoke.read.elf.references import UNPLACED_SECTION
 from stoke.read.options import ReadOptions
 
-# Directives and sections for a debugger, or that only one assembler or kind of object file knows.
-_FOREIGN = re.compile(
-    r"\.(file|loc|loc_mark_labels|ident|addrsig|addrsig_sym|cv_\w+|def|scl|endef"
-    r"|build_version|\w+_version_min|subsections_via_symbols|arch|code64|extern|stab[sdn]|zerofill)"
+# Directives and sections that only one assembler or kind of object file knows.
+_UNPORTABLE = re.compile(
+    r"\.(addrsig|addrsig_sym|cv_\w+|def|scl|endef|build_version|\w+_version_min"
+    r"|subsections_via_symbols|arch|code64|extern|zerofill)"
 )
-_FOREIGN_SECTION = re.compile(
-    r'"?\.(z?debug|comment|llvm(?!_stackmaps|_faultmaps)|note\.GNU-stack)'
-)
+_UNPORTABLE_SECTION = re.compile(r'"?\.(debug(?!_)|llvm(?!_stackmaps|_faultmaps)|note\.GNU-stack)')
+# With those for a debugger.
+_FOREIGN = re.compile(rf"{_UNPORTABLE.pattern}|\.(file|loc|loc_mark_labels|ident|stab[sdn])")
+_FOREIGN_SECTION = re.compile(rf'{_UNPORTABLE_SECTION.pattern}|"?\.(z?debug|comment)')
 # What else has no bearing on the code. A variable is the same symbol whether it is defined or not.
 _IGNORED = re.compile(rf"{_FOREIGN.pattern}|\.(cfi_\w+|seh_\w+|comm|local)")
 _UNREAD_SECTION = re.compile(rf'{_FOREIGN_SECTION.pattern}|"?\.(eh_frame|gcc_except_table)')
@@ -59,6 +60,13 @@ class Assembly:
     def for_output(self) -> list[Statement]:
         """All that a program needs of the text, as for an ELF assembler, but with `.seh_`."""
         return list(_placed(list(_without(_FOREIGN, _FOREIGN_SECTION, self.statements))))
+
+    @property
+    def with_debug_info(self) -> list[Statement]:
+        """As `for_output`, if the text names the files that its lines are of."""
+        if not any(x.operation == ".file" and x.operands[:1].isdigit() for x in self.statements):
+            return self.for_output
+        return list(_placed(list(_without(_UNPORTABLE, _UNPORTABLE_SECTION, self.statements))))
 
     def without_bytes(self) -> "Assembly | None":
         """A listing that shows bytes, assembled from its text instead, if that can be done."""

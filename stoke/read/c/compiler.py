@@ -1,14 +1,10 @@
 """C and C++ to an object, by the user's own compiler."""
 
-import contextlib
 import os
 import re
 import shlex
 import shutil
-import signal
-import subprocess
 import tempfile
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -17,6 +13,7 @@ from stoke.isa.errors import InputError
 from stoke.isa.forms.features import parse_march
 from stoke.read import limits
 from stoke.read.options import ReadOptions
+from stoke.read.processes import run_in_group
 
 LANGUAGES = {".c": "c", ".h": "c", ".i": "c"}
 LANGUAGES |= dict.fromkeys((".C", ".cc", ".cpp", ".cxx", ".c++", ".hpp", ".ii"), "c++")
@@ -48,7 +45,7 @@ class Compilation:
 
     def assembly(self) -> str:
         coff = _CLANG_FOR_COFF if self.is_for_windows else []
-        text = self._compile("-S", "-g0", "-fno-lto", "-fno-verbose-asm", *coff)
+        text = self._compile("-S", "-gno-split-dwarf", "-fno-lto", "-fno-verbose-asm", *coff)
         return text.decode(errors="replace")
 
     @property
@@ -57,7 +54,7 @@ class Compilation:
 
     @property
     def included_files(self) -> list[str]:
-        return self._preprocessing[1]
+        return [str(Path(self.options.directory or "", each)) for each in self._preprocessing[1]]
 
     @cached_property
     def _preprocessing(self) -> tuple[str, list[str]]:
@@ -72,7 +69,7 @@ class Compilation:
                 str(rule),
                 "-Wno-unused-command-line-argument",
             )
-            included = _prerequisites(os.fsdecode(rule.read_bytes()))[1:] if rule.exists() else []
+            included = prerequisites(os.fsdecode(rule.read_bytes()))[1:] if rule.exists() else []
         return text.decode("utf-8", "surrogateescape"), included
 
     def _compile(self, *flags: str) -> bytes:
@@ -90,14 +87,16 @@ class Compilation:
         with tempfile.TemporaryDirectory() as scratch:
             source, output = Path(scratch, "source"), Path(scratch, "output")
             source.write_text(text, "utf-8", "surrogateescape")
-            self._run_limited([*command, str(source), "-o", str(output)], Path(scratch, "log"))
+            command += [f"-ffile-prefix-map={source}={self.name}"] * ("=" not in self.name)
+            command += [str(source), "-o", str(output)]
+            run_compiler(command, self.name, Path(scratch, "log"), self.options.directory)
             if not output.exists():
                 raise InputError(f"{self.name}: {command[0]} wrote nothing: check --cflags")
             return output.read_bytes()
 
     @property
     def command(self) -> list[str]:
-        flags = _words("-O3" if self.options.cflags is None else self.options.cflags, "--cflags")
+        flags = words_of("-O3" if self.options.cflags is None else self.options.cflags, "--cflags")
         march = parse_march(self.options.march).compiler_flags if self.options.march else ()
         abi = []
         if self.options.abi == "win64":
@@ -116,7 +115,7 @@ class Compilation:
 
     def _compiler(self) -> list[str]:
         variable, *usual = _COMPILERS.get(self.language, _COMPILERS["c"])
-        chosen = _words(self.options.cc or os.environ.get(variable, ""), f"${variable}")
+        chosen = words_of(self.options.cc or os.environ.get(variable, ""), f"${variable}")
         for words in [chosen] if chosen else [[name] for name in usual]:
             if shutil.which(words[0]):
                 return words
@@ -125,36 +124,23 @@ class Compilation:
             f"install one and name it in ${variable}, or give assembly or an object file"
         )
 
-    def _run_limited(self, command: list[str], log: Path) -> None:
-        # The shell sets the limits: Python cannot, safely, between fork and exec beside threads.
-        memory, output = limits.COMPILER_MEMORY // 1024, limits.COMPILED_BYTES // 512
-        script = f'ulimit -v {memory} 2>&-; ulimit -f {output} 2>&-; exec "$@"'
-        with log.open("wb") as messages:
-            process = subprocess.Popen(
-                ["/bin/sh", "-c", script, "sh", *command],
-                stdin=subprocess.DEVNULL,
-                stdout=messages,
-                stderr=messages,
-                start_new_session=True,
-            )
-        try:
-            status = process.wait(limits.COMPILER_SECONDS)
-        except BaseException as error:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
-            process.wait()
-            if isinstance(error, subprocess.TimeoutExpired):
-                cause = f"compiling passed the limit of {limits.COMPILER_SECONDS} s"
-                raise InputError(f"{self.name}: {cause}") from None
-            raise
-        if status:
-            lines = log.read_text("utf-8", "replace").strip().splitlines()
-            raise InputError(self._complaint(command[0], lines or [f"status {status}"]))
 
-    def _complaint(self, compiler: str, lines: Sequence[str]) -> str:
-        errors = [line for line in lines if "error" in line.lower()] or lines
-        shown = "\n".join(errors[:_SHOWN_ERRORS])
-        return shown if shown.startswith(self.name) else f"{self.name}: {compiler} failed: {shown}"
+def run_compiler(command: list[str], name: str, log: Path, directory: str | None = None) -> None:
+    """Within the limits. `name` is the source's, for the message of an `InputError`."""
+    # The shell sets the limits: Python cannot, safely, between fork and exec beside threads.
+    memory, output = limits.COMPILER_MEMORY // 1024, limits.COMPILED_BYTES // 512
+    script = f'ulimit -v {memory} 2>&-; ulimit -f {output} 2>&-; exec "$@"'
+    limited, seconds = ["/bin/sh", "-c", script, "sh", *command], limits.COMPILER_SECONDS
+    with log.open("wb") as said:
+        status = run_in_group(limited, seconds, stdout=said, stderr=said, directory=directory)
+    if status is None:
+        raise InputError(f"{name}: compiling passed the limit of {seconds} s")
+    if status:
+        lines = log.read_text("utf-8", "replace").strip().splitlines() or [f"status {status}"]
+        shown = "\n".join(([x for x in lines if "error" in x.lower()] or lines)[:_SHOWN_ERRORS])
+        raise InputError(
+            shown if shown.startswith(name) else f"{name}: {command[0]} failed: {shown}"
+        )
 
 
 def needs_preprocessor(assembly: str) -> bool:
@@ -180,14 +166,14 @@ def preprocess_assembly(text: str, name: str, options: ReadOptions) -> tuple[str
     return "\n".join("; ".join(pieces) for pieces in lines), compilation.included_files
 
 
-def _prerequisites(rule: str) -> list[str]:
+def prerequisites(rule: str) -> list[str]:
     """The files that the first rule of a makefile depends on."""
     listed = rule.replace("\\\n", " ").partition("\n")[0].partition(": ")[2]
     words = re.findall(r"(?:\\ |[^ ])+", listed)
     return [re.sub(r"\\([ #])", r"\1", each).replace("$$", "$") for each in words]
 
 
-def _words(text: str, origin: str) -> list[str]:
+def words_of(text: str, origin: str) -> list[str]:
     try:
         return shlex.split(text)
     except ValueError as error:

@@ -1,7 +1,8 @@
 """The functions of a C or C++ file."""
 
 import re
-from collections.abc import Collection, Sequence
+from abc import abstractmethod
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -13,7 +14,7 @@ from stoke.read.c.definitions import Declaration
 from stoke.read.c.preprocessed import Preprocessed
 from stoke.read.elf.catalogue import Extent
 from stoke.read.elf.file import MAGIC, Elf
-from stoke.read.elf.names import matching, plain_name
+from stoke.read.elf.names import is_glob, matching, plain_name
 from stoke.read.elf.source import AssemblySource, ElfSource
 from stoke.read.evidence.findings import Evidence
 from stoke.read.evidence.gather import Declared, gather
@@ -22,13 +23,43 @@ from stoke.read.options import ReadOptions
 from stoke.read.target import Source, Target
 
 
-class CompiledSource(ElfSource):
-    def __init__(self, compilation: Compilation, kept: Collection[str] = ()) -> None:
-        self.compilation, self._kept = compilation, kept
+class CompilerOutput(ElfSource):
+    """An object that was compiled here, and so can be had as assembly too."""
+
+    @property
+    @abstractmethod
+    def assembly_text(self) -> str: ...
+
+    def as_assembly(self) -> Source:
+        return self._assembly
+
+    def has_known_callers(self, function: Function) -> bool:
+        try:
+            text = self._assembly if self.options.is_written_whole else None
+        except InputError:  # then no rewrite goes into it
+            return False
+        return bool(text and text.has_known_callers(function))
+
+    @cached_property
+    def _assembly(self) -> Source:
+        options = replace(self.options, syntax=None)
+        return _CompilerAssembly(
+            assemble_text(self.assembly_text, self.file, options), options, self
+        )
+
+
+class CompiledSource(CompilerOutput):
+    def __init__(self, compilation: Compilation, kept: Sequence[Declaration] = ()) -> None:
+        self.compilation, self._definitions = compilation, kept
+        self._kept = {each.name for each in kept}
         image = compilation.object_code()
         if not image.startswith(MAGIC):
             raise InputError(f"{compilation.name}: {compilation.command[0]} wrote no ELF object")
         super().__init__(Elf(image, compilation.name), compilation.options)
+
+    @cached_property
+    def assembly_text(self) -> str:
+        return self.compilation.assembly()
 
     def built_from(self, name: str = "") -> list[str]:
         return self.compilation.included_files
@@ -41,6 +72,8 @@ class CompiledSource(ElfSource):
         """A compiler drops a static or inline function, or fits it to the calls that it sees."""
         if name is None:
             return self._keeping(self._text.main_definitions) if not self.names else self
+        if is_glob(name):
+            return self
         wanted = _source_name(name)
         found = [self.function(each).symbol for each in matching(name, self.names)]
         if "." in name or (found and not any(each and each.is_local for each in found)):
@@ -57,9 +90,6 @@ class CompiledSource(ElfSource):
         if not target.program.is_function:
             raise UnsupportedError(f"{self.function(name).place()}: {target.name} never returns")
         return target
-
-    def as_assembly(self) -> Source:
-        return self._assembly
 
     def _gather(self, function: Function) -> Evidence:
         described, text = self._debug_info.describe(function), self._text
@@ -79,18 +109,11 @@ class CompiledSource(ElfSource):
         return gather(function, self.options, described, declared)
 
     def _keeping(self, definitions: Sequence[Declaration]) -> "CompiledSource":
-        if not definitions:
+        if not (new := [each for each in definitions if each not in self._definitions]):
             return self
-        text = self._text.marked_as_used(definitions, is_c=self.compilation.language == "c")
-        return CompiledSource(
-            replace(self.compilation, edited=text), {each.name for each in definitions}
-        )
-
-    @cached_property
-    def _assembly(self) -> Source:
-        options = replace(self.options, syntax=None)
-        assembly = assemble_text(self.compilation.assembly(), self.file, options)
-        return _CompilerAssembly(assembly, options, self)
+        kept = sorted([*self._definitions, *new], key=lambda each: each.position)
+        text = self._text.marked_as_used(kept, is_c=self.compilation.language == "c")
+        return CompiledSource(replace(self.compilation, edited=text), kept)
 
     @cached_property
     def _text(self) -> Preprocessed:
@@ -103,7 +126,9 @@ class CompiledSource(ElfSource):
 class _CompilerAssembly(AssemblySource):
     """It has the evidence of the source that it was compiled from."""
 
-    def __init__(self, assembly: Assembly, options: ReadOptions, origin: CompiledSource) -> None:
+    is_compiled = True
+
+    def __init__(self, assembly: Assembly, options: ReadOptions, origin: CompilerOutput) -> None:
         super().__init__(assembly, options)
         self._origin = origin
 

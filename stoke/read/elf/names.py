@@ -1,6 +1,7 @@
 """The function that a user means by a name: its symbol, or what C++ or Rust source calls it."""
 
 import difflib
+import fnmatch
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -23,10 +24,19 @@ def plain_name(symbol: str) -> str:
     return SourceName.of(symbol).plain
 
 
+def is_glob(wanted: str) -> bool:
+    """In a C++ name, a star or a bracket may be part of a type or an operator."""
+    return bool(re.search(r"[*?[]", re.split(r"[(<]|\[abi:|\boperator\b", wanted)[0]))
+
+
 def matching(wanted: str, names: Sequence[str]) -> list[str]:
-    """Those of `names` that fit `wanted` most closely."""
+    """Those of `names` that fit `wanted` most closely, or all that a glob fits."""
     if wanted in names:
         return [wanted]
+    if is_glob(wanted):
+        fits = re.compile(fnmatch.translate(wanted)).match
+        found = (x for x in names if fits(x) or (x[:2] in ("_Z", "_R") and fits(plain_name(x))))
+        return list(found) or [each for each in names if fits(demangled(each))]
     goal = SourceName.of(wanted)
     parsed = {name: SourceName.of(name) for name in _similar(goal, names)}
     found = [name for name, each in parsed.items() if each.is_called(goal, in_full=False)]
@@ -41,6 +51,12 @@ def matching(wanted: str, names: Sequence[str]) -> list[str]:
     for is_preferred in preferences:
         found = list(filter(is_preferred, found)) or found
     return found or [name for name in parsed if name.startswith(f"{goal.plain}.")]
+
+
+def selected(wanted: Sequence[str], names: Sequence[str]) -> list[str]:
+    """All that any of `wanted` stands for. An address stands for itself."""
+    found = ([each] if each.startswith("0x") else matching(each, names) for each in wanted)
+    return list(dict.fromkeys(name for each in found for name in each))
 
 
 def choose(wanted: str | None, names: Sequence[str], file: str) -> str:

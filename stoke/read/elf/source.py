@@ -69,6 +69,8 @@ class ElfSource(Source):
 
 
 class AssemblySource(ElfSource):
+    is_compiled = False  # here, so its text is exactly what the user's build would assemble
+
     def __init__(
         self, assembly: Assembly, options: ReadOptions, included: Sequence[str] = ()
     ) -> None:
@@ -176,6 +178,22 @@ class AssemblySource(ElfSource):
         if self.assembly.is_listing:  # a disassembler spells `rep bsf` that way too
             return set()
         return {each.line for each in self.assembly.statements if each.operation[:5] == "tzcnt"}
+
+
+def by_code(source: Source, names: list[str]) -> list[list[str]]:
+    """The names of each function, with the plainest first: `malloc` before `__libc_malloc`."""
+    groups: dict[object, list[str]] = {}
+    for name in names:
+        groups.setdefault(_place_of(source, name) or name, []).append(name)
+    return [sorted(each, key=lambda name: name.startswith("_")) for each in groups.values()]
+
+
+def _place_of(source: Source, name: str) -> object:
+    try:
+        function = source.function(name) if isinstance(source, ElfSource) else None
+    except InputError:  # its plan reports that
+        return None
+    return function and (function.section, function.address, function.end)
 
 
 def _check_agreement(function: Function, by_bytes: Program, by_text: Program) -> None:
