@@ -100,7 +100,7 @@ def optimize_all(
     for each in functions:
         if not selected([each], opened.names):
             opened.function(each)  # raises, with the names that there are
-    chosen = chosen_functions(opened, functions, read_profile(profile) if profile else None)
+    chosen = chosen_functions(opened, functions, read_profile(Path(profile)) if profile else None)
     if not chosen:
         raise InputError(f"{opened.file}: found no function" + f" in {profile}" * bool(profile))
     if len(chosen) == 1:

@@ -4,9 +4,8 @@ import sys
 import tempfile
 from argparse import Namespace
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
 from stoke import api
 from stoke.cli.console import emit, say, search_progress, show
@@ -82,14 +81,11 @@ def _search(arguments: Namespace, options: Options, output: Path | str | None) -
     file, wanted, profile = arguments.file, arguments.function, arguments.profile
     try:
         with search_progress(options) as on_progress:
-            files = {"output": output, "patch": arguments.patch}
+            rest: dict[str, Any] = {"output": output, "patch": arguments.patch}
+            rest["on_progress"] = on_progress
             if profile or _may_be_several(wanted):
-                search = partial(api.optimize_all, functions=wanted, profile=profile, **files)
-                return search(file, options, on_progress=on_progress)
-            function = next(iter(wanted), None)
-            return [
-                api.optimize(file, options, function=function, on_progress=on_progress, **files)
-            ]
+                return api.optimize_all(file, options, functions=wanted, profile=profile, **rest)
+            return [api.optimize(file, options, function=next(iter(wanted), None), **rest)]
     except api.OutputError as error:
         view = result_view(error.result, in_full=True)  # since no file has the code
         show(view, sys.stderr if arguments.json else sys.stdout)

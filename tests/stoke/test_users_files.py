@@ -113,10 +113,14 @@ def test_a_rewrite_of_an_earlier_batch_is_kept_while_it_is_the_start(capsys):
 
 
 def test_a_folder_with_only_a_journal_resumes(capsys):
+    def forget():
+        Path("out/.stoke.sha256").unlink()
+        Path("out/files/a.s").unlink()
+
     batch(capsys)
-    Path("out/.stoke.sha256").unlink()
+    forget()
     assert "kept 1 result" in batch(capsys).err
-    Path("out/.stoke.sha256").unlink()
+    forget()
     assert batch(capsys, "--seed", "1").status == 0
     assert json.loads(Path("out/results.json").read_text())["options"]["seed"] == 1
     assert [path.name for path in Path("out/rewrites").iterdir()] == ["f.s"]

@@ -35,8 +35,8 @@ def matching(wanted: str, names: Sequence[str]) -> list[str]:
         return [wanted]
     if is_glob(wanted):
         fits = re.compile(fnmatch.translate(wanted)).match
-        found = (x for x in names if fits(x) or (x[:2] in ("_Z", "_R") and fits(plain_name(x))))
-        return list(found) or [each for each in names if fits(demangled(each))]
+        globbed = (x for x in names if fits(x) or (x[:2] in ("_Z", "_R") and fits(plain_name(x))))
+        return list(globbed) or [each for each in names if fits(demangled(each))]
     goal = SourceName.of(wanted)
     parsed = {name: SourceName.of(name) for name in _similar(goal, names)}
     found = [name for name, each in parsed.items() if each.is_called(goal, in_full=False)]

@@ -70,7 +70,7 @@ def test_perf_data(tmp_path):
         for (volatile int i = 0; i < 100000000; i++); }
         int main(void) { spin(); }"""
     run("gcc", "-O1", "-xc", "-", "-o", tmp_path / "spins", input=text)
-    record = ["perf", "record", "-N", "-e", "cpu-clock:u", "./spins"]
+    record = ["perf", "record", "-N", "-o", "perf.data", "-e", "cpu-clock:u", "./spins"]
     if subprocess.run(record, cwd=tmp_path, capture_output=True).returncode:
         pytest.skip("perf may not record here")
     source = read_source(tmp_path / "spins", ReadOptions())
