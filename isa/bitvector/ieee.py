@@ -7,12 +7,22 @@ twice the precision, rounding twice gives what rounding once would (Figueroa, 19
 import math
 import struct
 from collections.abc import Callable
+from enum import IntEnum
 from fractions import Fraction
 
 FRACTION_BITS = {32: 23, 64: 52}
 
 _FORMATS = {32: struct.Struct("<f"), 64: struct.Struct("<d")}
 _LEAST_EXPONENT = {32: -126, 64: -1022}
+
+
+class Rounding(IntEnum):
+    """As x86 numbers them."""
+
+    NEAREST = 0
+    DOWN = 1
+    UP = 2
+    INWARD = 3
 
 
 def other_width(width: int) -> int:
@@ -101,3 +111,53 @@ def resize(width: int, a: int) -> int:
 def to_integer(width: int, a: int) -> int:
     x = number_of(width, a)
     return int(x) if abs(x) < 2**63 else -(2**63)
+
+
+def directed(width: int, exact: Fraction | int, mode: int) -> int:
+    """As `rounded`, by another `Rounding`."""
+    nearest = rounded(width, exact)
+    size = abs(number_of(width, nearest))
+    return _stepped(nearest, (size > abs(exact)) - (size < abs(exact)), mode, is_negative=exact < 0)
+
+
+def _stepped(nearest: int, excess: int, mode: int, *, is_negative: bool) -> int:
+    """`excess` is the sign of how much the nearest float is greater in size than the number."""
+    is_outward = mode == (Rounding.DOWN if is_negative else Rounding.UP)
+    return nearest + (excess < 0) if is_outward else nearest - (excess > 0)
+
+
+def _exact(width: int, *floats: int) -> list[Fraction]:
+    """None of them, unless all are finite."""
+    numbers = [number_of(width, each) for each in floats]
+    return list(map(Fraction, numbers)) if all(map(math.isfinite, numbers)) else []
+
+
+def multiply_add_directed(width: int, a: int, b: int, c: int, mode: int) -> int:
+    match _exact(width, a, b, c):
+        case x, y, z if x * y + z:
+            return directed(width, x * y + z, mode)
+        case _, _, _ if mode == Rounding.DOWN:  # a sum of zero is negative unless no term is
+            return ((a ^ b) | c) & sign_bit(width)
+    return multiply_add(width, a, b, c)
+
+
+def divide_directed(width: int, a: int, b: int, mode: int) -> int:
+    match _exact(width, a, b):
+        case x, y if x and y:
+            return directed(width, x / y, mode)
+    return divide(width, a, b)
+
+
+def square_root_directed(width: int, a: int, mode: int) -> int:
+    nearest = square_root(width, a)
+    match _exact(width, a, nearest):
+        case x, root:
+            return _stepped(nearest, (root**2 > x) - (root**2 < x), mode, is_negative=False)
+    return nearest
+
+
+def resize_directed(width: int, a: int, mode: int) -> int:
+    match _exact(width, a):
+        case (x,) if x:
+            return directed(other_width(width), x, mode)
+    return resize(width, a)

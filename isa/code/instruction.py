@@ -1,20 +1,23 @@
 """A form with its operands filled in."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache, lru_cache
 
 from stoke.isa.bitvector.expr import Expr, const, substitution, var, variables
 from stoke.isa.bitvector.operators import Op, mask, signed
 from stoke.isa.errors import UnsupportedError
-from stoke.isa.forms.effect import ADDRESS, Effect, Transfer, Write, is_undefined
+from stoke.isa.forms.effect import ADDRESS, Effect, Write, is_undefined
+from stoke.isa.forms.features import Features
 from stoke.isa.forms.form import Form
 from stoke.isa.forms.operands import Category, Immediate, Label, Memory, Operand
-from stoke.isa.forms.registers import WIDTHS, Register
-from stoke.isa.semantics import FORMS, VECTOR_FORMS
+from stoke.isa.forms.registers import EVEX_VECTOR, WIDTHS, Register
+from stoke.isa.semantics import FORMS, VECTOR_FORMS, extended_forms_of
 
 _FLOAT_ARITHMETIC = re.compile(
     r"v?(h?add|h?sub|addsub|mul|div|sqrt|min|max|round|cmp\w*|u?comi|dp)[sp][sd]|v?cvt.*|vfn?m.*"
+    "|v(rndscale|reduce|get(exp|mant)|range|scalef|fixupimm|fpclass).*"
 )
 
 
@@ -41,10 +44,23 @@ class Instruction:
         return operand if isinstance(operand, Label) else None
 
     @property
-    def wide_registers(self) -> frozenset[str]:
-        """The vector registers that it names at their full 256 bits."""
+    def wide_registers(self) -> dict[str, int]:
+        """The vector registers that it names at more than 128 bits, with that width."""
         registers = (each for each in self.operands if isinstance(each, Register))
-        return frozenset(each.location for each in registers if each.width == 256)
+        return {each.location: each.width for each in registers if each.width > 128}
+
+    @property
+    def is_evex(self) -> bool:
+        """Whether only AVX-512 can encode it."""
+        registers = (each for each in self.operands if isinstance(each, Register))
+        return self.form.is_evex or (
+            self.form.is_vector and any(each.location in EVEX_VECTOR for each in registers)
+        )
+
+    @property
+    def features(self) -> Features:
+        """The extensions that it needs, without those that they imply."""
+        return (self.is_evex and self.form.evex_features) or self.form.features
 
     @property
     def is_float_arithmetic(self) -> bool:
@@ -71,15 +87,25 @@ class Instruction:
         return _analyse(self).undefined
 
 
-@cache
 def forms_of(mnemonic: str) -> tuple[Form, ...]:
+    """Without the extended ones, if it has others."""
+    return _basic_forms_of(mnemonic) or extended_forms_of(mnemonic)
+
+
+def every_form_of(mnemonic: str) -> Iterator[Form]:
+    yield from _basic_forms_of(mnemonic)
+    yield from extended_forms_of(mnemonic)
+
+
+@cache
+def _basic_forms_of(mnemonic: str) -> tuple[Form, ...]:
     forms = (*FORMS.values(), *VECTOR_FORMS.values())
     return tuple(form for form in forms if form.mnemonic == mnemonic)
 
 
 def build(mnemonic: str, *operands: Operand) -> Instruction:
     """Raises `UnsupportedError` if there is no such instruction."""
-    for form in forms_of(mnemonic):
+    for form in every_form_of(mnemonic):
         pairs = list(zip(form.kinds, operands, strict=False))
         if len(form.kinds) == len(operands) and all(kind.accepts(each) for kind, each in pairs):
             normal = tuple(
@@ -101,6 +127,8 @@ def _obstacle(instruction: Instruction) -> str | None:
     memory = instruction.memory or Memory(0)
     if any(r.offset for r in registers) and any(r.needs_rex for r in registers + memory.registers):
         return "ah, bh, ch and dh cannot stand beside a register that needs a REX prefix"
+    if instruction.is_evex and not instruction.form.evex_features:
+        return "it has no form for the vector registers from 16 up"
     if memory.index and memory.index.location == "rsp":
         return "rsp cannot be an index"
     address_widths = {register.width for register in memory.registers}
@@ -168,10 +196,7 @@ def _bind(instruction: Instruction) -> Effect:
         location = locations.get(write.target, str(write.target))
         before = results.get(location, var(location, WIDTHS[location]))
         results[location] = before.with_bits(write.offset, bind(write.value))
-    load, store = (
-        transfer and Transfer(bind(transfer.address), bind(transfer.value))
-        for transfer in (template.load, template.store)
-    )
+    load, store = (each and each.rewritten(bind) for each in (template.load, template.store))
     writes = tuple(
         Write(location, 0, value)
         for location, value in sorted(results.items())

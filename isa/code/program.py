@@ -46,6 +46,12 @@ class Program:
     def has_vectors(self) -> bool:
         return any(instruction.form.is_vector for instruction in self)
 
+    @cached_property
+    def vector_width(self) -> int:
+        """Of the widest vector register that it names, and at least 128."""
+        wide = (each.wide_registers.values() for each in self if each.form.is_vex)
+        return max((width for widths in wide for width in widths), default=128)
+
     @property
     def instruction_count(self) -> int:
         return sum(instruction.mnemonic != "ret" for instruction in self)
@@ -62,7 +68,7 @@ class Program:
 
     @property
     def features(self) -> Features:
-        return with_implied(*{each.form.feature for each in self})
+        return with_implied(*set[Feature]().union(*(each.features for each in self)))
 
     @cached_property
     def symbols(self) -> tuple[Symbol, ...]:

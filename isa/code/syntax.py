@@ -1,12 +1,14 @@
 """Instructions as text that GNU as accepts, in AT&T or Intel syntax."""
 
+import re
 from enum import StrEnum
 
 from stoke.isa.bitvector.operators import signed
 from stoke.isa.code.instruction import Instruction
 from stoke.isa.code.program import Program
-from stoke.isa.forms.operands import Immediate, Kind, Label, Memory, Operand
+from stoke.isa.forms.operands import Decorator, Immediate, Kind, Label, Memory, Operand
 from stoke.isa.forms.registers import Register
+from stoke.isa.semantics.extended.masks import INTEGER_PREDICATES
 from stoke.isa.semantics.vector.floats import PREDICATES
 
 
@@ -15,7 +17,11 @@ class Syntax(StrEnum):
     INTEL = "intel"
 
 
-_SIZE_NAMES = {8: "byte", 16: "word", 32: "dword", 64: "qword", 128: "xmmword", 256: "ymmword"}
+_LENGTHS = {128: "x", 256: "y", 512: "z"}
+SIZE_NAMES = {8: "byte", 16: "word", 32: "dword", 64: "qword"}
+SIZE_NAMES |= {width: f"{letter}mmword" for width, letter in _LENGTHS.items()}
+_INTEGER_COMPARISON = re.compile("(vpcmp)(u?[bwdq])")
+_HALVING = re.compile("vcvt(t?pd2(ps|u?dq)|u?qq2ps)")
 _SUFFIXES = {8: "b", 16: "w", 32: "l", 64: "q"}
 _ATT_NAMES = {
     "cbw": "cbtw",
@@ -42,18 +48,25 @@ def listing(program: Program, syntax: Syntax = Syntax.INTEL, label_prefix: str =
 def text_of(
     instruction: Instruction, syntax: Syntax = Syntax.INTEL, label_prefix: str = ".L"
 ) -> str:
-    pairs = list(zip(instruction.form.kinds, instruction.operands, strict=True))
+    count = instruction.form.operand_count
+    pairs = list(zip(instruction.form.kinds[:count], instruction.operands, strict=False))
     mnemonic = "movabs" if _needs_movabs(instruction) else instruction.mnemonic
-    if predicate := _predicate(instruction):
-        mnemonic, pairs = mnemonic[:-2] + predicate + mnemonic[-2:], pairs[:-1]
+    if named := _with_predicate(instruction):
+        mnemonic, pairs = named, pairs[:-1]
     if syntax is Syntax.ATT and instruction.form.is_vector:
         mnemonic += _vector_suffix(instruction)
     elif syntax is Syntax.ATT:
         mnemonic = _att_mnemonic(mnemonic, [kind.width for kind, _ in pairs])
-    if syntax is Syntax.ATT:
-        pairs.reverse()
-    operands = ", ".join(_operand(kind, operand, syntax, label_prefix) for kind, operand in pairs)
-    return f"{mnemonic} {operands}".strip()
+    operands = [_operand(kind, operand, syntax, label_prefix) for kind, operand in pairs]
+    for each in instruction.operands[count:]:
+        if isinstance(each, Register):
+            operands[0] += f"{{{'%' * (syntax is Syntax.ATT)}{each.name}}}"
+        elif each is Decorator.ZEROING:
+            operands[0] += each
+        else:  # a rounding follows the last vector
+            last = max(n for n, (kind, _) in enumerate(pairs) if kind.width >= 128)
+            operands.insert(last + 1, str(each))
+    return f"{mnemonic} {', '.join(operands[:: -1 if syntax is Syntax.ATT else 1])}".strip()
 
 
 def _needs_movabs(instruction: Instruction) -> bool:
@@ -64,22 +77,29 @@ def _needs_movabs(instruction: Instruction) -> bool:
     )
 
 
-def _predicate(instruction: Instruction) -> str | None:
-    """The condition of a comparison of floats, which goes into its name: `cmpltps`."""
-    form = instruction.form
-    if not (form.is_vector and form.mnemonic.removeprefix("v").startswith("cmp")):
+def _with_predicate(instruction: Instruction) -> str | None:
+    """The mnemonic of a comparison with the condition in it: `cmpltps`."""
+    form, mnemonic = instruction.form, instruction.mnemonic
+    if not (form.is_vector and "cmp" in mnemonic):
         return None
-    names = PREDICATES if form.is_vex else PREDICATES[:8]
-    return next((x for n, x in enumerate(names) if Immediate(n) == instruction.operands[-1]), None)
+    names: tuple[str | None, ...] = PREDICATES if form.is_vex else PREDICATES[:8]
+    stem, lanes = mnemonic[:-2], mnemonic[-2:]
+    if found := _INTEGER_COMPARISON.fullmatch(mnemonic):
+        names, (stem, lanes) = INTEGER_PREDICATES, found.groups()
+    condition = instruction.operands[form.operand_count - 1]
+    name = next((x for n, x in enumerate(names) if Immediate(n) == condition), None)
+    return name and stem + name + lanes
 
 
 def _vector_suffix(instruction: Instruction) -> str:
     """For the few instructions whose registers do not tell the width of their load."""
     memory = instruction.memory
-    if memory and "cvtsi2" in instruction.mnemonic:
+    if memory and "si2" in instruction.mnemonic:
         return _SUFFIXES[memory.width]
-    if memory and instruction.mnemonic in ("vcvtpd2ps", "vcvtpd2dq", "vcvttpd2dq"):
-        return "x" if memory.width == 128 else "y"
+    if memory and memory.copies == 1 and memory.width in _LENGTHS:
+        is_ambiguous = _HALVING.fullmatch(instruction.mnemonic) and memory.width < 512
+        if is_ambiguous or instruction.mnemonic.startswith("vfpclassp"):
+            return _LENGTHS[memory.width]
     return ""
 
 
@@ -103,7 +123,10 @@ def _operand(kind: Kind, operand: Operand, syntax: Syntax, label_prefix: str) ->
             number = _number(as_signed if is_small or kind.width > kind.encoded_width else value)
             return f"${number}" if att else number
         case Memory():
-            return _att_memory(operand) if att else _intel_memory(operand)
+            broadcast = f"{{1to{operand.copies}}}" if operand.copies > 1 else ""
+            return (_att_memory(operand) if att else _intel_memory(operand)) + broadcast
+        case Decorator():
+            return operand
         case Label(index):
             return f"{label_prefix}{index}"
 
@@ -125,7 +148,7 @@ def _intel_memory(memory: Memory) -> str:
     if memory.index:
         plain = memory.scale == 1 and memory.base
         terms.append(memory.index.name if plain else f"{memory.index.name}*{memory.scale}")
-    size = f"{_SIZE_NAMES[memory.width]} ptr " if memory.width else ""
+    size = f"{SIZE_NAMES[memory.width]} ptr " if memory.width else ""
     return f"{size}{'fs:' if memory.thread_local else ''}[{_sum(terms, memory.displacement)}]"
 
 

@@ -11,10 +11,11 @@ these variables:
     rax, cf, ...              a location that the instruction names implicitly
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Final
 
-from stoke.isa.bitvector.expr import FALSE, TRUE, Expr, const, ite, lift, var
+from stoke.isa.bitvector.expr import FALSE, TRUE, Expr, concat, const, ite, lift, var
 from stoke.isa.forms.operands import Category, Immediate, Kind, value_of
 from stoke.isa.forms.registers import FLAGS, GENERAL, REGISTERS, Register
 
@@ -37,7 +38,7 @@ class Parameter:
 
     @property
     def width(self) -> int:
-        return self.kind.width
+        return self.kind.width * self.kind.copies
 
     @property
     def in_memory(self) -> bool:
@@ -49,7 +50,7 @@ class Parameter:
 
     @property
     def variable(self) -> Expr:
-        widths = {Category.IMMEDIATE: self.width, Category.VECTOR: 256}
+        widths = {Category.IMMEDIATE: self.width, Category.VECTOR: 512}
         return var(f"operand{self.position}", widths.get(self.kind.category, 64))
 
     @property
@@ -69,14 +70,29 @@ class Write:
 
 @dataclass(frozen=True, slots=True)
 class Transfer:
-    """A load or a store. A load's value is the variable `loaded`."""
+    """A load or a store. A load's value is the variable `loaded`.
+
+    A `mask` has one bit for each of its equal lanes. Those whose bit is clear are not accessed.
+    """
 
     address: Expr
     value: Expr
+    mask: Expr | None = None
 
     @property
     def size(self) -> int:
         return self.value.width // 8
+
+    @property
+    def byte_mask(self) -> Expr:
+        """One bit for each byte."""
+        if self.mask is None:
+            return const(-1, self.size)
+        return concat(*(bit.sext(self.size // self.mask.width) for bit in self.mask.lanes(1)[::-1]))
+
+    def rewritten(self, rewrite: Callable[[Expr], Expr]) -> "Transfer":
+        mask = None if self.mask is None else rewrite(self.mask)
+        return Transfer(rewrite(self.address), rewrite(self.value), mask)
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,7 +109,12 @@ class Effect:
     def expressions(self) -> list[Expr]:
         loaded = [self.load.address] if self.load else []
         stored = [self.store.address, self.store.value] if self.store else []
-        return [*(write.value for write in self.writes), *loaded, *stored, self.faults, self.jumps]
+        values = (write.value for write in self.writes)
+        return [*values, *self.masks, *loaded, *stored, self.faults, self.jumps]
+
+    @property
+    def masks(self) -> list[Expr]:
+        return [each.mask for each in (self.load, self.store) if each and each.mask is not None]
 
 
 Place = Parameter | Register | str
@@ -105,6 +126,7 @@ class Machine:
     def __init__(self, *, is_vex: bool = False) -> None:
         self.effect = Effect()
         self.is_vex = is_vex
+        self.write_mask = const(-1, 64)
         self._undefined_count = 0
 
     def __getitem__(self, place: Place) -> Expr:
@@ -116,7 +138,7 @@ class Machine:
             case Kind(only=Immediate(value)):
                 return const(value, place.width)
             case Kind(category=Category.MEMORY):
-                return self.load(ADDRESS, place.width)
+                return _repeated(self.load(ADDRESS, place.kind.width), place.kind.copies)
         return place.variable.bits(place.offset, place.width)
 
     def __setitem__(self, place: Place, value: Expr) -> None:
@@ -131,8 +153,8 @@ class Machine:
         value = lift(value, place.width)
         if general and place.width == 32:
             value = value.zext(64)
-        if self.is_vex and place.width == 128:
-            value = value.zext(256)
+        if self.is_vex and place.width >= 128:
+            value = value.zext(512)
         writes = (*self.effect.writes, Write(target, place.offset, value))
         self.effect = replace(self.effect, writes=writes)
         return None
@@ -144,6 +166,11 @@ class Machine:
 
     def store(self, address: Expr, value: Expr) -> None:
         self.effect = replace(self.effect, store=Transfer(address, value))
+
+    def mask_access(self, mask: Expr) -> None:
+        """Confines the load or the store that is recorded to some of its lanes."""
+        load, store = (x and replace(x, mask=mask) for x in (self.effect.load, self.effect.store))
+        self.effect = replace(self.effect, load=load, store=store)
 
     def undefined(self, width: int = 1) -> Expr:
         self._undefined_count += 1
@@ -162,6 +189,10 @@ class Machine:
 
     def jump_if(self, condition: Expr) -> None:
         self.effect = replace(self.effect, jumps=condition)
+
+
+def _repeated(value: Expr, copies: int) -> Expr:
+    return _repeated(concat(value, value), copies // 2) if copies > 1 else value
 
 
 def _register(place: Register | str) -> Register:

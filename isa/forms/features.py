@@ -8,6 +8,7 @@ from functools import cache
 
 from stoke.isa.errors import InputError
 from stoke.isa.forms.processors import PROCESSORS, Processor
+from stoke.isa.forms.registers import VECTOR, VEX_VECTOR
 
 
 class Feature(StrEnum):
@@ -28,37 +29,66 @@ class Feature(StrEnum):
     AVX = "avx"
     AVX2 = "avx2"
     FMA = "fma"
+    F16C = "f16c"
+    AES = "aes"
+    PCLMUL = "pclmul"
+    SHA = "sha"
+    GFNI = "gfni"
+    VAES = "vaes"
+    VPCLMULQDQ = "vpclmulqdq"
+    AVXVNNI = "avxvnni"
+    AVX512F = "avx512f"
+    AVX512VL = "avx512vl"
+    AVX512BW = "avx512bw"
+    AVX512DQ = "avx512dq"
+    AVX512CD = "avx512cd"
+    AVX512VBMI = "avx512vbmi"
+    AVX512VBMI2 = "avx512vbmi2"
+    AVX512VPOPCNTDQ = "avx512vpopcntdq"
+    AVX512BITALG = "avx512bitalg"
+    AVX512IFMA = "avx512ifma"
+    AVX512VNNI = "avx512vnni"
 
 
 Features = frozenset[Feature]
 
 _BUILDS_ON = {
-    Feature.SSSE3: Feature.SSE3,
-    Feature.SSE41: Feature.SSSE3,
-    Feature.SSE42: Feature.SSE41,
-    Feature.AVX: Feature.SSE42,
-    Feature.AVX2: Feature.AVX,
-    Feature.FMA: Feature.AVX,
+    "ssse3": "sse3",
+    "sse4.1": "ssse3",
+    "sse4.2": "sse4.1",
+    "avx": "sse4.2",
+    **dict.fromkeys(("avx2", "fma", "f16c"), "avx"),
+    "avxvnni": "avx2",
+    "vaes": "avx2 aes",
+    "vpclmulqdq": "avx pclmul",
+    "avx512f": "avx2 fma f16c",
+    **{f"avx512{x}": "avx512f" for x in ("vl", "bw", "dq", "cd", "vpopcntdq", "ifma", "vnni")},
+    **{f"avx512{x}": "avx512bw" for x in ("vbmi", "vbmi2", "bitalg")},
 }
 
 
 def with_implied(*features: Feature) -> Features:
     """These, and all that a CPU with them is sure to have."""
-    older = [_BUILDS_ON[each] for each in features if each in _BUILDS_ON]
+    older = [Feature(name) for each in features for name in _BUILDS_ON.get(each, "").split()]
     return frozenset(features) | (with_implied(*older) if older else {Feature.BASELINE})
+
+
+def vector_registers(features: Features) -> tuple[str, ...]:
+    """Those that code of any vector length may use."""
+    return VECTOR if Feature.AVX512VL in features else VEX_VECTOR
 
 
 def _features_in(processor: Processor) -> Features:
     return with_implied(*map(Feature, processor.extensions.split()))
 
 
-LEVELS = {name: _features_in(PROCESSORS[name]) for name in ("x86-64", "x86-64-v2", "x86-64-v3")}
+LEVELS = {name: _features_in(PROCESSORS[name]) for name in PROCESSORS if "x86-64" in name}
 
 _SYNONYMS = {"bmi1": "bmi", "abm": "lzcnt", "sse4_1": "sse4.1", "sse4_2": "sse4.2"}
 # Extensions that are not modelled. A compiler uses these only where the source asks for them...
-_INTRINSIC_ONLY = ("aes", "pclmul", "vaes", "vpclmulqdq", "sha", "f16c", "cx16", "rdrnd", "rdseed")
+_INTRINSIC_ONLY = ("cx16", "rdrnd", "rdseed", "avx512bf16", "avx512vp2intersect")
 # ...and these of its own accord, so it is told not to.
-_WITHHELD = ("avx512f", "avxvnni", "gfni", "sse4a", "fma4", "xop", "tbm")
+_WITHHELD = ("avx512fp16", "sse4a", "fma4", "xop", "tbm")
 
 
 @cache
@@ -124,8 +154,6 @@ def _leading_name(text: str) -> str:
 
 def _changed(features: Features, extension: str, *, is_on: bool) -> Features:
     """Adds an extension with those that it builds on, or removes it with those that build on it."""
-    if extension.startswith("avx512"):
-        return features | with_implied(Feature.AVX2, Feature.FMA) if is_on else features
     if extension in _WITHHELD:
         return features
     if extension not in list(Feature):

@@ -1,11 +1,11 @@
 """What an instruction acts on, and the kinds of operand that a form accepts."""
 
 from dataclasses import dataclass
-from enum import Enum
+from enum import Enum, StrEnum
 
 from stoke.isa.bitvector.expr import Expr, const, var
 from stoke.isa.bitvector.operators import mask, signed
-from stoke.isa.forms.registers import FS_BASE, GENERAL, REGISTERS, VECTOR, WIDTHS, Register
+from stoke.isa.forms.registers import FS_BASE, GENERAL, MASKS, REGISTERS, VECTOR, WIDTHS, Register
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +40,7 @@ class Memory:
     displacement: int = 0
     symbol: Symbol | None = None
     thread_local: bool = False  # %fs:
+    copies: int = 1  # the lanes into which it is broadcast
 
     @property
     def registers(self) -> list[Register]:
@@ -66,7 +67,20 @@ class Label:
     index: int
 
 
-Operand = Register | Immediate | Memory | Label
+class Decorator(StrEnum):
+    """What AVX-512 writes in braces. These are the last operands, after any write mask."""
+
+    ZEROING = "{z}"
+    TO_NEAREST = "{rn-sae}"
+    DOWNWARD = "{rd-sae}"
+    UPWARD = "{ru-sae}"
+    TOWARD_ZERO = "{rz-sae}"
+    NO_EXCEPTIONS = "{sae}"
+
+
+ROUNDINGS = (Decorator.TO_NEAREST, Decorator.DOWNWARD, Decorator.UPWARD, Decorator.TOWARD_ZERO)
+
+Operand = Register | Immediate | Memory | Label | Decorator
 
 
 def value_of(register: Register) -> Expr:
@@ -78,13 +92,18 @@ class Category(Enum):
     GENERAL = "r"
     HIGH_BYTE = "h"
     VECTOR = "v"
+    MASK = "k"
+    WRITE_MASK = "{k}"  # any but k0
+    DECORATOR = "decorator"
     MEMORY = "m"
     ADDRESS = "address"
     IMMEDIATE = "i"
     LABEL = "label"
 
 
-REGISTER_CATEGORIES = frozenset({Category.GENERAL, Category.HIGH_BYTE, Category.VECTOR})
+REGISTER_CATEGORIES = frozenset(
+    {Category.GENERAL, Category.HIGH_BYTE, Category.VECTOR, Category.MASK, Category.WRITE_MASK}
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,26 +113,34 @@ class Kind:
     category: Category
     width: int = 0
     encoded_width: int = 0
-    only: Register | Immediate | None = None  # `cl`, or the 1 of a shift by one
+    only: Register | Immediate | Decorator | None = None  # `cl`, or the 1 of a shift by one
+    copies: int = 1  # as for `Memory`
 
     def __str__(self) -> str:
         if self.only:
             return self.only.name if isinstance(self.only, Register) else str(self.only.value)
+        if self.category is Category.WRITE_MASK:
+            return self.category.value
+        if self.copies > 1:
+            return f"m{self.width}{{1to{self.copies}}}"
         return f"{self.category.value}{self.encoded_width or self.width or ''}"
 
     def accepts(self, operand: Operand) -> bool:
         if self.only:
             return operand == self.only
         match operand:
+            case Register(location=location) if self.category is Category.WRITE_MASK:
+                return location in MASKS[1:]
             case Register():
                 return (self.category, self.width) == (_category_of(operand), operand.width)
             case Memory():
                 in_memory = self.category in (Category.MEMORY, Category.ADDRESS)
-                return in_memory and self.width == operand.width
+                return in_memory and (self.width, self.copies) == (operand.width, operand.copies)
             case Immediate(value):
                 return self.category is Category.IMMEDIATE and self.holds(value)
             case Label():
                 return self.category is Category.LABEL
+        return False
 
     def holds(self, value: int) -> bool:
         """Whether an immediate of this kind can be `value`, written signed or unsigned."""
@@ -128,6 +155,8 @@ class Kind:
 
 
 def _category_of(register: Register) -> Category | None:
+    if register.location in MASKS:
+        return Category.MASK
     if register.location not in GENERAL:
         return Category.VECTOR if register.location in VECTOR else None
     return Category.HIGH_BYTE if register.offset else Category.GENERAL

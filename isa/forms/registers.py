@@ -1,13 +1,16 @@
 """The machine's locations, and the names of their parts.
 
-A location is a whole register or a flag, known by its name: "rax", "ymm3", "cf". A `Register` is
+A location is a whole register or a flag, known by its name: "rax", "zmm3", "cf". A `Register` is
 a named run of bits in one: `eax`, `ah`, `xmm3`, or all of it.
 """
 
 from dataclasses import dataclass
 
 GENERAL = ("rax", "rcx", "rdx", "rbx", "rsp", "rbp", "rsi", "rdi", *(f"r{n}" for n in range(8, 16)))
-VECTOR = tuple(f"ymm{n}" for n in range(16))
+VECTOR = tuple(f"zmm{n}" for n in range(32))
+VEX_VECTOR, EVEX_VECTOR = VECTOR[:16], VECTOR[16:]  # only AVX-512 has the second half
+MASKS = tuple(f"k{n}" for n in range(8))
+ALL_REGISTERS = (*GENERAL, *VECTOR, *MASKS)
 FLAGS = ("cf", "pf", "af", "zf", "sf", "of")
 FLAG_BITS = dict(zip(FLAGS, (0, 2, 4, 6, 7, 11), strict=True))  # positions in rflags
 
@@ -17,7 +20,8 @@ HAS_BMI = "has_bmi"  # decides whether `rep bsf` is `tzcnt`
 
 WIDTHS = {
     **dict.fromkeys(GENERAL, 64),
-    **dict.fromkeys(VECTOR, 256),
+    **dict.fromkeys(VECTOR, 512),
+    **dict.fromkeys(MASKS, 64),
     **dict.fromkeys(FLAGS, 1),
     FS_BASE: 64,
     HAS_BMI: 1,
@@ -49,7 +53,7 @@ class Register:
 def _parts(location: str) -> list[Register]:
     whole = Register(location, location, WIDTHS[location])
     if location in VECTOR:
-        return [whole, Register(f"x{location[1:]}", location, 128)]
+        return [whole, *(Register(x + location[1:], location, n) for x, n in (("y", 256), ("x", 128)))]
     if location not in GENERAL:
         return [whole]
     stem = location[1:]

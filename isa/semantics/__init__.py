@@ -1,14 +1,15 @@
 """The meaning of every instruction, one family a module.
 
-`FORMS` and `VECTOR_FORMS` hold them all, by name.
+`FORMS` and `VECTOR_FORMS` hold those up to AVX2, by name. `extended_forms` makes the others.
 """
 
-from stoke.isa.forms.form import FORMS, VECTOR_FORMS
+from stoke.isa.forms.form import FORMS, VECTOR_FORMS, extended_forms, extended_forms_of
 from stoke.isa.semantics import (
     arithmetic,
     bits,
     bmi,
     conditions,
+    extended,
     logic,
     moves,
     multiply,
@@ -23,6 +24,9 @@ __all__ = [
     "bits",
     "bmi",
     "conditions",
+    "extended",
+    "extended_forms",
+    "extended_forms_of",
     "logic",
     "moves",
     "multiply",

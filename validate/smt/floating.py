@@ -2,7 +2,7 @@
 
 from stoke.isa.bitvector import ieee
 from stoke.isa.bitvector.expr import Expr
-from stoke.isa.bitvector.operators import Op
+from stoke.isa.bitvector.operators import TO_NEAREST, Op
 
 _FUNCTIONS = {
     Op.FADD: "fp.add RNE",
@@ -13,10 +13,15 @@ _FUNCTIONS = {
     Op.FNEAREST: "fp.roundToIntegral RNE",
     Op.FFLOOR: "fp.roundToIntegral RTN",
 }
+_MODES = ("RNE", "RTN", "RTP", "RTZ")  # by `ieee.Rounding`
 
 
 def float_template(node: Expr) -> str:
     """The node's bits, with `{}` for those of each argument."""
+    if node.op in TO_NEAREST:
+        *args, mode = node.args
+        nearest = Expr(TO_NEAREST[node.op], node.width, tuple(args), 0, "")
+        return float_template(nearest).replace("RNE", _MODES[mode.value])
     width = node.args[0].width
     if node.op in (Op.ITOF32, Op.ITOF64):
         return f"(fp.to_ieee_bv ({_to_float(node.width)} RNE {{}}))"

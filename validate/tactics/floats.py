@@ -9,7 +9,7 @@ from itertools import combinations
 
 from stoke.isa.bitvector import ieee
 from stoke.isa.bitvector.expr import Expr, concat, const, ite, rebuild, var
-from stoke.isa.bitvector.operators import FLOATING, Op
+from stoke.isa.bitvector.operators import FLOATING, TO_NEAREST, Op
 from stoke.isa.semantics.vector.nans import is_nan
 from stoke.validate.smt.smtlib import Query, bit_vector_query
 from stoke.validate.symbolic.obligation import Obligation
@@ -71,7 +71,7 @@ def _what_matters(op: Op, args: list[Expr]) -> Expr:
             return concat(*sizes)
         case Op.FMA:
             return concat(args[0].sign ^ args[1].sign, _in_order(*sizes), args[2])
-    return args[0]
+    return concat(*args)
 
 
 def _in_order(a: Expr, b: Expr) -> Expr:
@@ -85,5 +85,5 @@ def _stand_in(op: Op, args: list[Expr], unknown: Expr) -> Expr:
     width, number = unknown.width, unknown
     if op in (Op.FMUL, Op.FDIV):
         number = concat(args[0].sign ^ args[1].sign, unknown.low(width - 1))
-    instead_of_nan = 0 if op in (Op.ITOF32, Op.ITOF64) else ieee.default_nan(width)
+    instead_of_nan = 0 if TO_NEAREST.get(op, op) in (Op.ITOF32, Op.ITOF64) else ieee.default_nan(width)
     return ite(is_nan(unknown), const(instead_of_nan, width), number)

@@ -114,7 +114,7 @@ def _unordered(a: Expr, b: Expr) -> Expr:
     return is_nan(a) | is_nan(b)
 
 
-def _less(a: Expr, b: Expr) -> Expr:
+def is_less(a: Expr, b: Expr) -> Expr:
     return ~_unordered(a, b) & _rank(a).slt(_rank(b))
 
 
@@ -125,18 +125,18 @@ def _equal(a: Expr, b: Expr) -> Expr:
 @lanewise(BINARY, minps=32, minpd=64)
 @scalar(minss=32, minsd=64)
 def minimum(a: Expr, b: Expr) -> Expr:
-    return ite(_less(a, b), a, b)
+    return ite(is_less(a, b), a, b)
 
 
 @lanewise(BINARY, maxps=32, maxpd=64)
 @scalar(maxss=32, maxsd=64)
 def maximum(a: Expr, b: Expr) -> Expr:
-    return ite(_less(b, a), a, b)
+    return ite(is_less(b, a), a, b)
 
 
-def _compare(a: Expr, b: Expr, predicate: Expr) -> Expr:
+def compared(a: Expr, b: Expr, predicate: Expr) -> Expr:
     """Bit 2 gives the opposite, and bit 3 the opposite for NaNs. Bit 4 only affects exceptions."""
-    less, equal, unordered = _less(a, b), _equal(a, b), _unordered(a, b)
+    less, equal, unordered = is_less(a, b), _equal(a, b), _unordered(a, b)
     low, high, opposite, swaps_unordered = predicate.low(4).lanes(1)
     holds = ite(high, ite(low, unordered, less | equal), ite(low, less, equal))
     return (holds ^ opposite ^ (swaps_unordered & unordered)).sext(a.width)
@@ -150,7 +150,7 @@ def _predicate(m: Machine, control: Parameter) -> Expr:
 def compare(
     m: Machine, lane: int, dst: Parameter, a: Parameter, b: Parameter, control: Parameter
 ) -> None:
-    m[dst] = each_lane(lane, lambda x, y: _compare(x, y, _predicate(m, control)), m[a], m[b])
+    m[dst] = each_lane(lane, lambda x, y: compared(x, y, _predicate(m, control)), m[a], m[b])
 
 
 @vector("x, (x), x/m32, i8", cmpss=32)
@@ -158,7 +158,7 @@ def compare(
 def compare_lowest(
     m: Machine, lane: int, dst: Parameter, a: Parameter, b: Parameter, control: Parameter
 ) -> None:
-    m[dst] = m[a].with_bits(0, _compare(m[a].low(lane), m[b].low(lane), _predicate(m, control)))
+    m[dst] = m[a].with_bits(0, compared(m[a].low(lane), m[b].low(lane), _predicate(m, control)))
 
 
 @vector("x, x/m32", comiss=32, ucomiss=32)
@@ -166,4 +166,4 @@ def compare_lowest(
 def compare_into_flags(m: Machine, lane: int, first: Parameter, second: Parameter) -> None:
     a, b = m[first].low(lane), m[second].low(lane)
     nan = _unordered(a, b)
-    m.set_flags(zf=nan | _equal(a, b), pf=nan, cf=nan | _less(a, b), af=0, sf=0, of=0)
+    m.set_flags(zf=nan | _equal(a, b), pf=nan, cf=nan | is_less(a, b), af=0, sf=0, of=0)

@@ -110,11 +110,11 @@ def compare_greater(a: Expr, b: Expr) -> Expr:
     return b.slt(a).sext(a.width)
 
 
-def _signed_product(a: Expr, b: Expr) -> Expr:
+def signed_product(a: Expr, b: Expr) -> Expr:
     return a.sext(2 * a.width) * b.sext(2 * a.width)
 
 
-def _unsigned_product(a: Expr, b: Expr) -> Expr:
+def unsigned_product(a: Expr, b: Expr) -> Expr:
     return a.zext(2 * a.width) * b.zext(2 * a.width)
 
 
@@ -126,32 +126,32 @@ def multiply(a: Expr, b: Expr) -> Expr:
 
 @lanewise(BINARY, pmulhw=16)
 def multiply_high(a: Expr, b: Expr) -> Expr:
-    return _signed_product(a, b).high(a.width)
+    return signed_product(a, b).high(a.width)
 
 
 @lanewise(BINARY, pmulhuw=16)
 def multiply_high_unsigned(a: Expr, b: Expr) -> Expr:
-    return _unsigned_product(a, b).high(a.width)
+    return unsigned_product(a, b).high(a.width)
 
 
 @lanewise(BINARY, Feature.SSSE3, pmulhrsw=16)
 def multiply_fractions(a: Expr, b: Expr) -> Expr:
-    return (_signed_product(a, b) + (1 << 14)).bits(15, 16)
+    return (signed_product(a, b) + (1 << 14)).bits(15, 16)
 
 
 @lanewise(BINARY, Feature.SSE41, pmuldq=64)
 def multiply_low_halves(a: Expr, b: Expr) -> Expr:
-    return _signed_product(a.low(32), b.low(32))
+    return signed_product(a.low(32), b.low(32))
 
 
 @lanewise(BINARY, pmuludq=64)
 def multiply_low_halves_unsigned(a: Expr, b: Expr) -> Expr:
-    return _unsigned_product(a.low(32), b.low(32))
+    return unsigned_product(a.low(32), b.low(32))
 
 
 @blockwise(BINARY, pmaddwd=16)
 def multiply_and_add_pairs(lane: int, a: Expr, b: Expr) -> Expr:
-    return each_pair(2 * lane, add, each_lane(lane, _signed_product, a, b))
+    return each_pair(2 * lane, add, each_lane(lane, signed_product, a, b))
 
 
 @blockwise(BINARY, Feature.SSSE3, pmaddubsw=8)

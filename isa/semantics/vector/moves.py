@@ -3,7 +3,7 @@
 from stoke.isa.bitvector.expr import Expr, concat, ite
 from stoke.isa.forms.effect import Machine, Parameter
 from stoke.isa.forms.features import Feature
-from stoke.isa.forms.registers import VECTOR, part_of
+from stoke.isa.forms.registers import VEX_VECTOR, part_of
 from stoke.isa.semantics.vector.families import UNARY, vector
 from stoke.isa.semantics.vector.lanes import join, pick, replaced, zeros
 
@@ -107,7 +107,7 @@ def insert_and_clear(
 
 
 def _define_extensions(suffix: str, narrow: int, wide: int) -> None:
-    pattern = f"v, x/m:{wide // narrow}"
+    pattern = f"v, v:{wide // narrow}/m:{wide // narrow}"
 
     def sources(m: Machine, dst: Parameter, src: Parameter) -> list[Expr]:
         return m[src].lanes(narrow)[: dst.width // wide]
@@ -136,11 +136,11 @@ def gather_signs(m: Machine, lane: int, dst: Parameter, src: Parameter) -> None:
 
 @vector("", Feature.AVX, vzeroupper=128)
 def clear_upper_halves(m: Machine, lane: int) -> None:
-    for location in VECTOR:
-        m[location] = m[part_of(location, lane)].zext(256)
+    for location in VEX_VECTOR:
+        m[location] = m[part_of(location, lane)].zext(512)
 
 
 @vector("", Feature.AVX, vzeroall=128)
 def clear_all(m: Machine, _: int) -> None:
-    for location in VECTOR:
-        m[location] = zeros(256)
+    for location in VEX_VECTOR:
+        m[location] = zeros(512)

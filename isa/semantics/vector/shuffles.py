@@ -32,7 +32,7 @@ def shuffle_high_half(_: int, a: Expr, control: Expr) -> Expr:
 
 @vector("y, y/m256, i8", Feature.AVX2, vpermq=64, vpermpd=64)
 def permute(m: Machine, _: int, dst: Parameter, src: Parameter, control: Parameter) -> None:
-    m[dst] = _four_of(m[src], m[control])
+    m[dst] = each_lane(256, lambda half: _four_of(half, m[control]), m[src])
 
 
 @blockwise(f"{BINARY}, i8", shufps=32)
