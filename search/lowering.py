@@ -8,7 +8,7 @@ from stoke.isa.code.instruction import Instruction, build
 from stoke.isa.code.job import Job
 from stoke.isa.code.program import Program
 from stoke.isa.code.upper_halves import transition_penalty
-from stoke.isa.forms.registers import VECTOR
+from stoke.isa.forms.registers import VEX_VECTOR
 from stoke.isa.ir.graph import Graph
 from stoke.isa.ir.lift import lift
 from stoke.search.codegen.allocate import allocate
@@ -34,7 +34,7 @@ def simplified(state: SearchState) -> Program | None:
 def adjacent_scalars(state: SearchState) -> list[AccessRun]:
     """The runs of them in memory that a rewrite may access as one vector."""
     contract, features = state.job.contract, state.job.features
-    spare = set(VECTOR) - set(contract.live_out) - contract.reserved
+    spare = set(VEX_VECTOR) - set(contract.live_out) - contract.reserved
     is_free = contract.memory is MemoryModel.ORDINARY and spare
     graph = state.get(simplified_graph) if is_free else None
     with state.contained("vectorization"):

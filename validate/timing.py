@@ -1,7 +1,8 @@
 """The timing rule: a rewrite's time depends on no input on which the target's does not.
 
-Time is taken to depend on branches, on addresses, on the operands of divisions and square roots,
-and on the mask of `pdep` and `pext`. An input is a register or a byte of memory on entry.
+Time is taken to depend on branches, on addresses and the masks of accesses, on the operands of
+divisions and square roots, and on the mask of `pdep` and `pext`.
+An input is a register or a byte of memory on entry.
 """
 
 from collections.abc import Iterable, Iterator
@@ -59,7 +60,7 @@ def _may_be_secret(variable: Expr) -> bool:
 
 def _described(variable: Expr, byte: int, memory: SymbolicMemory) -> str:
     if variable.name in WIDTHS:
-        return variable.name.replace("ymm", "xmm")
+        return variable.name.replace("zmm", "xmm")
     address = memory.cells.get(variable)
     if address is None or address.base.op is not Op.VAR:
         return "a value in memory"

@@ -86,8 +86,8 @@ class _Windows(Abi):
     def results(self, signature: Signature) -> tuple[Register, ...]:
         if signature.result in ("u128", "i128"):
             return (REGISTERS["xmm0"],)
-        if signature.result == "v256":  # gcc returns it in memory, at rax; the others in ymm0
-            return (REGISTERS["ymm0"], REGISTERS["rax"])
+        if signature.result in ("v256", "v512"):  # gcc returns it in memory, at rax
+            return (*super().results(signature), REGISTERS["rax"])
         return super().results(signature)
 
 

@@ -55,8 +55,8 @@ def _objection_to(instruction: Instruction, job: Job) -> str | None:
     symbol = instruction.memory and instruction.memory.symbol
     if instruction.form.is_jump:
         return NO_BRANCH
-    if instruction.form.feature not in job.features:
-        return f"it needs the extension {instruction.form.feature}, which --march must allow"
+    if missing := instruction.features - job.features:
+        return f"it needs the extension {min(missing)}, which --march must allow"
     if instruction.mnemonic in DIVISIONS and not divides(job.target):
         return "a rewrite divides only if the target does"
     if symbol and symbol.data is None and symbol not in job.target.symbols:

@@ -17,12 +17,12 @@ from stoke.isa.code.aliasing import base_and_offset
 from stoke.isa.code.exact import Integer, calculate, compare
 from stoke.isa.errors import InputError
 from stoke.isa.forms.operands import value_of
-from stoke.isa.forms.registers import FLAGS, GENERAL, REGISTERS, VECTOR
+from stoke.isa.forms.registers import ALL_REGISTERS, FLAGS, GENERAL, REGISTERS
 
 _LONGEST_TEXT = 500
 _MOST_REPEATS = 256
 _SPELLINGS = {r"&&": " and ", r"\|\|": " or ", r"!(?!=)": " not ", r"%(?=[a-z])|\$": ""}
-_TYPES = {f"{sign}{width}": width for sign in "ui" for width in (8, 16, 32, 64, 128, 256)}
+_TYPES = {f"{sign}{width}": width for sign in "ui" for width in (8, 16, 32, 64, 128, 256, 512)}
 _USAGE = {
     "signed": "signed(register)",
     "aligned": "aligned(address, power of two)",
@@ -146,7 +146,7 @@ class _Translation:
             case ast.Name(id=name) if name in self._counters:
                 return Integer.of(self._counters[name])
             case ast.Name(id=name):
-                locations = (*GENERAL, *VECTOR, *FLAGS)
+                locations = (*ALL_REGISTERS, *FLAGS)
                 if name not in REGISTERS or REGISTERS[name].location not in locations:
                     raise InputError(f"`{name}` is not a register or a flag")
                 return Integer(value_of(REGISTERS[name]))

@@ -6,7 +6,7 @@ from stoke.isa.forms.operands import Memory, Symbol
 
 PRIVATE_CONSTANT = ".LC_"
 
-_VECTOR_SIZES = (16, 32)
+_VECTOR_SIZES = (16, 32, 64)
 
 
 def private_constant(data: bytes, *, is_aligned: bool = True) -> Symbol:

@@ -10,7 +10,14 @@ from stoke.isa.code.program import Program
 from stoke.isa.code.signature import Prototype, Signature
 from stoke.isa.code.syntax import text_of
 from stoke.isa.errors import InputError
-from stoke.isa.forms.registers import FLAGS, GENERAL, REGISTERS, VECTOR, Register, part_of
+from stoke.isa.forms.registers import (
+    ALL_REGISTERS,
+    FLAGS,
+    REGISTERS,
+    VECTOR,
+    Register,
+    part_of,
+)
 
 STACK_SIZE = 1 << 23  # how far below the entry rsp the stack is taken to reach
 
@@ -95,10 +102,10 @@ def contract_for(
     elif signature:
         results = abi.results(signature)
     elif is_function:
-        width = 256 if _may_return_256_bits(target) else 128
+        width = 512 if _may_return_wide_vector(target) else 128
         results = tuple(part_of(name, width if name in VECTOR else 64) for name in POSSIBLE_RESULTS)
     else:
-        results = tuple(REGISTERS[name] for name in (*GENERAL, *VECTOR, *FLAGS) if name != "rsp")
+        results = tuple(REGISTERS[name] for name in (*ALL_REGISTERS, *FLAGS) if name != "rsp")
     has_caller = is_function or (signature is not None and live_out is None)
     preserved = (*(abi.callee_saved if has_caller else ()), REGISTERS["rsp"])
     return Contract(results, preserved, is_function, memory, signature, abi, assumptions)
@@ -111,7 +118,7 @@ def sets_frame_pointer(instruction: Instruction) -> bool:
     return shape in (("mov", rbp, rsp), ("pop", rbp), ("leave",))
 
 
-def _may_return_256_bits(target: Program) -> bool:
+def _may_return_wide_vector(target: Program) -> bool:
     """Legacy SSE shows that there is no AVX, and `vzeroupper` that the upper halves are spent."""
     vectors = [each for each in target if each.form.is_vector]
     if not any(each.wide_registers for each in vectors):
@@ -134,6 +141,6 @@ def parse_live_out(text: str) -> tuple[Register, ...]:
     """Registers and flags by name, as in `eax,cf` or `{ %rax %rdx }`."""
     names = text.lower().translate(str.maketrans(",{}%", "    ")).split()
     for name in names:
-        if name not in REGISTERS or REGISTERS[name].location not in (*GENERAL, *VECTOR, *FLAGS):
+        if name not in REGISTERS or REGISTERS[name].location not in (*ALL_REGISTERS, *FLAGS):
             raise InputError(f"--live-out: {name!r} is not a register or a flag")
     return tuple(REGISTERS[name] for name in dict.fromkeys(names))

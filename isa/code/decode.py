@@ -1,4 +1,7 @@
-"""Bytes to programs. Capstone is asked for the mnemonic and the operands, and nothing else."""
+"""Bytes to programs. Capstone is asked for the mnemonic and the operands, and nothing else.
+
+It finds where an instruction of AVX-512 or another late extension ends, but `evex` reads it.
+"""
 
 import re
 import threading
@@ -11,10 +14,12 @@ import capstone
 from capstone import x86
 
 from stoke.isa.bitvector.operators import signed
+from stoke.isa.code.evex import RIP, decode_extended, fields_of
 from stoke.isa.code.instruction import Instruction, build, forms_of
 from stoke.isa.code.prefixes import check_prefixes, is_evex
 from stoke.isa.code.program import Program
 from stoke.isa.errors import UnsupportedError
+from stoke.isa.forms.features import Feature
 from stoke.isa.forms.operands import Immediate, Label, Memory, Operand, Symbol
 from stoke.isa.forms.registers import REGISTERS, Register
 from stoke.isa.semantics.vector.floats import PREDICATES
@@ -29,6 +34,7 @@ REMEMBERED_INSTRUCTIONS = 1 << 16
 _SYNONYMS = {"sal": "shl", "movabs": "mov", "repz ret": "ret", "rep ret": "ret", "bnd ret": "ret"}
 _NAMED_COMPARISON = re.compile(f"(v?cmp)(?:{'|'.join(PREDICATES)})([ps][sd])")
 _LONGEST_INSTRUCTION = 15
+_VPMULLD = b"\x40"  # its opcode
 _lock = threading.Lock()
 
 
@@ -45,16 +51,45 @@ def _capstone() -> capstone.Cs:
 
 def disassemble(code: bytes, address: int = 0) -> capstone.CsInsn:
     """The first instruction of `code`, modelled or not."""
+    code = code[:_LONGEST_INSTRUCTION]
     with _lock:
-        found = list(_capstone().disasm(code[:_LONGEST_INSTRUCTION], address, 1))
+        found = next(_capstone().disasm(code, address, 1), None) or _with_stand_in(code, address)
     if not found:
         raise UnsupportedError(f"the bytes {code[:8].hex(' ')} are not an instruction", address)
-    return found[0]
+    return found
+
+
+def _with_stand_in(code: bytes, address: int) -> capstone.CsInsn | None:
+    """Capstone lacks AVX-VNNI, whose operands are those of `vpmulld`."""
+    fields, known = fields_of(code), decode_extended(code)
+    if not (fields and known and Feature.AVXVNNI in known[0].features):
+        return None
+    at = fields.modrm_offset - 1
+    raw = next(_capstone().disasm(code[:at] + _VPMULLD + code[at + 1 :], address, 1))
+    raw._raw.bytes[at], raw._raw.mnemonic = code[at], known[0].mnemonic.encode()
+    return raw
+
+
+def sweep(code: bytes, address: int = 0) -> Iterator[tuple[int, int, str, str]]:
+    """The address, size, mnemonic and operands of each instruction, up to bytes that are none."""
+    quick, offset = capstone.Cs(capstone.CS_ARCH_X86, capstone.CS_MODE_64), 0
+    while True:
+        for line in quick.disasm_lite(code[offset:], address + offset):
+            offset += line[1]
+            yield line
+        with _lock:
+            raw = _with_stand_in(code[offset : offset + _LONGEST_INSTRUCTION], address + offset)
+        if not raw:
+            return
+        offset += raw.size
+        yield raw.address, raw.size, raw.mnemonic, raw.op_str
 
 
 def translate(raw: capstone.CsInsn, symbolize: Symbolizer = relative_to_origin) -> Instruction:
     """Our instruction for Capstone's. A jump's label holds an address, not yet an index."""
     try:
+        if is_evex(raw.bytes) or _is_extended_vex(raw.mnemonic):
+            return _extended(raw, symbolize)
         mnemonic = _mnemonic(raw)
         check_prefixes(raw.bytes, mnemonic)
         operands = [] if mnemonic == "nop" else list(_operands(raw, mnemonic, symbolize))
@@ -66,12 +101,33 @@ def translate(raw: capstone.CsInsn, symbolize: Symbolizer = relative_to_origin) 
         raise UnsupportedError(f"`{text}`: {error}", raw.address) from None
 
 
+@cache
+def _is_extended_vex(mnemonic: str) -> bool:
+    return any(form.is_vex and form.is_extended for form in forms_of(mnemonic)[:1])
+
+
+def _extended(raw: capstone.CsInsn, symbolize: Symbolizer) -> Instruction:
+    instruction, size = decode_extended(bytes(raw.bytes)) or (None, 0)
+    if not instruction or size != raw.size:
+        raise UnsupportedError("this instruction is not modelled")
+    if (memory := instruction.memory) and memory.symbol is RIP:
+        field = raw.address + raw.modrm_offset + 1
+        symbol, offset = symbolize(field, raw.address + size + memory.displacement)
+        named = replace(memory, symbol=symbol, displacement=offset)
+        operands = (named if each is memory else each for each in instruction.operands)
+        return build(instruction.mnemonic, *operands)
+    return instruction
+
+
 def first_instruction(code: bytes, address: int, symbolize: Symbolizer) -> tuple[Instruction, int]:
     """With its size. Candidates share most instructions, so they are remembered by their bytes."""
     with _lock:
         size = next((size for _, size, *_ in _capstone().disasm_lite(code, address, 1)), 0)
     instruction = _meaning_anywhere(code[:size])
-    return instruction or translate(disassemble(code, address), symbolize), size
+    if instruction:
+        return instruction, size
+    raw = disassemble(code, address)
+    return translate(raw, symbolize), raw.size
 
 
 @lru_cache(maxsize=REMEMBERED_INSTRUCTIONS)
@@ -142,8 +198,6 @@ def _mnemonic(raw: capstone.CsInsn) -> str:
 
 
 def _foreign_extension(raw: capstone.CsInsn) -> str | None:
-    if is_evex(raw.bytes) or re.match(r"k[a-z]+[bwdq]$", raw.mnemonic):
-        return "AVX-512"
     if re.search(r"\bmm[0-7]\b", raw.op_str) or raw.mnemonic in ("emms", "femms"):
         return "MMX"
     return "x87" if raw.mnemonic.startswith("f") or raw.mnemonic == "wait" else None
@@ -155,7 +209,7 @@ def _vector_operands(raw: capstone.CsInsn, mnemonic: str, given: list[Operand]) 
         return [*given, Immediate(raw.bytes[-1])]
     if mnemonic == "comisd":
         return [replace(each, width=64) if isinstance(each, Memory) else each for each in given]
-    return [*given, *(kind.only for kind in forms_of(mnemonic)[0].kinds if kind.only)]
+    return [*given, *(kind.only for kind in forms_of(mnemonic)[0].kinds[len(given) :] if kind.only)]
 
 
 def _operands(raw: capstone.CsInsn, mnemonic: str, symbolize: Symbolizer) -> Iterator[Operand]:

@@ -1,7 +1,8 @@
 """Programs to bytes, through Keystone. Every instruction is decoded again before it is trusted.
 
 Keystone sees only text that we print, one valid instruction at a time: on other text it can end
-the process, hang, or encode something else. What it gets wrong even then is encoded here.
+the process, hang, or encode something else. What it gets wrong even then is encoded here,
+and the extensions that it is too old for in `evex`.
 """
 
 import itertools
@@ -16,6 +17,7 @@ import keystone
 
 from stoke.isa.bitvector.operators import signed
 from stoke.isa.code.decode import REMEMBERED_INSTRUCTIONS, disassemble, first_instruction
+from stoke.isa.code.evex import encode_extended
 from stoke.isa.code.instruction import Instruction, build
 from stoke.isa.code.program import Program
 from stoke.isa.code.syntax import text_of
@@ -31,7 +33,7 @@ _FIXED_ENCODINGS = {
     "xchg rax, rax": b"\x48\x87\xc0",
     "xchg ax, ax": b"\x66\x87\xc0",
 }
-# Forms that Keystone refuses, or encodes for AVX-512. Each is one bit from one that it knows:
+# Forms that Keystone refuses, or encodes for AVX-512. Each is a few bits from one that it knows:
 # in the opcode, which is just before the ModRM byte, or in the vector length, just before that.
 _NEIGHBOURS = {
     **{
@@ -44,6 +46,15 @@ _NEIGHBOURS = {
         for mnemonic in ("vcvtpd2ps", "vcvtpd2dq", "vcvttpd2dq")
     },
     "vextractps r32, v128, i8": ("vpextrd r32, v128, i8", 1, 0b1),
+    **{
+        f"{mnemonic} v128, {source}{immediate}": (f"{known} v128, {source}{immediate}", 1, bits)
+        for mnemonic, known, immediate, bits in (
+            ("gf2p8mulb", "aesdeclast", "", 0x10),
+            ("gf2p8affineqb", "palignr", ", i8", 0xC1),
+            ("gf2p8affineinvqb", "palignr", ", i8", 0xC0),
+        )
+        for source in ("v128", "m128")
+    },
 }
 _STAND_IN_DISPLACEMENT = 0x11223344
 _SIB_WITHOUT_REGISTERS = 0x25
@@ -110,6 +121,8 @@ def encode_unchecked(instruction: Instruction) -> bytes:
 
 
 def _assemble(instruction: Instruction) -> bytes:
+    if instruction.form.is_vex and (instruction.form.is_extended or instruction.is_evex):
+        return encode_extended(instruction)
     text, memory = text_of(instruction), instruction.memory
     if text in _FIXED_ENCODINGS:
         return _FIXED_ENCODINGS[text]
@@ -140,14 +153,14 @@ def _assemble(instruction: Instruction) -> bytes:
     return bytes(code)
 
 
-def _from_neighbour(instruction: Instruction, name: str, before_modrm: int, bit: int) -> bytes:
+def _from_neighbour(instruction: Instruction, name: str, before_modrm: int, bits: int) -> bytes:
     form = form_named(name)
     operands = (
         replace(each, width=kind.width) if isinstance(each, Memory) else each
         for kind, each in zip(form.kinds, instruction.operands, strict=True)
     )
     code = bytearray(_assemble(Instruction(form, tuple(operands))))
-    code[disassemble(bytes(code)).modrm_offset - before_modrm] ^= bit
+    code[disassemble(bytes(code)).modrm_offset - before_modrm] ^= bits
     return bytes(code)
 
 

@@ -114,7 +114,9 @@ def _decoded(
         if kind.category is Category.MEMORY:
             if fields.embeds:
                 kind = replace(kind, width=form.lane, copies=max(2, kind.width // form.lane))
-            memory, size = _memory(code, fields, kind, kind.width // 8 if fields.embeds else row.scale)
+            memory, size = _memory(
+                code, fields, kind, kind.width // 8 if fields.embeds else row.scale
+            )
             operands.append(memory)
         elif field == "i":
             operands.append(Immediate(code[size]))
@@ -137,7 +139,9 @@ def _memory(code: bytes, fields: Fields, kind: Kind, scale: int) -> tuple[Memory
         at += 1
         base, index = code[at] & 7, code[at] >> 3 & 7 | fields.high_bits << 2 & 8
         if index != _NO_INDEX:
-            memory = replace(memory, index=part_of(GENERAL[index], width), scale=1 << (code[at] >> 6))
+            memory = replace(
+                memory, index=part_of(GENERAL[index], width), scale=1 << (code[at] >> 6)
+            )
     elif (mode, base) == (0, _NO_BASE):
         memory = replace(memory, symbol=RIP)
     if (mode, base) != (0, _NO_BASE):

@@ -34,7 +34,9 @@ def generate_table() -> str:
     rows = sorted(_row(form, code) for (form, _), code in codes)
     for name, other in _ALSO.items():
         [row] = (each for each in rows if each.form == other)
-        rows.append(row._replace(form=name, selector=row.selector._replace(has_memory=True), scale=8))
+        rows.append(
+            row._replace(form=name, selector=row.selector._replace(has_memory=True), scale=8)
+        )
     header = "\t".join(["form", "fields", *Selector._fields, "extension", "scale"])
     return "".join(f"{line}\n" for line in (header, *map(format_row, rows)))
 

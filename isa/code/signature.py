@@ -17,6 +17,7 @@ TYPE_WIDTHS = {
     "f80": 128,
     "v128": 128,
     "v256": 256,
+    "v512": 512,
 }
 
 _IN_MEMORY = re.compile(r"m([1-9]\d{0,8})(?:@([1-9]\d{0,3}))?")
@@ -24,7 +25,7 @@ _TYPE = r"(?:[\w@]+|\{[\w,]*\})"
 
 
 def in_vector_register(scalar: str) -> bool:
-    return scalar in ("f32", "f64", "v128", "v256")
+    return scalar in ("f32", "f64", "v128", "v256", "v512")
 
 
 def size_in_memory(type_name: str) -> tuple[int, int] | None:

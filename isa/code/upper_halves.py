@@ -1,16 +1,17 @@
-"""The ymm registers' upper halves, which are dirty from a 256-bit instruction to `vzeroupper`.
+"""The ymm registers' upper halves, which are dirty from a wider instruction to `vzeroupper`.
 
 Legacy SSE code that runs while they are dirty computes the same, but stalls or picks up false
 dependencies, and so does a caller's. No timing of the code alone shows that, so it is a rule.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from enum import IntEnum
 from itertools import repeat
 
 from stoke.isa.code.contract import Contract
 from stoke.isa.code.instruction import Instruction
 from stoke.isa.code.program import Program
+from stoke.isa.forms.registers import VEX_VECTOR
 
 
 class _Halves(IntEnum):
@@ -32,18 +33,25 @@ def transition_penalty(rewrite: Program, target: Program, contract: Contract) ->
 
 
 def _on_entry(target: Program, contract: Contract) -> _Halves:
-    """The ABI keeps them clean across a call, unless that passes a 256-bit vector."""
-    if any(each.width == 256 for each in contract.arguments) or any(wide_inputs(target)):
+    """The ABI keeps them clean across a call, unless that passes a wider vector."""
+    if any(each.width > 128 for each in contract.arguments) or _are_shared(wide_inputs(target)):
         return _Halves.DIRTY
     return _Halves.CLEAN if contract.is_function else _Halves.UNKNOWN
 
 
-def wide_inputs(program: Program) -> Iterator[str]:
-    """The vector registers that it reads at 256 bits before it writes them."""
-    written: set[str] = set()
+def wide_inputs(program: Program) -> dict[str, int]:
+    """The vector registers that it reads at over 128 bits before it writes them, with how many."""
+    written, widths = set[str](), dict[str, int]()
     for each in (program.instructions[index] for index in program.order):
-        yield from (each.wide_registers & each.reads) - written
+        for name in (each.wide_registers.keys() & each.reads) - written:
+            widths[name] = max(widths.get(name, 0), each.wide_registers[name])
         written |= each.writes
+    return widths
+
+
+def _are_shared(locations: Iterable[str]) -> bool:
+    """Whether legacy SSE can name any of them."""
+    return any(each in VEX_VECTOR for each in locations)
 
 
 def _worst(program: Program, entry: _Halves) -> tuple[_Halves, _Halves]:
@@ -63,4 +71,4 @@ def _worst(program: Program, entry: _Halves) -> tuple[_Halves, _Halves]:
 def _after(instruction: Instruction, state: _Halves) -> _Halves:
     if instruction.mnemonic in ("vzeroupper", "vzeroall"):
         return _Halves.CLEAN
-    return _Halves.DIRTY if instruction.wide_registers else state
+    return _Halves.DIRTY if _are_shared(instruction.wide_registers) else state

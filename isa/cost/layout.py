@@ -10,11 +10,11 @@ TICK_BITS = 12
 TICKS = 1 << TICK_BITS  # in a cycle
 EARLY = -(1 << 50)  # the time of a value that waits for nothing
 
-# Registers go by number: the general ones as they are encoded, then vectors, then these.
+# Registers go by number: the general ones as they are encoded, vectors, masks, and then these.
 FIRST_VECTOR = 16
-CARRY, OTHER_FLAGS = 48, 49  # cores rename the two apart
-ARGUMENTS_IN_MEMORY = 50  # stands for the data that a caller stores
-NO_REGISTER = 51
+CARRY, OTHER_FLAGS = 56, 57  # cores rename the two apart
+ARGUMENTS_IN_MEMORY = 58  # stands for the data that a caller stores
+NO_REGISTER = 59
 
 # A place names a byte of memory by a base and an offset. Different bases never overlap. The
 # first 16 are the values of the general registers on entry.

@@ -99,7 +99,7 @@ def _can_time(instruction: Instruction) -> bool:
     moves_rip_or_rsp = instruction.form.is_jump or instruction.mnemonic in _ON_THE_STACK
     divides_by_zero = "div" in instruction.mnemonic and instruction.operands == (REGISTERS["bh"],)
     has_obstacle = touches_memory or moves_rip_or_rsp or divides_by_zero
-    return instruction.form.feature in host_features() and not has_obstacle
+    return instruction.features <= host_features() and not has_obstacle
 
 
 def _loop(sequence: Sequence[Instruction]) -> TimedLoop:

@@ -16,13 +16,12 @@ from stoke.isa.cost.dependencies import awaited_by, implied_address, written_by
 from stoke.isa.cost.layout import NO_REGISTER, TICKS, Operation, TimingRow, place_of
 from stoke.isa.cost.samples import ROWS, sample
 from stoke.isa.cost.table import GROUPS, row_name
-from stoke.isa.forms.registers import FLAGS, GENERAL, VECTOR
+from stoke.isa.forms.registers import ALL_REGISTERS, FLAGS, GENERAL
 from stoke.isa.forms.roles import Port, roles_of
 from stoke.isa.measure.references import memory_references
 
 REGISTER_NUMBERS = {
-    **{name: number for number, name in enumerate(GENERAL)},
-    **{name: layout.FIRST_VECTOR + number for number, name in enumerate(VECTOR)},
+    **{name: number for number, name in enumerate(ALL_REGISTERS)},
     **dict.fromkeys(FLAGS, layout.OTHER_FLAGS),
     "cf": layout.CARRY,
 }

@@ -90,6 +90,18 @@ class Transfer:
             return const(-1, self.size)
         return concat(*(bit.sext(self.size // self.mask.width) for bit in self.mask.lanes(1)[::-1]))
 
+    def blended(self, old: Expr) -> Expr:
+        """The value, with `old` in the lanes that are not accessed."""
+        if self.mask is None:
+            return self.value
+        width = self.value.width // self.mask.width
+        lanes = map(ite, self.mask.lanes(1), self.value.lanes(width), old.lanes(width))
+        return concat(*reversed(list(lanes)))
+
+    @property
+    def active_value(self) -> Expr:
+        return self.blended(const(0, self.value.width))
+
     def rewritten(self, rewrite: Callable[[Expr], Expr]) -> "Transfer":
         mask = None if self.mask is None else rewrite(self.mask)
         return Transfer(rewrite(self.address), rewrite(self.value), mask)

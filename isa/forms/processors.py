@@ -47,12 +47,16 @@ _FAMILIES = {
     "raptorlake meteorlake arrowlake arrowlake-s lunarlake pantherlake": Processor(
         _ALDER_LAKE, "alderlake", "alderlake"
     ),
-    "emeraldrapids graniterapids graniterapids-d": Processor(f"{_ICE_LAKE} avxvnni", "alderlake", "sapphirerapids"),
+    "emeraldrapids graniterapids graniterapids-d": Processor(
+        f"{_ICE_LAKE} avxvnni", "alderlake", "sapphirerapids"
+    ),
     "bonnell atom": Processor("ssse3 sahf movbe"),
     "silvermont slm": Processor(f"{_V2} movbe pclmul"),
     "goldmont goldmont-plus": Processor(f"{_V2} movbe pclmul aes sha"),
     "tremont": Processor(f"{_V2} movbe pclmul aes sha gfni"),
-    "gracemont sierraforest grandridge clearwaterforest": Processor(_ALDER_LAKE, compiled_as="alderlake"),
+    "gracemont sierraforest grandridge clearwaterforest": Processor(
+        _ALDER_LAKE, compiled_as="alderlake"
+    ),
     "knl knm": Processor(f"{_ADX} aes avx512cd", compiled_as="broadwell"),
     # AMD
     "k8-sse3 opteron-sse3 athlon64-sse3": Processor("sse3"),

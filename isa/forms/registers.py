@@ -53,7 +53,10 @@ class Register:
 def _parts(location: str) -> list[Register]:
     whole = Register(location, location, WIDTHS[location])
     if location in VECTOR:
-        return [whole, *(Register(x + location[1:], location, n) for x, n in (("y", 256), ("x", 128)))]
+        return [
+            whole,
+            *(Register(x + location[1:], location, n) for x, n in (("y", 256), ("x", 128))),
+        ]
     if location not in GENERAL:
         return [whole]
     stem = location[1:]

@@ -9,7 +9,7 @@ from stoke.isa.bitvector.operators import Op
 from stoke.isa.forms.effect import is_undefined
 from stoke.isa.forms.form import Form
 from stoke.isa.forms.operands import REGISTER_CATEGORIES, Category
-from stoke.isa.forms.registers import FLAGS, GENERAL, VECTOR, WIDTHS
+from stoke.isa.forms.registers import ALL_REGISTERS, FLAGS, WIDTHS
 
 Port = int | str  # the position of a register operand, or a location that the form implies
 
@@ -41,7 +41,7 @@ class Roles:
 
 
 def is_register(port: Port) -> bool:
-    return isinstance(port, int) or port in GENERAL or port in VECTOR
+    return isinstance(port, int) or port in ALL_REGISTERS
 
 
 @cache

@@ -296,9 +296,9 @@ def _describe_result(node: Node) -> None:
     """Notes what later nodes can use: that it is constant, narrow, a copy or an address."""
     pattern, inputs = node.pattern, node.inputs
     for write in pattern.form.effect.writes:
-        if is_register(write.target) and write.value.width in (64, 256):
+        if is_register(write.target) and write.value.width in (64, 512):
             inner = write.value.args[0] if write.value.op is Op.ZEXT else write.value
-            node.outputs[write.target].significant_bits = inner.width
+            node.outputs[write.target].significant_bits = min(inner.width, 256)
     result, source = node.outputs.get(0), pattern.operands[-1] if pattern.operands else None
     if result is None:
         return

@@ -140,7 +140,7 @@ def pattern_of(instruction: Instruction) -> Instruction:
 def _anonymous(operand: Operand) -> Operand:
     if isinstance(operand, Register):
         return part_of(
-            "ymm0" if operand.location in VECTOR else "rax", operand.width, operand.offset
+            VECTOR[0] if operand.location in VECTOR else "rax", operand.width, operand.offset
         )
     if isinstance(operand, Memory):
         base, index = (

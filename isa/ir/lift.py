@@ -15,7 +15,7 @@ from stoke.isa.code.entry import entry_facts
 from stoke.isa.code.instruction import Instruction, build
 from stoke.isa.code.program import Program
 from stoke.isa.forms.operands import Immediate, Memory
-from stoke.isa.forms.registers import FLAGS, GENERAL, REGISTERS, VECTOR, Register
+from stoke.isa.forms.registers import FLAGS, GENERAL, REGISTERS, VEX_VECTOR, Register
 from stoke.isa.forms.roles import Port
 from stoke.isa.ir.branches import Condition, Environment, GuardedValues, PendingStore, join
 from stoke.isa.ir.builder import Builder, with_stack_base
@@ -31,6 +31,8 @@ _WIDENINGS = {"cdqe": ("movsxd", "rax", "eax"), "cwde": ("movsx", "eax", "ax")}
 
 def lift(program: Program, contract: Contract, observe: Observer | None = None) -> Graph:
     """Raises `UnsupportedError` if it cannot."""
+    if any(each.is_evex or each.form.is_extended for each in program):
+        raise NoDataflow("an instruction beyond AVX2")
     return _Lifter(program, contract, observe).lift()
 
 
@@ -72,7 +74,7 @@ class _Lifter:
     def __init__(self, program: Program, contract: Contract, observe: Observer | None) -> None:
         self._program, self._contract, self._observe = program, contract, observe
         self._entry = {location: Value() for location in (*GENERAL, *FLAGS) if location != "rsp"}
-        self._entry |= {location: Value.in_vector() for location in VECTOR}
+        self._entry |= {location: Value.in_vector() for location in VEX_VECTOR}
         self._builder = Builder(
             Graph([], self._entry, {}, contract, entry_facts(program, contract))
         )
@@ -87,7 +89,7 @@ class _Lifter:
         if final["rsp"].stack_offset != 0:
             raise NoDataflow("rsp ends elsewhere than it began")
         results = {
-            location: (final[location], bits.bit_length())
+            location: (final[location], min(bits.bit_length(), 256))
             for location, bits in self._contract.live_out.items()
             if location in entry
         }

@@ -10,11 +10,11 @@ from stoke.isa.code.flow import FlowGraph
 from stoke.isa.code.instruction import Instruction
 from stoke.isa.code.program import Program
 from stoke.isa.forms.effect import Effect
-from stoke.isa.forms.registers import FLAGS, GENERAL, VECTOR, WIDTHS
+from stoke.isa.forms.registers import ALL_REGISTERS, FLAGS, MASKS, VECTOR, WIDTHS
 
 Live = Mapping[str, int]  # for each location, how many of its low bits
 
-EVERYTHING: Live = {location: WIDTHS[location] for location in (*GENERAL, *VECTOR, *FLAGS)}
+EVERYTHING: Live = {location: WIDTHS[location] for location in (*ALL_REGISTERS, *FLAGS)}
 
 # A bit of the result depends on no higher bit of an argument.
 _UPWARD = frozenset({Op.NOT, Op.AND, Op.OR, Op.XOR, Op.ADD, Op.SUB, Op.MUL, Op.ITE})
@@ -86,5 +86,5 @@ def _needed_by(instruction: Instruction, wanted: tuple[int, ...]) -> Live:
 
 def rounded(location: str, width: int) -> int:
     """Up to the width of a register that can be named."""
-    narrowest = 128 if location in VECTOR else 8
+    narrowest = 128 if location in VECTOR else 64 if location in MASKS else 8
     return min(max(narrowest, 1 << (width - 1).bit_length()), WIDTHS[location])

@@ -10,7 +10,7 @@ from stoke.isa.forms.form import Form
 from stoke.isa.forms.operands import Memory, Operand
 from stoke.isa.forms.registers import REGISTERS, Register, part_of
 
-_VECTOR_MOVES = {32: "movd", 64: "movq", 128: "movups", 256: "movups"}
+_VECTOR_MOVES = {32: "movd", 64: "movq", 128: "movups", 256: "movups", 512: "movups"}
 
 
 def build_if_possible(mnemonic: str, *operands: Operand) -> Instruction | None:
@@ -23,7 +23,7 @@ def build_if_possible(mnemonic: str, *operands: Operand) -> Instruction | None:
 
 def vector_register(width: int) -> Register:
     """A stand-in for the smallest that holds so many bits."""
-    return part_of("ymm0", max(128, width))
+    return part_of("zmm0", max(128, width))
 
 
 def vector_instruction(mnemonic: str, *operands: Operand, is_vex: bool) -> Instruction:

@@ -164,7 +164,7 @@ class _Generator:
     def _stray_accesses(self, outcome: Outcome) -> list[int]:
         return [
             number
-            for number, (address, size, _) in enumerate(outcome.accesses)
+            for number, (address, size, *_) in enumerate(outcome.accesses)
             if self._needs_real_addresses
             and not (can_hold_data(address) and can_hold_data(address + size - 1))
         ]

@@ -18,7 +18,7 @@ from stoke.isa.machine.trace import Trace, loaded_by, possible_bases
 from stoke.isa.machine.values import Values
 
 _SYMBOL_SPACING = 1 << 20
-_WIDEST_LOAD = 32
+_WIDEST_LOAD = 64
 _OVERLAPS = (0, 0, 0, 0, 1, 2, 4, 4, 8, 8, 16, 24, 32)  # distances between aliasing pointers
 
 
@@ -112,9 +112,7 @@ class Drafter:
             supply=lambda index: draft[loaded_by(index)],
         )
         for access in outcome.accesses:
-            for address, byte in zip(
-                access.addresses, self._rng.randbytes(access.size), strict=True
-            ):
+            for address, byte in zip(access.span, self._rng.randbytes(access.size), strict=True):
                 state.memory.setdefault(address, byte)
         return state, outcome
 

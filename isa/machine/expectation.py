@@ -128,7 +128,7 @@ def points_into_dead_stack(
     is_slot = [each for index in outcome.path for each in slots[index]]
     inside = [
         number
-        for number, (address, size, _) in enumerate(outcome.accesses)
+        for number, (address, size, *_) in enumerate(outcome.accesses)
         if not is_slot[number] and (address in dead or address + size - 1 in dead)
     ]
     inputs = trace_of(program, tuple(outcome.path)).address_inputs if inside else []
@@ -266,6 +266,7 @@ def _compare(place: str, value: int, defined: int, found: list[int]) -> Iterator
 def _describe(event: _Event | None) -> str:
     if event is None:
         return "none"
-    (address, size, is_store), value = event
+    (address, size, is_store, skipped), value = event
     content = "" if value is None else f" of {value:#x}"
-    return f"{size}-byte {f'store{content} to' if is_store else 'load from'} {address:#x}"
+    masking = f", without the bytes {skipped:#x}" if skipped else ""
+    return f"{size}-byte {f'store{content} to' if is_store else 'load from'} {address:#x}{masking}"

@@ -33,6 +33,8 @@ class _Compiled:
         self.undefined = [each.name for each in variables(effect.expressions) if is_undefined(each)]
         self.load_address = evaluator([effect.load.address] if effect.load else [])
         self.evaluate = evaluator(effect.expressions)
+        transfer = (effect.load or effect.store) if effect.masks else None
+        self.skipped = transfer and evaluator([~transfer.byte_mask])
 
 
 _compiled = lru_cache(maxsize=1 << 14)(_Compiled)
@@ -60,14 +62,16 @@ class _ConcreteMemory:
 
     def supply(self, access: Access, value: int) -> None:
         """Makes up the initial contents of the bytes that have none yet."""
-        for offset, address in enumerate(access.addresses):
+        for offset, address in enumerate(access.span):
             if address not in self._initial and address not in self._outcome.written:
                 self._initial[address] = self._constant(address, value >> 8 * offset & 0xFF)
 
     def load(self, access: Access, choose: Callable[[str], int]) -> int:
         outcome, value = self._outcome, 0
         outcome.accesses.append(access)
-        for offset, address in enumerate(access.addresses):
+        for offset, address in enumerate(access.span):
+            if access.skipped >> offset & 1:
+                continue
             if outcome.has_lost(address):
                 outcome.read_lost = True
                 byte = choose(f"stack{offset}") & 0xFF
@@ -82,10 +86,12 @@ class _ConcreteMemory:
         return value
 
     def store(self, access: Access, value: int) -> None:
+        addresses, data = access.addresses, value.to_bytes(access.size, "little")
+        if access.skipped:
+            kept = [(n, byte) for n, byte in enumerate(data) if not access.skipped >> n & 1]
+            data, value = bytes(byte for _, byte in kept), sum(byte << 8 * n for n, byte in kept)
         self._outcome.stored[len(self._outcome.accesses)] = value
         self._outcome.accesses.append(access)
-        addresses = access.addresses
-        data = value.to_bytes(access.size, "little")
         self._outcome.written.update(zip(addresses, data, strict=True))
         on_stack = (address for address in addresses if address in self._own_stack)
         self._outcome.held.update(address for address in on_stack if address not in self._exposed)
@@ -133,8 +139,9 @@ def interpret(
         for name in compiled.undefined:
             values[name] = choose(index, name)
             temporaries.add(name)
+        skipped = compiled.skipped(values)[0] if compiled.skipped else 0
         if load:
-            access = Access(compiled.load_address(values)[0], load.size, is_store=False)
+            access = Access(compiled.load_address(values)[0], load.size, False, skipped)
             if supply:
                 memory.supply(access, supply(index))
             values[LOADED] = memory.load(access, partial(choose, index))
@@ -146,7 +153,7 @@ def interpret(
         if store or "rsp" in compiled.targets:
             memory.settle(values["rsp"])
         if store:
-            memory.store(Access(results[-2], store.size, is_store=True), results[-1])
+            memory.store(Access(results[-2], store.size, True, skipped), results[-1])
         index = instruction.label.index if jumps and instruction.label else index + 1
     for name in temporaries:
         values.pop(name, None)

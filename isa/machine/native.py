@@ -9,18 +9,30 @@ from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
-from stoke.isa.code.encode import assemble_text
+from stoke.isa.code.encode import assemble_text, encode_instruction
+from stoke.isa.code.instruction import build
 from stoke.isa.code.program import Program
-from stoke.isa.forms.registers import FS_BASE, VECTOR
+from stoke.isa.forms.features import Feature, host_features
+from stoke.isa.forms.operands import Memory
+from stoke.isa.forms.registers import (
+    FS_BASE,
+    MASKS,
+    REGISTERS,
+    VECTOR,
+    VEX_VECTOR,
+    Register,
+    part_of,
+)
 from stoke.isa.machine import harness
 from stoke.isa.machine.harness import BODY, CURSOR, HARNESS, RECORD, RECORDS, SAVE, SPARE
+from stoke.isa.machine.interpreter import interpret
 from stoke.isa.machine.layout import CODE, PAGE_SIZE
 from stoke.isa.machine.state import Outcome, State
 
 _CHILD = Path(__file__).with_name("native_child.py")
 _HANDLER = SAVE - 64
 _HOST_RSP, _HOST_FS, _STOPPED_AT = SPARE + 8, SPARE + 16, SPARE + 24
-_VECTOR_SIZE = 32
+_SLOT_SIZE = 64
 _CALLEE_SAVED = ("rbx", "rbp", "r12", "r13", "r14", "r15")
 _ARCH_PRCTL, _ARCH_SET_FS, _ARCH_GET_FS = 158, 0x1002, 0x1003
 _RIP_IN_UCONTEXT = 168
@@ -42,7 +54,7 @@ def run_natively(
 
     Only pages on which the state has bytes exist: an access elsewhere faults, as does an
     instruction that this CPU lacks. `written` holds just the bytes that changed, and there are no
-    `accesses` and no `path`. Without AVX, only the low halves of vector registers are carried.
+    `accesses` and no `path`. What this CPU's registers are too narrow for is the interpreter's.
     """
     images: dict[object, harness.Image] = {}
     jobs, used = [], []
@@ -55,10 +67,10 @@ def run_natively(
         used.append(images[key])
     results = _ask_child(jobs, timeout)
     return [
-        _outcome(state, image, *result)
+        _outcome(program, state, image, *result)
         if result and state.registers.get(FS_BASE, 0) < _LARGEST_FS_BASE
         else None
-        for (_, state), image, result in zip(runs, used, results, strict=True)
+        for (program, state), image, result in zip(runs, used, results, strict=True)
     ]
 
 
@@ -89,53 +101,61 @@ def _ask_child(
 
 
 def _pack(state: State) -> bytes:
-    vectors = (state.registers.get(name, 0).to_bytes(_VECTOR_SIZE, "little") for name in VECTOR)
-    return harness.pack(state.registers) + b"".join(vectors)
+    values = (state.registers.get(register.location, 0) for register in _carried())
+    return harness.pack(state.registers) + b"".join(
+        x.to_bytes(_SLOT_SIZE, "little") for x in values
+    )
 
 
 def _outcome(
-    state: State, image: harness.Image, record: bytes, stopped_at: int, changed: dict[int, int]
+    program: Program,
+    state: State,
+    image: harness.Image,
+    record: bytes,
+    stopped_at: int,
+    changed: dict[int, int],
 ) -> Outcome:
-    registers = harness.unpack(RECORD.unpack_from(record), state.registers)
-    for name, start in zip(VECTOR, range(RECORD.size, len(record), _VECTOR_SIZE), strict=True):
-        registers[name] = int.from_bytes(record[start : start + _VECTOR_SIZE], "little")
+    is_narrow = program.has_vectors and Feature.AVX512BW not in host_features()
+    rest = state.registers | (interpret(program, state).registers if is_narrow else {})
+    registers = harness.unpack(RECORD.unpack_from(record), rest)
+    for register, start in _carried().items():
+        found = int.from_bytes(record[start : start + register.width // 8], "little")
+        registers[register.location] = rest.get(register.location, 0) & ~register.mask | found
     return Outcome(registers, changed, faulted=stopped_at != 0 and stopped_at not in image.returns)
 
 
 @cache
 def _harness() -> dict[int, bytes]:
     """A C function that runs `BODY` on the record, and a signal handler that ends the run early."""
-    move, prefix, clean_up = (
-        ("vmovdqu", "y", "vzeroupper") if _has_avx() else ("movdqu", "x", "nop")
-    )
-    slots = {
-        f"{prefix}mm{n}": f"[rax+{RECORD.size + _VECTOR_SIZE * n}]" for n in range(len(VECTOR))
-    }
+    has_avx = Feature.AVX in host_features()
+    loads, stores = [], []
+    for register, offset in _carried().items():
+        move = "kmovq" if register.location in MASKS else "v" * has_avx + "movups"
+        slot = Memory(register.width, REGISTERS["rax"], displacement=offset)
+        loads.append(encode_instruction(build(move, register, slot)))
+        stores.append(encode_instruction(build(move, slot, register)))
     enter = [
         *(f"push {name}" for name in _CALLEE_SAVED),
         f"mov rax, rsp; movabs [{_HOST_RSP}], rax",
         f"movabs rsi, {_HOST_FS}; {_arch_prctl(_ARCH_GET_FS)}",
         f"movabs rax, [{RECORDS + harness.FS_OFFSET}]; mov rsi, rax; {_arch_prctl(_ARCH_SET_FS)}",
         f"movabs rax, {RECORDS}",
-        *(f"{move} {register}, {slot}" for register, slot in slots.items()),
-        harness.LOAD,
     ]
     leave = [
-        harness.STORE,
-        *(f"{move} {slot}, {register}" for register, slot in slots.items()),
         f"movabs rax, [{_HOST_RSP}]; mov rsp, rax",
         f"movabs rax, [{_HOST_FS}]; mov rsi, rax; {_arch_prctl(_ARCH_SET_FS)}",
         *(f"pop {name}" for name in reversed(_CALLEE_SAVED)),
-        f"{clean_up}; ret",
+        "vzeroupper; ret" if has_avx else "ret",
     ]
     handler = [
         f"mov rax, [rdx+{_RIP_IN_UCONTEXT}]; movabs [{_STOPPED_AT}], rax",
         f"movabs rax, {SAVE}; mov [rdx+{_RIP_IN_UCONTEXT}], rax; ret",
     ]
+    before = b"".join([assemble_text("; ".join(enter)), *loads, assemble_text(harness.LOAD)])
     return {
-        HARNESS: harness.then_jump(assemble_text("; ".join(enter)), HARNESS, BODY),
+        HARNESS: harness.then_jump(before, HARNESS, BODY),
         _HANDLER: assemble_text("; ".join(handler)),
-        SAVE: assemble_text("; ".join(leave)),
+        SAVE: b"".join([assemble_text(harness.STORE), *stores, assemble_text("; ".join(leave))]),
         CURSOR: RECORDS.to_bytes(8, "little"),
     }
 
@@ -144,7 +164,12 @@ def _arch_prctl(operation: int) -> str:
     return f"mov edi, {operation}; mov eax, {_ARCH_PRCTL}; syscall"
 
 
-def _has_avx() -> bool:
-    from llvmlite import binding  # slow to load
-
-    return bool(binding.get_host_cpu_features()["avx"])
+@cache
+def _carried() -> dict[Register, int]:
+    """The vector and mask registers of this CPU, with their offsets in a record."""
+    if Feature.AVX512BW in host_features():
+        registers = [REGISTERS[name] for name in (*VECTOR, *MASKS)]
+    else:
+        width = 256 if Feature.AVX in host_features() else 128
+        registers = [part_of(name, width) for name in VEX_VECTOR]
+    return {each: RECORD.size + _SLOT_SIZE * number for number, each in enumerate(registers)}

@@ -36,10 +36,16 @@ class Access(NamedTuple):
     address: int
     size: int
     is_store: bool
+    skipped: int = 0  # a bit for each byte that a mask leaves out
+
+    @property
+    def span(self) -> list[int]:
+        return [(self.address + offset) % 2**64 for offset in range(self.size)]
 
     @property
     def addresses(self) -> list[int]:
-        return [(self.address + offset) % 2**64 for offset in range(self.size)]
+        span, skipped = self.span, self.skipped
+        return [at for n, at in enumerate(span) if not skipped >> n & 1] if skipped else span
 
 
 @dataclass

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from stoke.isa.bitvector.expr import Expr, rebuild, walk
 from stoke.isa.bitvector.operators import Op
-from stoke.isa.forms.effect import Effect, Transfer, Write
+from stoke.isa.forms.effect import Effect, Write
 
 
 def execute(
@@ -27,9 +27,6 @@ def execute(
 
     if effect.load:
         done[effect.load.value] = load(value_of(effect.load.address), effect.load.size)
-    loaded, stored = (
-        each and Transfer(value_of(each.address), value_of(each.value))
-        for each in (effect.load, effect.store)
-    )
+    loaded, stored = (each and each.rewritten(value_of) for each in (effect.load, effect.store))
     writes = tuple(Write(each.target, 0, value_of(each.value)) for each in effect.writes)
     return Effect(writes, loaded, stored, value_of(effect.faults), value_of(effect.jumps))

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from functools import cached_property, lru_cache, partial
 from itertools import chain
 
-from stoke.isa.bitvector.expr import FALSE, TRUE, Expr, concat, substitution, var, walk
+from stoke.isa.bitvector.expr import FALSE, TRUE, Expr, concat, const, substitution, var, walk
 from stoke.isa.bitvector.operators import Op
 from stoke.isa.code.program import Program
 from stoke.isa.forms.effect import LOADED, Effect, Transfer, is_undefined
@@ -75,8 +75,12 @@ class Trace:
 
     def _store(self, store: Transfer) -> None:
         self.addresses.append(store.address)
-        self.stored.append(store.value)
-        self._bytes.update((store.address + n, byte) for n, byte in enumerate(store.value.lanes(8)))
+        self.stored.append(value := store.active_value)
+        places = [store.address + n for n in range(store.size)]
+        if store.mask is not None:
+            old = (self._bytes.get(each, const(0, 8)) for each in reversed(places))
+            value = store.blended(concat(*old))
+        self._bytes.update(zip(places, value.lanes(8), strict=True))
 
 
 @lru_cache(maxsize=256)

@@ -17,7 +17,7 @@ from stoke.isa.code.contract import STACK_SIZE
 from stoke.isa.code.encode import assemble_text
 from stoke.isa.code.instruction import Instruction
 from stoke.isa.code.program import Program
-from stoke.isa.forms.registers import GENERAL, VECTOR
+from stoke.isa.forms.registers import ALL_REGISTERS, GENERAL, MASKS, VECTOR, VEX_VECTOR
 from stoke.isa.machine import harness
 from stoke.isa.machine.harness import BODY, CURSOR, HALT, HARNESS, RECORD, RECORDS, SAVE
 from stoke.isa.machine.interpreter import interpret
@@ -26,8 +26,8 @@ from stoke.isa.machine.state import Access, Outcome, State, constants_of
 from stoke.isa.machine.unicorn_faults import unicorn_gets_wrong
 
 _IDS = {
-    name: getattr(x86_const, f"UC_X86_REG_{name.upper().replace('Y', 'X')}")
-    for name in (*GENERAL, *VECTOR)
+    name: getattr(x86_const, f"UC_X86_REG_{name.upper().replace('Z', 'X')}")
+    for name in (*GENERAL, *VEX_VECTOR)
 }
 _DATA = (range(CODE.start), range(CODE.stop, 1 << 64))
 _TRANSLATION_BUFFER = 16 << 20  # the default grows to 1 GB
@@ -62,7 +62,8 @@ class Emulator:
         self._states: Sequence[State] = ()
         self._outcomes: list[Outcome] = []
         self._constants: dict[int, int] = {}
-        self._upper_halves: dict[str, int] = {}  # Unicorn's own are garbled by some SSE code
+        # All but the low 128 bits of 16 vectors: Unicorn lacks the rest, or SSE code garbles it.
+        self._beyond: dict[str, int] = {}
         self._uc = unicorn.Uc(unicorn.UC_ARCH_X86, unicorn.UC_MODE_64)
         self._uc.ctl_set_cpu_model(x86_const.UC_CPU_X86_BROADWELL)  # the first with ADX
         self._uc.ctl_set_tcg_buffer_size(_TRANSLATION_BUFFER)
@@ -138,11 +139,11 @@ class Emulator:
         registers = state.registers | harness.flags_of(
             self._uc.reg_read(x86_const.UC_X86_REG_EFLAGS)
         )
-        for name in instruction.reads & _IDS.keys():
+        for name in instruction.reads.intersection(ALL_REGISTERS):
             registers[name] = self._get(name)
         memory = dict(ChainMap(outcome.written, state.memory)) if instruction.effect.load else {}
         step = interpret(Program((instruction,)), State(registers, memory), red_zone=STACK_SIZE)
-        for name in instruction.writes & _IDS.keys():
+        for name in instruction.writes.intersection(ALL_REGISTERS):
             self._set(name, step.registers[name])
         self._uc.reg_write(x86_const.UC_X86_REG_EFLAGS, harness.rflags_of(step.registers))
         outcome.written |= step.written
@@ -150,11 +151,14 @@ class Emulator:
         return not step.faulted
 
     def _get(self, location: str) -> int:
-        return self._upper_halves.get(location, 0) << 128 | int(self._uc.reg_read(_IDS[location]))
+        own = int(self._uc.reg_read(_IDS[location])) if location in _IDS else 0
+        return self._beyond.get(location, 0) | own
 
     def _set(self, location: str, value: int) -> None:
-        self._upper_halves[location], lower = divmod(value, 1 << 128)
-        self._uc.reg_write(_IDS[location], lower)
+        own = value % (1 << 128) if location in _IDS else 0
+        self._beyond[location] = value - own
+        if location in _IDS:
+            self._uc.reg_write(_IDS[location], own)
 
     @property
     def _current(self) -> int:
@@ -209,4 +213,4 @@ class Emulator:
 
 def _vectors_of(program: Program) -> set[str]:
     used = (each.reads | each.writes for each in program if each.form.is_vector)
-    return set[str]().union(*used).intersection(VECTOR)
+    return set[str]().union(*used).intersection((*VECTOR, *MASKS))

@@ -12,6 +12,7 @@ from functools import lru_cache
 from stoke.isa.bitvector.expr import FALSE
 from stoke.isa.code.decode import disassemble
 from stoke.isa.code.instruction import Instruction
+from stoke.isa.forms.form import RECIPES
 from stoke.isa.forms.operands import Immediate
 from stoke.isa.semantics import VECTOR_FORMS
 
@@ -52,7 +53,7 @@ def _has_reserved_bits(_: Instruction, code: bytes) -> bool:
 
 
 def _vector_mnemonics(pattern: str) -> frozenset[str]:
-    mnemonics = {form.mnemonic for form in VECTOR_FORMS.values()}
+    mnemonics = {*(form.mnemonic for form in VECTOR_FORMS.values()), *RECIPES}
     return frozenset(filter(re.compile(pattern).match, mnemonics))
 
 
@@ -109,10 +110,11 @@ UNICORN_FAULTS = (
     ),
     UnicornFault(
         "VEX code runs as two-operand SSE, or not at all",
-        _vector_mnemonics("v"),
+        _vector_mnemonics("[vk{]"),
         "c5f1fec2",
-        {"ymm0": 100, "ymm1": 1, "ymm2": 2},
+        {"zmm0": 100, "zmm1": 1, "zmm2": 2},
     ),
+    UnicornFault("SHA and GFNI are invalid", _vector_mnemonics("sha|gf2p8"), "0f38c9c1", {}),
     UnicornFault(
         "a misaligned vector does not fault",
         _vector_mnemonics("[^v]"),
@@ -124,13 +126,13 @@ UNICORN_FAULTS = (
         "of two NaNs, the greater is passed on, and not the first",
         _vector_mnemonics("h?(add|sub|mul|div)"),
         "f30f58c1",
-        {"ymm0": 0x7FC00001, "ymm1": 0x7FC00002},
+        {"zmm0": 0x7FC00001, "zmm1": 0x7FC00002},
     ),
     UnicornFault(
         "the result overwrites lanes that have yet to be read",
         ("phaddw", "phaddd", "phaddsw", "phsubw", "phsubd", "phsubsw"),
         "660f3802c0",
-        {"ymm0": 1},
+        {"zmm0": 1},
         when=_names_one_register_twice,
     ),
     UnicornFault(

@@ -11,8 +11,9 @@ from collections.abc import Iterator
 
 from stoke.isa.code.contract import Contract
 from stoke.isa.code.program import Program
+from stoke.isa.code.upper_halves import wide_inputs
 from stoke.isa.forms.operands import Memory
-from stoke.isa.forms.registers import GENERAL, VECTOR, part_of
+from stoke.isa.forms.registers import ALL_REGISTERS, GENERAL, MASKS, VECTOR, part_of
 from stoke.isa.machine.layout import PAGE_SIZE
 from stoke.isa.measure.fragments import Fragment, TimedLoop
 from stoke.isa.measure.pattern import call_pattern
@@ -31,7 +32,7 @@ _CALL_FROM_MEMORY = b"\xff\x14\x25" + struct.pack("<i", _CALLEE.displacement)
 
 def variable(name: str, width: int = 64) -> Memory:
     """Where the loop finds the value for a register."""
-    return Memory(width, displacement=_VARIABLES + 32 * (*GENERAL, *VECTOR).index(name))
+    return Memory(width, displacement=_VARIABLES + 64 * ALL_REGISTERS.index(name))
 
 
 class Caller:
@@ -41,7 +42,7 @@ class Caller:
         self._pattern = pattern = call_pattern(target, contract)
         self._rsp = rsp
         self._vex = "v" * any(each.form.is_vex for each in target)
-        self._wide = frozenset[str]().union(*(each.wide_registers for each in target))
+        self._wide = wide_inputs(target)
 
         saved = {each.location for each in contract.preserved if each.width == 64}
         free = saved.difference(pattern.inputs)
@@ -117,12 +118,19 @@ class Caller:
     def _set(self, name: str) -> bytes:
         if name in GENERAL:
             return machine_code("mov", name, self.pointers.get(name) or variable(name))
-        register = part_of(name, 256 if name in self._wide else 128)
+        if name in MASKS:
+            return machine_code("kmovq", name, variable(name))
+        register = part_of(name, self._wide.get(name, 128))
         return machine_code(f"{self._vex}movups", register.name, variable(name, register.width))
 
     def _copy(self, destination: str, source: str) -> bytes:
         if destination in GENERAL and source in GENERAL:
             return machine_code("mov", destination, source)
-        names = (each.replace("ymm", "xmm") for each in (destination, source))
+        if destination in MASKS or source in MASKS:
+            if destination in VECTOR or source in VECTOR:
+                move = "vpmovm2b" if source in MASKS else "vpmovb2m"
+                return machine_code(move, *(x.replace("z", "x") for x in (destination, source)))
+            return machine_code("kmovq", destination, source)
+        names = (each.replace("z", "x") for each in (destination, source))
         is_across = (destination in GENERAL) != (source in GENERAL)
         return machine_code(self._vex + ("movq" if is_across else "movaps"), *names)

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from stoke.isa.code.contract import Contract
 from stoke.isa.code.program import Program
 from stoke.isa.errors import InputError
-from stoke.isa.forms.registers import FS_BASE, GENERAL, VECTOR
+from stoke.isa.forms.registers import ALL_REGISTERS, FS_BASE
 from stoke.isa.machine.cases import generate_cases
 from stoke.isa.machine.layout import CODE, STACK, SYMBOLS
 from stoke.isa.machine.state import State
@@ -45,7 +45,7 @@ class KernelTimer:
         if self._pattern.has_computed_addresses or divides:
             (case,) = generate_cases(target, contract, 1, seed)
         else:  # any values will do, and these are much quicker to find
-            registers = {name: rng.getrandbits(64) for name in (*GENERAL, *VECTOR)}
+            registers = {name: rng.getrandbits(64) for name in ALL_REGISTERS}
             case = State(registers | {"rsp": _RSP - return_address, FS_BASE: SYMBOLS.stop})
         rsp = case.registers["rsp"] + return_address
         self._state = State(case.registers | {"rsp": rsp}, case.memory)

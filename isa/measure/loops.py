@@ -10,7 +10,15 @@ from collections.abc import Sequence
 from stoke.isa.code.instruction import Instruction, build
 from stoke.isa.code.program import Program
 from stoke.isa.forms.operands import Memory
-from stoke.isa.forms.registers import FS_BASE, GENERAL, REGISTERS, VECTOR, WIDTHS, part_of
+from stoke.isa.forms.registers import (
+    FS_BASE,
+    GENERAL,
+    REGISTERS,
+    VECTOR,
+    VEX_VECTOR,
+    WIDTHS,
+    part_of,
+)
 from stoke.isa.machine.trace import trace_of
 from stoke.isa.measure.calls import values_matter
 from stoke.isa.measure.fragments import LOOP_UOPS, TimedLoop, calls_an_iteration, fragment, inlined
@@ -92,7 +100,7 @@ class Loops:
     def _copy(self, destination: str, source: str) -> Instruction:
         if source in GENERAL:
             return build("mov", REGISTERS[destination], REGISTERS[source])
-        width = 256 if self._wide & {destination, source} else 128
+        width = self._wide.get(destination) or self._wide.get(source, 128)
         return build(f"{self._vex}movaps", part_of(destination, width), part_of(source, width))
 
 
@@ -107,7 +115,8 @@ def _spare_vectors(programs: Sequence[Program], inputs: Sequence[str]) -> list[s
         if values_matter(program) or _address_inputs(program) & set(VECTOR):
             return []
         taken.update(*(each.reads | each.writes for each in program if each.operands))
-    return [name for name in VECTOR if name not in taken]
+    has_all = any(each.is_evex for program in programs for each in program)
+    return [name for name in (VECTOR if has_all else VEX_VECTOR) if name not in taken]
 
 
 def _has_pointers(program: Program) -> bool:

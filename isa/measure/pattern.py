@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from stoke.isa.code.contract import Contract
 from stoke.isa.code.program import Program
-from stoke.isa.forms.registers import GENERAL, VECTOR
+from stoke.isa.forms.registers import ALL_REGISTERS, GENERAL
 from stoke.isa.ir.liveness import live_through, liveness
 from stoke.isa.measure.references import memory_references
 
@@ -53,7 +53,7 @@ def call_pattern(target: Program, contract: Contract) -> CallPattern:
         feeds = {outputs[0]: min(sources, key=_ARGUMENT_ORDER.index)}
 
     inputs = tuple(dict.fromkeys((*buffers, *_inputs(target, contract))))
-    written = set[str]().union(*(each.writes for each in target)).intersection((*GENERAL, *VECTOR))
+    written = set[str]().union(*(each.writes for each in target)).intersection(ALL_REGISTERS)
     results = tuple(dict.fromkeys(r.location for r in contract.results if r.location in written))
     data = tuple(name for name in inputs if name not in buffers)
     named = {*buffers, *(symbol.variable for symbol in target.symbols)}
@@ -73,4 +73,4 @@ def _inputs(target: Program, contract: Contract) -> tuple[str, ...]:
     live = liveness(target.flow, lambda index, after: live_through(code[index], after), results)[0]
     saved = {register.location for register in contract.preserved}
     read = set[str]().union(*(each.reads for each in code))
-    return tuple(name for name in (*GENERAL, *VECTOR) if name in live and name in read - saved)
+    return tuple(name for name in ALL_REGISTERS if name in live and name in read - saved)

@@ -11,7 +11,7 @@ from stoke.isa.code.instruction import Instruction, build
 from stoke.isa.code.program import Program
 from stoke.isa.errors import UnsupportedError
 from stoke.isa.forms.operands import Immediate, Memory
-from stoke.isa.forms.registers import FLAGS, GENERAL, REGISTERS, VECTOR, Register, part_of
+from stoke.isa.forms.registers import FLAGS, GENERAL, MASKS, REGISTERS, VECTOR, Register, part_of
 from stoke.isa.measure.fragments import (
     LOOP_UOPS,
     Fragment,
@@ -128,13 +128,15 @@ class RecordLoops:
             if name in VECTOR:
                 yield self._load_vector(record, name)
             elif name != "rsp":
-                yield build("mov", REGISTERS[name], self._field(record, name))
+                yield build(
+                    "kmovq" if name in MASKS else "mov", REGISTERS[name], self._field(record, name)
+                )
         if self._interface.flags:
             yield build("cmp", self._field(record, "flags", 8), Immediate(1))
 
     def _load_vector(self, record: int, name: str) -> Instruction:
-        width = 256 if name in self._interface.wide_registers else 128
-        return build(f"{self._vex}movdqu", part_of(name, width), self._field(record, name, width))
+        width = self._interface.wide_registers.get(name, 128)
+        return build(f"{self._vex}movups", part_of(name, width), self._field(record, name, width))
 
     @cached_property
     def _repairs(self) -> list[list[Instruction]]:
@@ -153,7 +155,7 @@ class RecordLoops:
         results = self._interface.results
         flags = [flag for flag in _CONDITIONS if flag in results]
         elsewhere: list[Field] = [*flags[: 1 + ("cf" in flags)]]  # the rest are renamed together
-        elsewhere += [name for name in results if name in VECTOR]
+        elsewhere += [name for name in results if name in VECTOR or name in MASKS]
         elsewhere += [("watch", number) for number in range(self._workload.count("watch"))]
         scratch = sorted(self._others, key=results.__contains__)
         probes = dict(zip(elsewhere, scratch, strict=False))
@@ -181,6 +183,8 @@ class RecordLoops:
                 yield build("mov", probe, self._field(record, result))
                 if fetches:
                     yield build("movzx", part_of(probe.location, 32), Memory(8, probe))
+            elif result in MASKS and fetches:
+                yield build("kmovq", probe, REGISTERS[str(result)])
             elif result in VECTOR and (fetches or vector_inputs):
                 source = str(result) if fetches else vector_inputs[0]
                 if not fetches:

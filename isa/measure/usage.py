@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 
 from stoke.isa.bitvector.expr import Expr
@@ -10,7 +10,7 @@ from stoke.isa.code.contract import Contract
 from stoke.isa.code.program import Program
 from stoke.isa.code.upper_halves import wide_inputs
 from stoke.isa.forms.operands import Memory
-from stoke.isa.forms.registers import FLAGS, FS_BASE, GENERAL, REGISTERS, VECTOR
+from stoke.isa.forms.registers import ALL_REGISTERS, FLAGS, FS_BASE, REGISTERS
 from stoke.isa.ir.liveness import used_widths
 from stoke.isa.machine.cases import generate_cases
 from stoke.isa.machine.interpreter import interpret
@@ -34,7 +34,7 @@ class Interface:
     flags: tuple[str, ...]
     slots: tuple[Memory, ...]  # stack arguments, and variables behind a symbol or %fs
     results: tuple[str, ...]
-    wide_registers: frozenset[str]  # those of `registers` that are set at 256 bits
+    wide_registers: dict[str, int] = field(hash=False)  # those set at over 128 bits, and at which
     dead_stack: range  # offsets from rsp on entry, at which a store is no result
 
     @property
@@ -103,11 +103,11 @@ def interface_of(target: Program, contract: Contract, seed: int = 0) -> Interfac
                 fixed_bytes.update((base, offset + byte) for byte in range(size))
     used = used - {"rsp"} | changed & {"rsp"}  # it needs setting only if the code moves it
     return Interface(
-        registers=tuple(name for name in (*GENERAL, *VECTOR) if name in used),
+        registers=tuple(name for name in ALL_REGISTERS if name in used),
         flags=tuple(name for name in FLAGS if name in used),
         slots=tuple(_slots(target, contract, fixed_bytes)),
-        results=tuple(name for name in (*GENERAL, *VECTOR, *FLAGS) if name in changed - {"rsp"}),
-        wide_registers=frozenset(wide_inputs(target)),
+        results=tuple(name for name in (*ALL_REGISTERS, *FLAGS) if name in changed - {"rsp"}),
+        wide_registers=wide_inputs(target),
         dead_stack=contract.dead_stack(0),
     )
 

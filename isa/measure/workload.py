@@ -113,7 +113,7 @@ def _value_at(addresses: range, memory: dict[int, int]) -> int:
 
 def _stored_results(call: Call, contract: Contract) -> list[int]:
     dead = contract.dead_stack(call.state.registers["rsp"])
-    stores = [at for at, _, is_store in call.outcome.accesses if is_store and at not in dead]
+    stores = [at for at, _, is_store, _ in call.outcome.accesses if is_store and at not in dead]
     return list(dict.fromkeys(reversed(stores)))[:_MOST_WATCHED]
 
 
@@ -138,7 +138,7 @@ def _numbered(kind: str, lists: list[list[int]]) -> list[Record]:
 
 
 def _size_of(field: Field) -> int:
-    return 32 if field in VECTOR else 8
+    return 64 if field in VECTOR else 8
 
 
 def _layout(fields: list[Field]) -> tuple[dict[Field, int], int]:

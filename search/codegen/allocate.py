@@ -8,7 +8,7 @@ from stoke.isa.code.contract import Contract
 from stoke.isa.code.instruction import Instruction, build
 from stoke.isa.forms.features import Features
 from stoke.isa.forms.operands import Category, Memory, Operand
-from stoke.isa.forms.registers import FLAGS, GENERAL, REGISTERS, VECTOR, Register, part_of
+from stoke.isa.forms.registers import FLAGS, GENERAL, REGISTERS, VEX_VECTOR, Register, part_of
 from stoke.isa.forms.roles import Port, roles_of
 from stoke.isa.ir.graph import (
     BASE,
@@ -25,7 +25,7 @@ from stoke.search.codegen.flags import with_fresh_flags
 from stoke.search.codegen.fusion import fused, gives_flags, sparing_its_input
 
 _ANY = tuple(location for location in GENERAL if location != "rsp")
-_NAMED = (*GENERAL, *VECTOR)
+_NAMED = (*GENERAL, *VEX_VECTOR)
 _BESIDE_HIGH_BYTES = GENERAL[:4]
 _RSP = REGISTERS["rsp"]
 
@@ -82,7 +82,7 @@ class _Allocator:
         for position, node in reversed(list(enumerate(graph.nodes))):
             for value in dict.fromkeys(node.inputs.values()):
                 self._uses[value].append(position)
-        self._holds = {location: graph.entry[location] for location in (*_ANY, *VECTOR)}
+        self._holds = {location: graph.entry[location] for location in (*_ANY, *VEX_VECTOR)}
         self._spilled: dict[Value, Memory] = {}
         in_use = (node.on_stack.displacement for node in graph.nodes if node.on_stack)
         self._lowest_slot = min(0, *in_use, 0) // 8 * 8
@@ -120,7 +120,7 @@ class _Allocator:
         has_high_byte = any(kind.category is Category.HIGH_BYTE for kind in form.kinds)
         general = _BESIDE_HIGH_BYTES if has_high_byte else _ANY
         allowed = {
-            port: VECTOR if is_vector_port(node.pattern, port) else general
+            port: VEX_VECTOR if is_vector_port(node.pattern, port) else general
             for port in (*inputs, *node.outputs)
         }
         roles = roles_of(form)
@@ -221,7 +221,9 @@ class _Allocator:
         if self._uses[value] and not set(self._locations(value)) - self._busy - {location}:
             was_busy = location in self._busy
             self._busy.add(location)
-            self._copy(value, self._free_register(value, VECTOR if location in VECTOR else _ANY))
+            self._copy(
+                value, self._free_register(value, VEX_VECTOR if location in VEX_VECTOR else _ANY)
+            )
             if not was_busy:
                 self._busy.remove(location)
 
@@ -262,8 +264,10 @@ class _Allocator:
     def _copy(self, value: Value, location: str) -> None:
         """A value that is nowhere is junk, and any register holds it already."""
         bits = min(value.significant_bits, self._demand.get(value, 64))
-        sources = [at for at in self._locations(value) if (at in VECTOR) == (location in VECTOR)]
-        if sources and location in VECTOR:
+        sources = [
+            at for at in self._locations(value) if (at in VEX_VECTOR) == (location in VEX_VECTOR)
+        ]
+        if sources and location in VEX_VECTOR:
             width = 256 if bits > 128 and self._is_vex else 128
             operands = part_of(location, width), part_of(sources[0], width)
             self._code.append(vector_copy(*operands, is_vex=self._is_vex))

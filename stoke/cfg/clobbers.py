@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from stoke.isa.code.instruction import Instruction
 from stoke.isa.forms.operands import Memory
-from stoke.isa.forms.registers import GENERAL, REGISTERS, VECTOR, Register
+from stoke.isa.forms.registers import ALL_REGISTERS, REGISTERS, Register
 
 
 def left_alone(code: Iterable[Instruction]) -> tuple[Register, ...]:
@@ -26,7 +26,7 @@ def left_alone(code: Iterable[Instruction]) -> tuple[Register, ...]:
             case _, (Register() as register, Memory() as memory) if _is_slot(memory):
                 restored.add(register.location)
     clobbered = written - (saved & restored)
-    return tuple(REGISTERS[name] for name in (*GENERAL, *VECTOR) if name not in clobbered)
+    return tuple(REGISTERS[name] for name in ALL_REGISTERS if name not in clobbered)
 
 
 def _is_slot(memory: Memory) -> bool:

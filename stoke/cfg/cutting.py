@@ -1,10 +1,11 @@
 """A function's regions, and the terms under which each may be replaced."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from stoke.cfg.graph import Cfg
-from stoke.cfg.liveness import EVERY_REGISTER, live_before
+from stoke.cfg.liveness import EVERY_REGISTER, EVERY_VECTOR, live_before
 from stoke.cfg.spans import Spans
 from stoke.cfg.stack import is_shared
 from stoke.isa.code.abi import SYSV
@@ -75,10 +76,10 @@ def cut(cfg: Cfg, whole: Contract) -> Iterator[Region]:
 
 
 def _live_on_return(cfg: Cfg, whole: Contract) -> Live:
-    """Without a signature, a function that names a ymm register may return one on any path."""
+    """Without a signature, a function that names a wide vector may return one on any path."""
     live = {at: rounded(at, bits.bit_length()) for at, bits in whole.live_out.items()}
-    if whole.signature is None and any("ymm" in step.raw.op_str for step in cfg.steps):
-        live |= {each.location: 256 for each in whole.results if each.location in VECTOR}
+    if whole.signature is None and any(re.search("[yz]mm", x.raw.op_str) for x in cfg.steps):
+        live |= {each.location: 512 for each in whole.results if each.location in VECTOR}
     return live
 
 
@@ -89,6 +90,6 @@ def _pushed(cfg: Cfg) -> set[str]:
 
 def _writable(program: Program, live: Live, unsaved: set[str]) -> frozenset[str]:
     """Scalar code gets no vector register: it may run where there are none, as in a kernel."""
-    taken = {"rsp", *live, *unsaved, *(() if program.has_vectors else VECTOR)}
+    taken = {"rsp", *live, *unsaved, *(() if program.has_vectors else EVERY_VECTOR)}
     written = {name for each in program for name in each.writes}
     return frozenset({*written, *FLAGS, *(EVERYTHING.keys() - taken)})

@@ -12,10 +12,10 @@ from collections.abc import Sequence
 from stoke.cfg.callees import may_take_flags
 from stoke.cfg.graph import Cfg
 from stoke.cfg.steps import Flow, Step
-from stoke.isa.forms.registers import FLAGS, GENERAL, REGISTERS, VECTOR
+from stoke.isa.forms.registers import FLAGS, GENERAL, MASKS, REGISTERS, VECTOR
 from stoke.isa.ir.liveness import EVERYTHING, Live, live_through, liveness, union
 
-EVERY_VECTOR: Live = dict.fromkeys(VECTOR, 256)
+EVERY_VECTOR: Live = {name: EVERYTHING[name] for name in (*VECTOR, *MASKS)}
 EVERY_REGISTER: Live = {**dict.fromkeys(GENERAL, 64), **EVERY_VECTOR}
 
 _SETS_EVERY_FLAG = re.compile(r"v?(u?comis[sd]|ptest)")

@@ -18,8 +18,7 @@ _TRAPS = frozenset({"ud2", "ud1", "ud0", "hlt"})
 _FAR_TRANSFERS = ("iret", "sysret", "sysexit", "retf", "ljmp")
 _READS_MORE_THAN_IT_NAMES = re.compile("str[im]|maskmov|key")
 _NAMES_ALL_IT_READS = re.compile(r"prefetch.*|[lms]fence|pause|vzero(upper|all)")
-# VEX code clears the top of a zmm register, and MXCSR decides how floats round. No proof sees that.
-_UNSEEN_VECTOR_STATE = re.compile(r"\bzmm\d|mxcsr|xrstor")
+_UNSEEN_VECTOR_STATE = re.compile("mxcsr|xrstor")  # which decides how floats round
 
 
 class Flow(Enum):

@@ -125,7 +125,7 @@ def _add_contract(parser: ArgumentParser) -> None:
     add(
         "--sig",
         help="the signature, as in 'u32(ptr,u32)', of u8..u128, i8..i128, ptr, f32, f64, v128, "
-        "v256 and void (default: from C or debug information)",
+        "v256, v512 and void (default: from C or debug information)",
     )
     add("--live-out", metavar="REGS", help="the outputs that matter, as in 'eax,cf'")
     add("--live_out", help=SUPPRESS)

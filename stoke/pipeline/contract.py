@@ -14,13 +14,20 @@ from stoke.isa.code.contract import (
     sets_frame_pointer,
 )
 from stoke.isa.code.signature import Signature
-from stoke.isa.forms.registers import FLAGS, GENERAL, REGISTERS, VECTOR, Register
+from stoke.isa.forms.registers import (
+    ALL_REGISTERS,
+    FLAGS,
+    MASKS,
+    REGISTERS,
+    VECTOR,
+    Register,
+)
 from stoke.options import Options
 from stoke.read.evidence.findings import Finding, Reliance
 from stoke.read.source import Target
 from stoke.result import Caution, Terms
 
-_EVERY_REGISTER = tuple(REGISTERS[name] for name in (*GENERAL, *VECTOR) if name != "rsp")
+_EVERY_REGISTER = tuple(REGISTERS[name] for name in ALL_REGISTERS if name != "rsp")
 _RELAXED_BY_LIVE_OUT = (Reliance.OWN_CONVENTION, Reliance.FLAG_RESULT, Reliance.WIPED_REGISTERS)
 
 
@@ -99,7 +106,8 @@ def _reserved(target: Target, reliances: set[Reliance], options: Options) -> fro
     reserved = set(target.evidence.fixed_registers)
     is_asked_for = options.march or options.start or options.memory == "ordinary"
     is_invited = target.evidence.has_vectors or is_asked_for
-    reserved.update(VECTOR if Reliance.NO_VECTORS in reliances or not is_invited else ())
+    if Reliance.NO_VECTORS in reliances or not is_invited:
+        reserved.update(VECTOR, MASKS)
     reserved.update(["rbp"] if Reliance.FRAME_POINTER in reliances else ())
     others = (each for each in target.program if reserved and not sets_frame_pointer(each))
     return frozenset(reserved.difference(*(each.writes for each in others)))

@@ -10,8 +10,8 @@ from stoke.isa.errors import UnsupportedError
 from stoke.isa.forms.features import Feature, Features, with_implied
 from stoke.read.function import Function
 
-# For an instruction that is not modelled. Any CPU with AVX-512 has AVX2.
-_BY_CAPSTONE_GROUP = {each.replace(".", ""): each for each in Feature} | {"avx512": Feature.AVX2}
+# For an instruction that is not modelled.
+_BY_CAPSTONE_GROUP = {each.replace(".", ""): each for each in Feature} | {"avx512": Feature.AVX512F}
 
 
 def on_every_path(program: Program) -> Features:
@@ -22,7 +22,7 @@ def on_every_path(program: Program) -> Features:
     end, sure, pending = len(program.instructions), {0: with_implied()}, [0]
     while pending:
         index = pending.pop()
-        after = sure[index] | with_implied(program.instructions[index].form.feature)
+        after = sure[index] | with_implied(*program.instructions[index].features)
         for following in program.successors(index):
             if following not in sure or not sure[following] <= after:
                 sure[following] = sure.get(following, after) & after
@@ -36,8 +36,8 @@ def first_beyond(
     """The first instruction that needs another extension, as "`andn ...` needs bmi"."""
     for each in code:
         if isinstance(each, Instruction):
-            if each.form.feature not in allowed:
-                return f"`{text_of(each, syntax)}` needs {each.form.feature}"
+            if lacking := each.features - allowed:
+                return f"`{text_of(each, syntax)}` needs {min(lacking)}"
         elif missing := _needs(each) - allowed:
             return f"`{each.text}` needs {min(missing)}"
     return None
@@ -54,6 +54,6 @@ def _needs(step: Step) -> set[Feature]:
     if step.mnemonic == "tzcnt":  # its bytes run on any CPU, as `rep bsf`
         return set()
     if step.instruction:
-        return {step.instruction.form.feature}
+        return set(step.instruction.features)
     groups = map(step.raw.group_name, step.raw.groups)
     return {_BY_CAPSTONE_GROUP[each] for each in groups if each in _BY_CAPSTONE_GROUP}

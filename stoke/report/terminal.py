@@ -128,10 +128,10 @@ def _example_rows(example: Counterexample) -> list[tuple[str, str]]:
 
 def _lanes(place: str, value: str) -> str:
     """A vector in groups of 32 bits, so that lanes line up. Any other value stays as it is."""
-    if not (place.startswith(("xmm", "ymm")) and value.startswith("0x")):
+    if not (place.startswith(("xmm", "ymm", "zmm")) and value.startswith("0x")):
         return value
     number = int(value, 16)
-    least = max(256 if place.startswith("ymm") else 32, number.bit_length())
+    least = max({"y": 256, "z": 512}.get(place[0], 32), number.bit_length())
     digits = f"{number:0{(1 << (least - 1).bit_length()) // 4}x}"
     return "0x" + "_".join(digits[start : start + 8] for start in range(0, len(digits), 8))
 

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from stoke.isa.code.goal import Goal
-from stoke.isa.forms.registers import FLAGS, GENERAL, VECTOR
+from stoke.isa.forms.registers import FLAGS, GENERAL, MASKS, VECTOR
 from stoke.isa.measure.measurement import Comparison, Figure
 from stoke.ratios import gain_of, ratio_of, ratio_to_target
 from stoke.result import LONG, Gain, Listing, ModelUse, Proof, Result, Status, Terms
@@ -15,6 +15,7 @@ from stoke.search.statistics import SearchStatistics
 _GROUPS = {
     "every general register": [name for name in GENERAL if name != "rsp"],
     "every vector register": VECTOR,
+    "every mask register": MASKS,
     "every flag": FLAGS,
 }
 _MOST_REGION_ROWS = 12

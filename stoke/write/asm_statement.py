@@ -11,7 +11,7 @@ from stoke.isa.code.program import Program
 from stoke.isa.code.signature import TYPE_WIDTHS, Prototype, Signature, pieces_of
 from stoke.isa.code.syntax import Syntax
 from stoke.isa.forms.operands import Label
-from stoke.isa.forms.registers import FLAGS, GENERAL, VECTOR
+from stoke.isa.forms.registers import ALL_REGISTERS, FLAGS, VECTOR
 from stoke.read.elf.references import narrow_constant, with_memory
 from stoke.write.assembly import code_lines, data_lines
 from stoke.write.c_types import TYPES, declaration, register_types, returned, taken_apart
@@ -66,9 +66,7 @@ class AsmStatement:
             yield f"{_bound(TYPES[piece], f'out_{location}', location)};"
             outputs.append(f'"={_class(location)}"(out_{location})')
 
-        clobbers = [
-            each.replace("ymm", "xmm") for each in (*GENERAL, *VECTOR) if each in written - bound
-        ]
+        clobbers = [x.replace("zmm", "xmm") for x in ALL_REGISTERS if x in written - bound]
         clobbers += ["cc"] if written & set(FLAGS) else []
         clobbers += ["memory"] if self._touches_memory() else []
         may_fault = self._touches_memory() or any(e.effect.faults is not FALSE for e in self.code)
@@ -127,7 +125,8 @@ def _with_own_constant(instruction: Instruction) -> Instruction:
 
 
 def _bound(c_type: str, name: str, location: str) -> str:
-    register = location if c_type == TYPES["v256"] else location.replace("ymm", "xmm")
+    letter = {TYPES["v256"]: "y", TYPES["v512"]: "z"}.get(c_type, "x")
+    register = location.replace("z", letter)
     return f'register {declaration(c_type, name)} __asm__("{register}")'
 
 

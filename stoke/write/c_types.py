@@ -12,7 +12,7 @@ from stoke.isa.errors import InputError
 TYPES = {f"u{width}": f"uint{width}_t" for width in (8, 16, 32, 64)}
 TYPES |= {f"i{width}": f"int{width}_t" for width in (8, 16, 32, 64)}
 TYPES |= {"u128": "__uint128_t", "i128": "__int128_t", "f32": "float", "f64": "double"}
-TYPES |= {"v128": "__m128i", "v256": "__m256i", "ptr": "void *", "void": "void"}
+TYPES |= {"v128": "__m128i", "v256": "__m256i", "v512": "__m512i", "ptr": "void *", "void": "void"}
 
 # The keywords of C and C++, and what a compiler or the header's includes define.
 _TAKEN = re.compile(

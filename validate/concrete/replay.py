@@ -10,6 +10,7 @@ from operator import and_
 
 from stoke.isa.bitvector.expr import Expr, const, substitution, variables
 from stoke.isa.bitvector.operators import mask
+from stoke.isa.code.syntax import SIZE_NAMES
 from stoke.isa.forms.registers import REGISTERS, VECTOR, WIDTHS
 from stoke.isa.ir.liveness import used_widths
 from stoke.isa.machine.cases import complete
@@ -33,7 +34,6 @@ from stoke.validate.verdict import Refuted
 
 _EFFORT = 5_000_000
 _EXAMPLES_TRIED = 2
-_SIZE_NAMES = {8: "byte", 16: "word", 32: "dword", 64: "qword", 128: "xmmword", 256: "ymmword"}
 _VECTOR_SIZE = 16
 
 
@@ -176,4 +176,4 @@ def _inputs(claim: Claim, terms: list[Expr], values: Mapping[str, int]) -> dict[
 
 
 def _place(address: int, width: int) -> str:
-    return f"{_SIZE_NAMES.get(width, f'{width // 8} bytes')} [{address:#x}]"
+    return f"{SIZE_NAMES.get(width, f'{width // 8} bytes')} [{address:#x}]"

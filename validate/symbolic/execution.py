@@ -11,7 +11,7 @@ from stoke.isa.bitvector.operators import Op
 from stoke.isa.code.contract import Contract, MemoryModel
 from stoke.isa.code.instruction import Instruction
 from stoke.isa.code.program import Program
-from stoke.isa.forms.effect import UNDEFINED_PREFIX, Write, is_undefined
+from stoke.isa.forms.effect import UNDEFINED_PREFIX, Transfer, Write, is_undefined
 from stoke.isa.forms.operands import Symbol
 from stoke.isa.forms.registers import WIDTHS
 from stoke.isa.ir.liveness import needed_effects
@@ -43,6 +43,29 @@ class SymbolicAccess:
     size: int
     stored: Expr | None
     turn: Expr | None
+    mask: Expr | None = None  # as that of a `Transfer`; `stored` is zero where it is clear
+
+    @property
+    def pieces(self) -> list["SymbolicAccess"]:
+        """What it touches, as accesses without a mask."""
+        if self.mask is None:
+            return [self]
+        size = self.size // self.mask.width
+        return [
+            SymbolicAccess(
+                self.guard & bit,
+                self.address + n * size,
+                size,
+                None if self.stored is None else self.stored.bits(8 * n * size, 8 * size),
+                self.turn,
+            )
+            for n, bit in enumerate(self.mask.lanes(1))
+            if bit is not FALSE
+        ]
+
+    @property
+    def byte_mask(self) -> Expr:
+        return Transfer(self.address.term, const(0, 8 * self.size), self.mask).byte_mask
 
     @property
     def bytes(self) -> list[tuple[Expr, int, bool]]:
@@ -106,6 +129,10 @@ class Execution:
             self._effects = [each.effect for each in program]  # an unused result takes time too
         self._end = program.flow.propagate(self._entry(), self._step, partial(join, memory))
 
+    @property
+    def footprint(self) -> list[SymbolicAccess]:
+        return [piece for access in self.accesses for piece in access.pieces]
+
     def final(self, location: str, offset: int, width: int) -> Expr:
         return self._normal(self._end[location].bits(offset, width))
 
@@ -129,10 +156,12 @@ class Execution:
         load = partial(self._load, index, path)
         needed, operands = self._effects[index], _timed_operands(self._program.instructions[index])
         asked = replace(needed, writes=(*needed.writes, *operands)) if operands else needed
+        recorded = len(self.accesses)
         effect = execute(asked, read, load, self._normal.build)
         writes, timed = effect.writes[: len(needed.writes)], effect.writes[len(needed.writes) :]
         observed = [("an operand", each.value) for each in timed]
         observed += [("the address", each.address) for each in (effect.load, effect.store) if each]
+        observed += [("the mask", each) for each in effect.masks]
         observed += [("the condition", effect.jumps)] * (effect.jumps.op is not Op.CONST)
         self.observations += [Observation(index, *each) for each in observed]
         if effect.faults is not FALSE:
@@ -140,7 +169,13 @@ class Execution:
         written = {str(write.target): write.value for write in writes}
         after, history = replace(path, values=path.values | written), path.history
         if effect.store:
-            history = self._store(after, effect.store.address, effect.store.value)
+            history = self._store(
+                after, effect.store.address, self._merged(index, path, effect.store)
+            )
+        for mask in effect.masks:
+            stored = effect.store and self._normal(effect.store.active_value)
+            made = self.accesses[recorded:]
+            self.accesses[recorded:] = [replace(x, stored=stored, mask=mask) for x in made]
         if "rsp" in written:
             self.stack_pointers.append((path.guard, self._memory.addresses.resolve(after["rsp"])))
             if not is_no_higher(self._height(after), self._height(path)):
@@ -189,6 +224,16 @@ class Execution:
         for number in turns:
             changed = ite(turn.eq(number), var(interference_name(number, width), width), changed)
         return changed
+
+    def _merged(self, index: int, path: Path, store: Transfer) -> Expr:
+        """What its bytes hold afterwards, also those that a mask leaves as they were."""
+        if store.mask is None:
+            return store.value
+        address = self._memory.addresses.resolve(store.address)
+        lost = partial(self._lost_bytes, index, address, store.size)
+        return self._normal(
+            store.blended(self._memory.load(path.history, address, store.size, lost))
+        )
 
     def _store(self, path: Path, term: Expr, value: Expr) -> History:
         address, size = self._memory.addresses.resolve(term), value.width // 8

@@ -52,7 +52,7 @@ class Rules:
 
     def _footprint(self) -> Iterator[Obligation]:
         covered = self.behaviour.covered
-        for access in self.run.accesses:
+        for access in self.run.footprint:
             guards = (TRUE, access.guard)
             if self.memory.is_dead_slot(access.address, access.size) and access.address.is_slot:
                 continue
@@ -180,6 +180,7 @@ def _same_access(wanted: SymbolicAccess, made: SymbolicAccess, when: Expr) -> It
         yield Obligation(when, FALSE)
         return
     yield Obligation(wanted.address.term, made.address.term, _premises(when))
+    yield Obligation(wanted.byte_mask, made.byte_mask, _premises(when))
     if wanted.stored is not None and made.stored is not None:
         yield Obligation(wanted.stored, made.stored, _premises(when))
 

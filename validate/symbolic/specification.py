@@ -33,7 +33,7 @@ class Behaviour:
 
     def __init__(self, contract: Contract, memory: SymbolicMemory, runs: list[Execution]) -> None:
         self.contract, self.memory, self.runs = contract, memory, runs
-        self.accesses = list(dict.fromkeys(each for run in runs for each in run.accesses))
+        self.accesses = list(dict.fromkeys(x for run in runs for x in run.footprint))
         self.written = dict(self._written())
 
     @cached_property
@@ -57,7 +57,7 @@ class Behaviour:
 
     def _written(self) -> Iterator[tuple[tuple[Address, int], Output]]:
         guards: dict[tuple[Address, int], Expr] = {}
-        for access in self.accesses:
+        for access in (each for run in self.runs for each in run.accesses):
             if access.stored is not None:
                 place = access.address, access.size
                 guards[place] = guards.get(place, FALSE) | access.guard

@@ -85,5 +85,7 @@ def _stand_in(op: Op, args: list[Expr], unknown: Expr) -> Expr:
     width, number = unknown.width, unknown
     if op in (Op.FMUL, Op.FDIV):
         number = concat(args[0].sign ^ args[1].sign, unknown.low(width - 1))
-    instead_of_nan = 0 if TO_NEAREST.get(op, op) in (Op.ITOF32, Op.ITOF64) else ieee.default_nan(width)
+    instead_of_nan = (
+        0 if TO_NEAREST.get(op, op) in (Op.ITOF32, Op.ITOF64) else ieee.default_nan(width)
+    )
     return ite(is_nan(unknown), const(instead_of_nan, width), number)

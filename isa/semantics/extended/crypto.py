@@ -164,7 +164,9 @@ def sha1_rounds(lane: int, state: Expr, message: Expr, stage: Expr) -> Expr:
     (d, c, b, a), e = state.lanes(lane), zeros(lane)
     constant = pick(const(_SHA1_CONSTANTS, 128), lane, stage)
     for word in reversed(message.lanes(lane)):
-        mixed = ite(stage.bit(0), b ^ c ^ d, ite(stage.bit(1), _majority(b, c, d), _choice(b, c, d)))
+        mixed = ite(
+            stage.bit(0), b ^ c ^ d, ite(stage.bit(1), _majority(b, c, d), _choice(b, c, d))
+        )
         a, b, c, d, e = mixed + _rotated(a, 5) + word + e + constant, a, _rotated(b, 30), c, d
     return join([d, c, b, a])
 

@@ -107,7 +107,9 @@ for _name, _lane in (("ps", 32), ("pd", 64)):
 @evex("x, x, r32/r64/m32/m64", F, _UNMASKED | _ROUNDS, vcvtusi2ss=32)
 @evex("x, x, r64/m64", F, _UNMASKED | _ROUNDS, vcvtusi2sd=64)
 @evex("x, x, r32/m32", F, _UNMASKED, vcvtusi2sd=64)
-def convert_unsigned(m: Machine, lane: int, dst: Parameter, rest: Parameter, src: Parameter) -> None:
+def convert_unsigned(
+    m: Machine, lane: int, dst: Parameter, rest: Parameter, src: Parameter
+) -> None:
     m[dst] = m[rest].with_bits(0, _from_unsigned(m[src], lane))
 
 
@@ -136,7 +138,9 @@ def _to_half(control: Expr, x: Expr) -> Expr:
     binade = ite(_biased_exponent(x).ult(127 - 14), const(-14, 32), _biased_exponent(x) - 127)
     places = whole_number(control, apply(Op.FMUL, x, _power_of_two(10 - binade)))
     size = apply(Op.FTOINT, _size(places)).low(32) + (binade + 14 << 10)
-    is_outward = control.bit(2) | control.low(2).eq(0) | control.low(2).eq(ite(x.sign, const(1, 2), 2))
+    is_outward = (
+        control.bit(2) | control.low(2).eq(0) | control.low(2).eq(ite(x.sign, const(1, 2), 2))
+    )
     huge = ite(is_outward | _is_infinite(x), const(0x7C00, 15), 0x7BFF)
     nan = _fraction(x).high(10).zext(15) | 0x7E00
     return concat(x.sign, ite(is_nan(x), nan, ite(binade.slt(16), size.low(15), huge)))
@@ -292,5 +296,7 @@ evex("k, v/m, i8", DQ, vfpclassps=32, vfpclasspd=64)(into_mask(_is_in_classes))
 
 @evex("k, x/m32, i8", DQ, vfpclassss=32)
 @evex("k, x/m64, i8", DQ, vfpclasssd=64)
-def classify_lowest(m: Machine, lane: int, dst: Parameter, x: Parameter, control: Parameter) -> None:
+def classify_lowest(
+    m: Machine, lane: int, dst: Parameter, x: Parameter, control: Parameter
+) -> None:
     m[dst] = _is_in_classes(m[x].low(lane), m[control]).zext(dst.width)

@@ -48,7 +48,13 @@ for _type in ("ps", "pd", "ss", "sd"):
     for _name in ("vadd", "vsub", "vmul", "vdiv", "vsqrt"):
         inherit(_name + _type, F, Trait.ROUNDS)
     inherit(f"vmin{_type} vmax{_type}", F, Trait.SILENCES)
-    _fused = ("vfmadd", "vfmsub", "vfnmadd", "vfnmsub", *("vfmaddsub", "vfmsubadd") * ("p" in _type))
+    _fused = (
+        "vfmadd",
+        "vfmsub",
+        "vfnmadd",
+        "vfnmsub",
+        *("vfmaddsub", "vfmsubadd") * ("p" in _type),
+    )
     for _name, _order in product(_fused, ("132", "213", "231")):
         inherit(_name + _order + _type, F, Trait.ROUNDS)
 inherit("vandps vandpd vandnps vandnpd vorps vorpd vxorps vxorpd", DQ)

@@ -127,7 +127,9 @@ _define_dot_product("vpdpwssd", 16, signed_product)
 @by_blocks
 def sum_distances_at_offsets(lane: int, a: Expr, b: Expr, control: Expr) -> Expr:
     def sums(ours: Expr, theirs: Expr) -> Expr:
-        return join(distance(ours.bits(32 * (n // 2), 32), theirs.bits(8 * n, 32)) for n in range(4))
+        return join(
+            distance(ours.bits(32 * (n // 2), 32), theirs.bits(8 * n, 32)) for n in range(4)
+        )
 
     def distance(one: Expr, other: Expr) -> Expr:
         pairs = zip(one.lanes(lane), other.lanes(lane), strict=True)

@@ -107,7 +107,9 @@ for _letter, _lane in _WIDTHS.items():
         evex(_pattern, _OF_LANES[_letter], **{_name + _letter: _lane})(into_mask(_test))
     _needs = BW if _lane < 32 else DQ
     evex("v, k", _needs, Trait.UNMASKED, **{f"vpmovm2{_letter}": _lane})(expand_bits)
-    evex("k, v", _needs, Trait.UNMASKED, **{f"vpmov{_letter}2m": _lane})(into_mask(lambda a: a.sign))
+    evex("k, v", _needs, Trait.UNMASKED, **{f"vpmov{_letter}2m": _lane})(
+        into_mask(lambda a: a.sign)
+    )
 
 evex(f"{_COMPARISON}, i8", F, Trait.SILENCES, vcmpps=32, vcmppd=64)(into_mask(floats.compared))
 

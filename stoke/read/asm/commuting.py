@@ -21,5 +21,6 @@ def in_written_order(text: str) -> str:
 
 def _pinned(found: re.Match[str]) -> str:
     """What is not modelled may have no such encoding."""
-    is_modelled = forms_of(re.sub(r"^vcmp\w+(?=[ps][sd]$)", "vcmp", found[1].lower()))
-    return f"{{vex3}} {found[0].lstrip()}" if is_modelled else found[0]
+    forms = forms_of(re.sub(r"^vcmp\w+(?=[ps][sd]$)", "vcmp", found[1].lower()))
+    has_vex = any(not form.is_evex for form in forms)
+    return f"{{vex3}} {found[0].lstrip()}" if has_vex else found[0]

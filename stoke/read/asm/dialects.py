@@ -36,7 +36,7 @@ _INTEL_SPELLINGS = [
     (r"^\[(qword ptr .*)\]$", r"\1"),  # gcc's `jmp [QWORD PTR table[0+rax*8]]`
     (r"\b(byte|[dq]?word|[xyz]mmword)\b(?!\s*ptr\b)(?=\s*(\[|[fg]s:))", r"\1 ptr"),
     (r"\boword\b(\s*ptr\b)?", "xmmword ptr"),
-    (r"\byword\b", "ymmword ptr"),
+    (r"\b([yz])word\b", r"\1mmword ptr"),
     (r"\[\s*([fg]s)\s*:", r"\1:["),
     (r"^(short|near( ptr)?)\s+|\bflat:", ""),
     (r"(?<![\w.$@])(\d[0-9a-f]*)h\b", r"0x\1"),

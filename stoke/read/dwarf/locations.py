@@ -14,11 +14,23 @@ from elftools.dwarf.locationlists import (
 )
 
 from stoke.isa.code.abi import SYSV, WIN64, Abi, Argument
-from stoke.isa.forms.registers import GENERAL, VECTOR
+from stoke.isa.forms.registers import GENERAL, VEX_VECTOR
 from stoke.read.dwarf.entries import value_of
 
 # By their numbers in the psABI.
-_REGISTERS = ("rax", "rdx", "rcx", "rbx", "rsi", "rdi", "rbp", "rsp", *GENERAL[8:], "rip", *VECTOR)
+_REGISTERS = (
+    "rax",
+    "rdx",
+    "rcx",
+    "rbx",
+    "rsi",
+    "rdi",
+    "rbp",
+    "rsp",
+    *GENERAL[8:],
+    "rip",
+    *VEX_VECTOR,
+)
 # Unoptimized code moves arguments into these, or into the frame that they point at.
 _HOMES = {"rsp", *(each.location for each in SYSV.callee_saved)}
 _CALL_FRAME_CFA, _FIRST_REGISTER = [0x9C], 0x50  # opcodes
@@ -37,7 +49,7 @@ class Location:
         if self.slot is None or self.slot < 0 or not places:
             return self.registers <= set(places)
         if abi is WIN64 and isinstance(places[0], str):  # it may be moved to the shadow space
-            file = VECTOR if places[0] in VECTOR else abi.integer_arguments
+            file = VEX_VECTOR if places[0] in VEX_VECTOR else abi.integer_arguments
             return self.slot == 8 + 8 * file.index(places[0])
         return isinstance(places[0], int) and (abi is not WIN64 or self.slot == places[0])
 

@@ -31,7 +31,7 @@ from stoke.read.dwarf.entries import (
 _STANDARD = {
     r"u?int(8|16|32|64|ptr)_t": "stdint.h",
     r"size_t|ptrdiff_t|wchar_t": "stddef.h",
-    r"__m(64|128[di]?|256[di]?)": "immintrin.h",
+    r"__m(64|(128|256|512)[di]?|mask(8|16|32|64))": "immintrin.h",
 }
 _COMPLEX = {4: "_Float16", 8: "float", 16: "double"}
 _MOST_STEPS = 10_000  # nested typedefs can double a type's length at each level

@@ -112,11 +112,11 @@ def _fits(signature: Signature, abi: Abi, subprogram: Subprogram, code: MachineC
     pairs = zip(subprogram.parameters, abi.parameters(signature), strict=True)
     if not all(parameter.location.allows(pieces, abi) for parameter, pieces in pairs):
         return False
-    if signature.result in ("void", *TYPE_WIDTHS) and signature.result != "v256":
+    if signature.result in ("void", *TYPE_WIDTHS) and signature.result not in ("v256", "v512"):
         return True
     results = {each.location for each in abi.results(signature)}
     # Under AVX-512 the vector that seems to take two ymm registers is in zmm0.
-    if signature.result == "{v256,v256}" and "ymm1" not in code.named:
+    if signature.result == "{v256,v256}" and "zmm1" not in code.named:
         return False
     has_address = code.may_set_rax or not size_in_memory(signature.result)
     return has_address and code.unread.intersection(POSSIBLE_RESULTS) <= results

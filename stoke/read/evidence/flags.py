@@ -6,7 +6,7 @@ Each is either understood, or listed as harmless, or else taken to change the ca
 import re
 from collections.abc import Iterable, Iterator
 
-from stoke.isa.forms.registers import GENERAL, REGISTERS, VECTOR
+from stoke.isa.forms.registers import ALL_REGISTERS, REGISTERS
 from stoke.read.evidence.findings import Finding, Reliance
 
 _FLAGS = {
@@ -127,7 +127,7 @@ def fixed_registers(flags: Iterable[str]) -> list[str]:
 def location_named(name: str) -> str | None:
     """As gcc names registers: `r10`, `%rbx`, `bx`, `xmm7`."""
     register = REGISTERS.get(name.lstrip("%"))
-    return register.location if register and register.location in (*GENERAL, *VECTOR) else None
+    return register.location if register and register.location in ALL_REGISTERS else None
 
 
 def stated_abi(flags: Iterable[str]) -> str | None:

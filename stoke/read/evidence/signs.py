@@ -91,8 +91,6 @@ def own_convention(code: MachineCode, results: Collection[str]) -> Iterator[Find
         yield Finding(Reliance.OWN_CONVENTION, "it jumps by a `ret`")
     if not code.unread.isdisjoint(FLAGS):
         yield Finding(Reliance.FLAG_RESULT, "it leaves a comparison in the flags")
-    if code.search(r"^vmov\w+ ymm0, ymm0$"):
-        yield Finding(Reliance.WIDE_VECTORS, "it clears the top half of zmm0")
 
 
 def _zeroed_last(code: MachineCode) -> set[str]:

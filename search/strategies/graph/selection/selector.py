@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from stoke.isa.bitvector.operators import mask
 from stoke.isa.code.job import Job
 from stoke.isa.forms.features import Feature
-from stoke.isa.forms.registers import FLAGS, VECTOR
+from stoke.isa.forms.registers import FLAGS, VEX_VECTOR
 from stoke.isa.forms.roles import Port, is_register, roles_of
 from stoke.isa.ir.graph import BASE, INDEX, NoDataflow
 from stoke.isa.semantics.conditions import opposite
@@ -89,7 +89,7 @@ class _Selector:
             return graph.constant(term.value)
         if operator is Operator.ENTRY:
             location = str(term.ports[0])
-            return VirtualRegister(size=32 if location in VECTOR else 8, location=location)
+            return VirtualRegister(size=32 if location in VEX_VECTOR else 8, location=location)
         if operator is Operator.LOAD:
             return self._instruction(term).outputs[0]
         if operator is Operator.OUTPUT:

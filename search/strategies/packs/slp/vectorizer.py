@@ -7,7 +7,7 @@ from typing import NamedTuple
 from stoke.isa.code.contract import MemoryModel
 from stoke.isa.cost.cpu import Cpu
 from stoke.isa.forms.features import Feature, Features
-from stoke.isa.forms.registers import VECTOR
+from stoke.isa.forms.registers import VEX_VECTOR
 from stoke.isa.ir.graph import Graph, NoDataflow
 from stoke.search.strategies.packs.slp.grouping import Grouping
 from stoke.search.strategies.packs.slp.layout import PackLayout
@@ -31,7 +31,7 @@ class LayoutVariant(NamedTuple):
 def obstacle(graph: Graph, features: Features) -> str | None:
     """Why it is not worth a try, as far as a glance shows."""
     stores = (node.pattern.form.effect.store for node in graph.nodes if not node.on_stack)
-    if Feature.AVX2 not in features or not graph.contract.reserved.isdisjoint(VECTOR):
+    if Feature.AVX2 not in features or not graph.contract.reserved.isdisjoint(VEX_VECTOR):
         return "it needs AVX2"
     if graph.contract.memory is MemoryModel.ORDERED:
         return "memory is ordered"
