@@ -125,14 +125,17 @@ class _Known:
         load, store = instruction.effect.load, instruction.effect.store
         self.values.pop(LOADED, None)
         if load and (address := self.value_of(load.address)) is not None:
-            yield address, load.size, False
+            if load.mask is None:  # or it is not known what it touches
+                yield address, load.size, False
             saved = self.frame.get(base_and_offset(address))
             if saved is not None and saved.width == 8 * load.size:
                 self.values[LOADED] = saved
         if store:
             address = self.value_of(store.address)
-            self._store(address, store.size, self.value_of(store.value))
-            if address is not None:
+            self._store(
+                address, store.size, self.value_of(store.value) if store.mask is None else None
+            )
+            if address is not None and store.mask is None:
                 yield address, store.size, True
         results = {
             str(write.target): self.value_of(write.value) if write.target in tracked else None

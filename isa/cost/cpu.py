@@ -7,7 +7,7 @@ from statistics import fmean
 from typing import Any
 
 from stoke.isa.code.instruction import Instruction
-from stoke.isa.cost.table import FormSummary, Table, parse_table, row_name
+from stoke.isa.cost.table import FormSummary, Table, parse_table, row_name, row_of
 from stoke.isa.errors import InputError, UnsupportedError
 from stoke.isa.forms.form import Form
 from stoke.isa.forms.processors import PROCESSORS
@@ -35,13 +35,18 @@ class Cpu:
     misprediction: float
     call_overhead: float  # for `call`, `ret` and the caller's loop
 
+    cores: tuple[str, ...] = ()  # whose tables give the rows of the extended forms
+
+    def row(self, name: str) -> FormSummary:
+        return self.table.get(name) or extended_table(*self.cores)[name]
+
     def summary(self, form: Form) -> FormSummary:
         """What the form costs with ordinary operands."""
-        return self.table[form.name]
+        return self.row(row_of(form))
 
     def summary_of(self, instruction: Instruction) -> FormSummary:
         """As `summary`, but it knows a zeroing idiom and a slow `lea`."""
-        return self.table[row_name(instruction)]
+        return self.row(row_name(instruction))
 
 
 # The fields of `Cpu` from `issue_width` on. The second to the fifth were fitted to kernels timed
@@ -55,6 +60,7 @@ _CORES = {
     "znver5": (8, 0.8, 0.5, 80, 224, 6144, 4, 32, 4, 6.5, 0, 22, 15, 5),
 }
 _GENERIC_BLEND = ("alderlake", "znver4")
+_RELATIVES = {"znver3": "znver4"}
 CPUS = ("generic", *_CORES, "native")
 
 
@@ -66,8 +72,17 @@ def load_cpu(name: str = "generic") -> Cpu:
         return _native()
     if name not in _CORES:
         raise InputError(f"unknown --cpu {name!r}: choose from {', '.join(CPUS)}")
-    text = (resources.files("stoke.isa.cost") / "tables" / f"{name}.tsv").read_text()
-    return Cpu(name, parse_table(text), *_CORES[name])
+    return replace(Cpu(name, _read_table(name), *_CORES[name]), cores=(name,))
+
+
+@cache
+def extended_table(*cores: str) -> Table:
+    """Every core's has the same rows. One without AVX-512 has those of its nearest relative."""
+    return _mean_table([_read_table(f"{_RELATIVES.get(core, core)}-extended") for core in cores])
+
+
+def _read_table(name: str) -> Table:
+    return parse_table((resources.files("stoke.isa.cost") / "tables" / f"{name}.tsv").read_text())
 
 
 def _native() -> Cpu:
@@ -93,12 +108,18 @@ def _nearest_core(host: str) -> str:
 
 def _blend(name: str, cpus: list[Cpu]) -> Cpu:
     """The mean of each figure, so that what is slow on either vendor's cores is avoided."""
-    table = {form: _mean_row([cpu.table[form] for cpu in cpus]) for form in cpus[0].table}
-    figures = (fmean(getattr(cpu, each.name) for cpu in cpus) for each in fields(Cpu)[2:])
-    return Cpu(name, table, *figures)
+    figures = (fmean(getattr(cpu, each.name) for cpu in cpus) for each in fields(Cpu)[2:-1])
+    blend = Cpu(name, _mean_table([cpu.table for cpu in cpus]), *figures)
+    return replace(blend, cores=tuple(cpu.name for cpu in cpus))
+
+
+def _mean_table(tables: list[Table]) -> Table:
+    return {name: _mean_row([table[name] for table in tables]) for name in tables[0]}
 
 
 def _mean_row(rows: list[FormSummary]) -> FormSummary:
+    if len(set(rows)) == 1:
+        return rows[0]
     pressure = tuple(map(fmean, zip(*(row.pressure for row in rows), strict=True)))
     return FormSummary(
         fmean([row.latency for row in rows]), fmean([row.uops for row in rows]), pressure

@@ -20,7 +20,12 @@ from stoke.isa.code.program import Program
 from stoke.isa.compiled.struct import Array
 from stoke.isa.cost.cpu import Cpu
 from stoke.isa.cost.layout import ARGUMENTS_IN_MEMORY, EARLY, NO_REGISTER, TICKS
-from stoke.isa.cost.operations import REGISTER_NUMBERS, operations_of, resources_of
+from stoke.isa.cost.operations import (
+    REGISTER_NUMBERS,
+    has_extended_rows,
+    operations_of,
+    resources_of,
+)
 from stoke.isa.cost.simulator import Simulator
 from stoke.isa.cost.table import GROUPS
 from stoke.isa.forms.registers import part_of
@@ -87,7 +92,8 @@ def _executed(program: Program, path: Path) -> list[Instruction]:
 
 
 def _scarcest_resource(operations: Array, cpu: Cpu) -> Bound:
-    uops, *pressure = resources_of(cpu)[operations["row"]].sum(axis=0).tolist()
+    resources = resources_of(cpu, has_extended_rows(operations))
+    uops, *pressure = resources[operations["row"]].sum(axis=0).tolist()
     front_end = uops / cpu.issue_width
     if uops > cpu.op_cache:
         fetching = int(operations["size"].sum()) / cpu.decode_bytes

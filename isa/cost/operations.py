@@ -1,7 +1,8 @@
 """Instructions and timing tables as the records that the simulation reads."""
 
+import re
 from collections.abc import Hashable, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from stoke.isa.code.instruction import Instruction
 from stoke.isa.compiled.library import build_key
 from stoke.isa.compiled.struct import Array, allocate, dtype_of
 from stoke.isa.cost import layout
-from stoke.isa.cost.cpu import Cpu
+from stoke.isa.cost.cpu import Cpu, extended_table
 from stoke.isa.cost.dependencies import awaited_by, implied_address, written_by
 from stoke.isa.cost.layout import NO_REGISTER, TICKS, Operation, TimingRow, place_of
 from stoke.isa.cost.samples import ROWS, sample
@@ -33,7 +34,17 @@ _ALU = GROUPS.index("alu")
 
 
 def row_number(name: str) -> int:
-    return _ROW_NUMBERS[name]
+    return (_ROW_NUMBERS if name in _ROW_NUMBERS else _every_row())[name]
+
+
+@cache
+def _every_row() -> dict[str, int]:
+    """Those of the extended forms come last, and are read only for code that has one."""
+    return {name: number for number, name in enumerate((*ROWS, *extended_table("znver4")))}
+
+
+def has_extended_rows(operations: Array) -> bool:
+    return bool(operations["row"].max(initial=0) >= len(ROWS))
 
 
 def operations_of(code: Sequence[Instruction]) -> Array:
@@ -71,18 +82,23 @@ def _numbers(locations: Sequence[Port], count: int) -> list[int]:
 
 
 @lru_cache(maxsize=8)
-def resources_of(cpu: Cpu) -> Array:
+def resources_of(cpu: Cpu, is_extended: bool = False) -> Array:
     """For each row, its issue slots and then its pressure on each group of ports."""
-    return np.array([(cpu.table[name].uops, *cpu.table[name].pressure) for name in ROWS])
+    rows = map(cpu.row, _every_row() if is_extended else ROWS)
+    return np.array([(row.uops, *row.pressure) for row in rows])
 
 
 @lru_cache(maxsize=8)
-def timing_rows(cpu: Cpu) -> Array:
+def timing_rows(cpu: Cpu, is_extended: bool = False) -> Array:
     """An array of `TimingRow`, by `row_number`."""
-    rows = allocate(TimingRow, len(ROWS))
-    rows[:] = np.frombuffer(cached("forms", build_key(__name__), _untimed_rows), rows.dtype)
-    uops, pressure = resources_of(cpu)[:, 0], resources_of(cpu)[:, 1:].copy()
-    rows["latency"] = np.rint([cpu.table[name].latency * TICKS for name in ROWS])
+    names = list(_every_row() if is_extended else ROWS)
+    rows, resources = allocate(TimingRow, len(names)), resources_of(cpu, is_extended)
+    _describe_extended(rows[len(ROWS) :], names[len(ROWS) :])
+    rows[: len(ROWS)] = np.frombuffer(
+        cached("forms", build_key(__name__), _untimed_rows), rows.dtype
+    )
+    uops, pressure = resources[:, 0], resources[:, 1:].copy()
+    rows["latency"] = np.rint([cpu.row(name).latency * TICKS for name in names])
     rows["dispatch"] = np.rint(uops * TICKS / (cpu.issue_width * cpu.issue_efficiency))
     pressure -= np.outer(rows["load_size"] > 0, load_pressure(cpu))
 
@@ -111,6 +127,17 @@ def packed(pressure: Array) -> Array:
 def _flags(ports: Sequence[Port]) -> list[int]:
     named = {REGISTER_NUMBERS[flag] for flag in FLAGS if flag in ports}
     return [each if each in named else NO_REGISTER for each in (layout.CARRY, layout.OTHER_FLAGS)]
+
+
+def _describe_extended(rows: Array, names: list[str]) -> None:
+    """From their names, which is a hundred times as quick as from their semantics."""
+    rows["flags_read"] = rows["flags_written"] = _flags(())
+    rows["load_delay"] = _VECTOR_LOAD_DELAY * TICKS
+    for row, name in zip(rows, names, strict=True):
+        if name.startswith(("kortest", "ktest")):
+            row["flags_written"] = _flags(FLAGS)
+        if memory := re.search(r"(,?) m(\d+)", name):
+            row["load_size" if memory[1] else "store_size"] = int(memory[2]) // 8
 
 
 def _untimed_rows() -> bytes:

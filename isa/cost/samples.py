@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import cache
 from itertools import cycle
 
-from stoke.isa.code.instruction import Instruction, build, forms_of
+from stoke.isa.code.instruction import Instruction, build, every_form_of, forms_of
 from stoke.isa.cost.table import (
     SCALED_LEA,
     SCALED_THREE_TERM_LEA,
@@ -15,11 +15,11 @@ from stoke.isa.cost.table import (
 )
 from stoke.isa.forms.form import Form, form_named
 from stoke.isa.forms.operands import Category, Immediate, Kind, Label, Memory, Operand
-from stoke.isa.forms.registers import GENERAL, REGISTERS, VECTOR, part_of
-from stoke.isa.semantics import FORMS, VECTOR_FORMS
+from stoke.isa.forms.registers import GENERAL, MASKS, REGISTERS, VECTOR, part_of
+from stoke.isa.semantics import FORMS, VECTOR_FORMS, extended_forms
 
 _WITH_HIGH_BYTES = ("rbx", "rcx", "rdx", "rax")
-_MOVES_BETWEEN_FILES = re.compile("v?(mov[dq]$|pinsr|pextr|extract|insert[if]|cvtsi2)")
+_MOVES_BETWEEN_FILES = re.compile("v?(mov[dq]$|pinsr|pextr|extract|insert[if]|cvtu?si2)")
 _LEA_ROWS = {SCALED_LEA: (4, 0), THREE_TERM_LEA: (1, 8), SCALED_THREE_TERM_LEA: (4, 8)}
 
 ROWS = (*FORMS, *VECTOR_FORMS, *_LEA_ROWS, ZEROING_IDIOM, VECTOR_ZEROING_IDIOM)
@@ -29,6 +29,10 @@ ROWS = (*FORMS, *VECTOR_FORMS, *_LEA_ROWS, ZEROING_IDIOM, VECTOR_ZEROING_IDIOM)
 def samples() -> dict[str, Instruction]:
     """One for each row, by its name."""
     return {name: sample(name) for name in ROWS}
+
+
+def extended_samples() -> dict[str, Instruction]:
+    return {form.name: sample(form.name) for form in extended_forms() if form.plain is form}
 
 
 def sample(row: str, locations: Sequence[str] = _WITH_HIGH_BYTES) -> Instruction:
@@ -58,6 +62,8 @@ def _operand(kind: Kind, location: str) -> Operand:
             return Memory(0, REGISTERS[location], displacement=8)
         case Category.MEMORY:
             return Memory(kind.width, REGISTERS["rsi"])
+        case Category.MASK:
+            return REGISTERS[MASKS[GENERAL.index(location) % len(MASKS)]]
         case Category.VECTOR:
             return part_of(VECTOR[GENERAL.index(location)], kind.width)
     return part_of(location, kind.width, 8 if kind.category is Category.HIGH_BYTE else 0)
@@ -67,7 +73,7 @@ def register_twin(form: Form) -> Form | None:
     """The form that has a register where this one has memory, and does the same work."""
     if form.is_vector and _MOVES_BETWEEN_FILES.match(form.mnemonic):
         return None
-    for other in forms_of(form.mnemonic):
+    for other in (every_form_of if form.is_extended else forms_of)(form.mnemonic):
         differences = [(a, b) for a, b in zip(form.kinds, other.kinds, strict=False) if a != b]
         if len(other.kinds) == len(form.kinds) and len(differences) == 1:
             ours, theirs = differences[0]

@@ -11,7 +11,13 @@ from stoke.isa.compiled.library import Library, load_library
 from stoke.isa.compiled.struct import Array, address_of, new
 from stoke.isa.cost.cpu import Cpu
 from stoke.isa.cost.layout import BASES, CONSTANT_BASE, EARLY, NO_STORE, TICKS, Simulation
-from stoke.isa.cost.operations import REGISTER_NUMBERS, load_pressure, packed, timing_rows
+from stoke.isa.cost.operations import (
+    REGISTER_NUMBERS,
+    has_extended_rows,
+    load_pressure,
+    packed,
+    timing_rows,
+)
 from stoke.isa.forms.registers import GENERAL
 from stoke.isa.measure.pattern import call_pattern
 
@@ -36,7 +42,7 @@ class Simulator:
     """Owns a `Simulation`, which one thread at a time may use."""
 
     def __init__(self, cpu: Cpu, target: Program, contract: Contract) -> None:
-        self._rows = timing_rows(cpu)
+        self._cpu, self._rows = cpu, timing_rows(cpu)
         self.state = state = new(Simulation)
         self._address = address_of(state)
         state.rows = address_of(self._rows)
@@ -58,18 +64,27 @@ class Simulator:
             state.feeds[GENERAL.index(stored)] = GENERAL.index(loaded)
         state.ready[:] = EARLY
 
+    def load_extended_rows(self) -> None:
+        self._rows = timing_rows(self._cpu, is_extended=True)
+        self.state.rows = address_of(self._rows)
+
+    def _checked(self, operations: Array) -> tuple[int, int]:
+        """Their address and their number, once there is a row for each."""
+        if has_extended_rows(operations):
+            self.load_extended_rows()
+        return address_of(operations), len(operations)
+
     def simulate(self, operations: Array) -> tuple[float, float]:
         """Cycles a call, chained and independent."""
-        _compiled("simulate")(self._address, address_of(operations), len(operations))
+        _compiled("simulate")(self._address, *self._checked(operations))
         return float(self.state.chained), float(self.state.independent)
 
     def link_memory(self, operations: Array) -> None:
-        _compiled("link_memory")(self._address, address_of(operations), len(operations))
+        _compiled("link_memory")(self._address, *self._checked(operations))
 
     def follow_dependencies(self, operations: Array, *, is_chained: bool = False) -> None:
         """Advances `state.ready` over one call of linked operations, on a core without limits."""
-        code = address_of(operations)
-        _compiled("follow_dependencies")(self._address, code, len(operations), is_chained)
+        _compiled("follow_dependencies")(self._address, *self._checked(operations), is_chained)
 
     def set_inputs(self, *, is_chained: bool) -> None:
         _compiled("set_inputs")(self._address, is_chained)

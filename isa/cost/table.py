@@ -6,6 +6,8 @@ import re
 from dataclasses import dataclass
 
 from stoke.isa.code.instruction import Instruction
+from stoke.isa.forms.form import Form
+from stoke.isa.forms.operands import Category
 from stoke.isa.forms.registers import Register
 
 # Sets of execution ports that can be the bottleneck. They overlap: a shifter is also an ALU.
@@ -19,7 +21,8 @@ SCALED_THREE_TERM_LEA = "lea with three terms and a scaled index"
 ZEROING_IDIOM = "zeroing idiom"
 VECTOR_ZEROING_IDIOM = "zeroing idiom for a vector"
 
-_ZEROING = re.compile("xor|sub|v?(pxor|xorp[sd]|psub[bwdq]|pcmpgt[bwd])")
+_ZEROING = re.compile("xor|sub|v?(pxor[dq]?|xorp[sd]|psub[bwdq]|pcmpgt[bwd])")
+_WHOLE_MOVE = re.compile("vmov(dq|[au]p)")
 _ALL_ONES = re.compile("v?pcmpeq[bwd]")
 
 
@@ -48,7 +51,8 @@ def is_constant_idiom(instruction: Instruction) -> bool:
 
 def _has_one_source(instruction: Instruction) -> bool:
     left, right = instruction.operands[-2:]
-    return left == right and isinstance(left, Register) and left.width >= 32
+    is_same = left == right and isinstance(left, Register) and left.width >= 32
+    return is_same and instruction.form.kinds[0].category is not Category.MASK
 
 
 def row_name(instruction: Instruction) -> str:
@@ -60,7 +64,17 @@ def row_name(instruction: Instruction) -> str:
             return SCALED_THREE_TERM_LEA if address.scale > 1 else THREE_TERM_LEA
         if address.scale > 1:
             return SCALED_LEA
-    return instruction.form.name
+    return row_of(instruction.form)
+
+
+def row_of(form: Form) -> str:
+    """A mask, a broadcast and a rounding cost nothing, but a move under a mask is a blend."""
+    if not form.is_evex:
+        return form.name
+    destination, source = form.plain.kinds[0], form.plain.kinds[-1]
+    if form.is_masked and _WHOLE_MOVE.match(form.mnemonic) and form.memory_position != 0:
+        return f"vpblendmd {destination}, {destination}, {source}"
+    return form.plain.name
 
 
 def parse_table(text: str) -> Table:

@@ -98,7 +98,7 @@ class KernelTimer:
         registers, memory, caller = self._state.registers, self._state.memory, self._caller
         yield from runs_of(memory)
         for name in self._pattern.inputs:
-            yield variable(name).displacement, registers[name].to_bytes(32, "little")
+            yield variable(name).displacement, registers[name].to_bytes(64, "little")
         for name, offsets in self._pattern.buffers.items() if memory else ():
             data = bytes(memory.get(registers[name] + offset, 0) for offset in offsets)
             for state in range(STATES if name in self._pattern.outputs else 1):

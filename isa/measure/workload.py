@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import groupby
 
 import numpy as np
@@ -60,7 +61,7 @@ def workload_for(programs: Sequence[Program], contract: Contract, seed: int) -> 
         _inputs(call, interface) | watch | repair
         for call, watch, repair in zip(calls, watches, repairs, strict=True)
     ]
-    offsets, size = _layout(list(records[0]))
+    offsets, size = _layout(list(records[0]), interface)
     has_branches = any(program.has_branches for program in programs)
     order = _shuffled(calls, seed) if has_branches else _in_turn(calls)
     ring = _packed(records, offsets, size)[order]
@@ -96,10 +97,9 @@ def image_for(
 
 
 def _inputs(call: Call, interface: Interface) -> Record:
-    record: Record = {
-        "zero": 0,
-        **{name: call.state.registers[name] for name in interface.registers},
-    }
+    record: Record = {"zero": 0}
+    for name in interface.registers:
+        record[name] = call.state.registers[name] % 256 ** _size_of(interface, name)
     if interface.flags:
         record["flags"] = call.flag_byte
     for slot in interface.slots:
@@ -137,15 +137,15 @@ def _numbered(kind: str, lists: list[list[int]]) -> list[Record]:
     return [{(kind, number): value for number, value in enumerate(each)} for each in padded]
 
 
-def _size_of(field: Field) -> int:
-    return 64 if field in VECTOR else 8
+def _size_of(interface: Interface, field: Field) -> int:
+    return max(32, interface.wide_registers.get(str(field), 0) // 8) if field in VECTOR else 8
 
 
-def _layout(fields: list[Field]) -> tuple[dict[Field, int], int]:
+def _layout(fields: list[Field], interface: Interface) -> tuple[dict[Field, int], int]:
     """Each field's offset, and the size of a record, which is a power of two."""
     offsets, end = {}, 0
-    for field in sorted(fields, key=_size_of, reverse=True):
-        offsets[field], end = end, end + _size_of(field)
+    for field in sorted(fields, key=partial(_size_of, interface), reverse=True):
+        offsets[field], end = end, end + _size_of(interface, field)
     return offsets, 1 << (end - 1).bit_length()
 
 

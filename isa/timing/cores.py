@@ -35,6 +35,8 @@ class Core:
     # For a core that llvm-mca takes for its predecessor.
     widths: dict[str, int] = field(default_factory=dict)  # the ports that a group really has
     least_vector_latency: int = 1
+    has_512_bit_units: bool = False
+    llvm_server: str | None = None  # the same core with AVX-512
 
 
 _WIDE_MULTIPLY = "i?mul [rm](32|64)|mulx .*"
@@ -45,7 +47,7 @@ _EVERYWHERE = (
     Correction("(push|pop) (r64|i32)|mov (r(32|64), m..|m.*)", latency=0, uops=1, ports={}),
     Correction("mov r(32|64), r..", latency=0, uops=1, ports={}),
     Correction("lea r(32|64), address", latency=1, uops=1, ports={"alu": 1}),
-    Correction("v?(mov(dq[au]|[au]p[sd])|lddqu) .*", latency=0, uops=1, ports={}),
+    Correction("v?(mov(dq[au]\\d*|[au]p[sd])|lddqu) .*", latency=0, uops=1, ports={}),
     Correction("v?mov([dq]|s[sd]) (v128, m..|m.*)|v?movlp. m.*", latency=0, uops=1, ports={}),
 )
 
@@ -110,6 +112,7 @@ _ZEN5 = replace(
     loads=4,
     widths={"alu": 6, "shift": 3, "condition": 6, "multiply": 3},
     least_vector_latency=2,
+    has_512_bit_units=True,
     corrections=(
         *_ZEN4.corrections,
         Correction(_WIDE_MULTIPLY, ports={"multiply": 1, "alu": 1}),
@@ -135,6 +138,7 @@ _INTEL = (
 
 _SKYLAKE = Core(
     llvm_name="skylake",
+    llvm_server="skylake-avx512",
     groups={
         "alu": ("0", "1", "5", "6"),
         "shift": ("0", "6"),
@@ -157,6 +161,7 @@ _SKYLAKE = Core(
 _ICE_LAKE = replace(
     _SKYLAKE,
     llvm_name="icelake-server",
+    llvm_server=None,
     groups=_SKYLAKE.groups | {"shuffle": ("1", "5")},
     stores=2,
     corrections=(
@@ -172,6 +177,7 @@ _ICE_LAKE = replace(
 
 _GOLDEN_COVE = Core(
     llvm_name="alderlake",
+    llvm_server="sapphirerapids",
     groups={
         "alu": ("00", "01", "05", "06", "10"),
         "shift": ("00", "06"),

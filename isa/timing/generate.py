@@ -11,7 +11,7 @@ from pathlib import Path
 
 from stoke.isa.code.instruction import Instruction
 from stoke.isa.code.syntax import text_of
-from stoke.isa.cost.samples import register_twin, samples, wide_twin
+from stoke.isa.cost.samples import extended_samples, register_twin, samples, wide_twin
 from stoke.isa.cost.table import GROUPS, FormSummary, Table, format_table
 from stoke.isa.forms.form import Form
 from stoke.isa.timing.cores import CORES, Core, Correction
@@ -30,8 +30,20 @@ class _Figures:
     ports: PortUse
 
 
+def generate_extended_table(core_name: str) -> Table:
+    """Made beside the other rows, since some of them borrow figures from those."""
+    core, extended = CORES[core_name], extended_samples()
+    table = _table(
+        replace(core, llvm_name=core.llvm_server or core.llvm_name), samples() | extended
+    )
+    return {name: table[name] for name in extended}
+
+
 def generate_table(core_name: str) -> Table:
-    core, instructions = CORES[core_name], samples()
+    return _table(CORES[core_name], samples())
+
+
+def _table(core: Core, instructions: dict[str, Instruction]) -> Table:
     reported = _ask_llvm(core, list(instructions.values()))
     figures = {
         name: _corrected(name, _fused(each, instruction.form, core), core)
@@ -40,8 +52,12 @@ def generate_table(core_name: str) -> Table:
     # For Zen 4, llvm-mca gives many 128-bit forms the figures of their 512-bit relatives.
     for name, instruction in instructions.items():
         wide = wide_twin(instruction.form)
-        if wide and _busy(figures[wide.name]) < _busy(figures[name]):
+        if wide and wide.name in figures and _busy(figures[wide.name]) < _busy(figures[name]):
             figures[name] = figures[wide.name]
+    for name in instructions if core.has_512_bit_units else ():
+        half = re.sub("256|512", lambda width: str(int(width[0]) // 2), name)
+        if "512" in name and half in figures and not _is_corrected(name, core):
+            figures[name] = figures[half]
     return {
         name: FormSummary(
             _at_least(_latency_without_load(name, instruction.form, figures), instruction, core),
@@ -69,7 +85,7 @@ def _ask_llvm(core: Core, instructions: list[Instruction]) -> list[_Figures]:
     (region,), resources = report["CodeRegions"], report["TargetInfo"]["Resources"]
     usage: list[dict[str, float]] = [{} for _ in range(len(lines) + 1)]  # the last is the total
     for entry in region["ResourcePressureView"]["ResourcePressureInfo"]:
-        port = re.sub(r"^(Zn\d|(ADLP|SKL|ICX)Port)", "", resources[entry["ResourceIndex"]])
+        port = re.sub(r"^(Zn\d|(ADLP|SPR|SK[LX]|ICX)Port)", "", resources[entry["ResourceIndex"]])
         usage[entry["InstructionIndex"]][port] = entry["ResourceUsage"]
     rows = region["InstructionInfoView"]["InstructionList"]
     return [
@@ -101,6 +117,10 @@ def _corrected(name: str, figures: _Figures, core: Core) -> _Figures:
         if re.fullmatch(correction.rows, name):
             figures = _apply(correction, figures, core)
     return figures
+
+
+def _is_corrected(name: str, core: Core) -> bool:
+    return any(re.fullmatch(each.rows, name) for each in core.corrections)
 
 
 def _apply(correction: Correction, figures: _Figures, core: Core) -> _Figures:
@@ -166,6 +186,10 @@ def main() -> None:
     for name in CORES:
         path = Path(__file__).parents[1] / "cost" / "tables" / f"{name}.tsv"
         path.write_text(format_table(generate_table(name)))
+        if name != "znver3":
+            path.with_stem(f"{name}-extended").write_text(
+                format_table(generate_extended_table(name))
+            )
 
 
 if __name__ == "__main__":

@@ -4,11 +4,11 @@ import logging
 import re
 from collections.abc import Iterator
 
-import capstone
 import numpy as np
 
 from stoke.cfg.steps import steps_of
 from stoke.cfg.tables import tables_named_by
+from stoke.isa.code.decode import sweep
 from stoke.isa.errors import UnsupportedError
 from stoke.read.elf.file import LINE_MARK, Elf, Section
 from stoke.read.elf.frames import frames_of
@@ -79,9 +79,8 @@ def _may_be_jump(elf: Elf, origin: Place, target: int) -> bool:
     if not (part := _part_around(elf, origin)):
         return True
     section, code = part
-    sweep = capstone.Cs(capstone.CS_ARCH_X86, capstone.CS_MODE_64)
     image = elf.read(section, code.start, len(code))
-    for address, size, _, operands in sweep.disasm_lite(image, code.start):
+    for address, size, _, operands in sweep(image, code.start):
         if address + size > origin.address:
             distance = target - address - size
             if elf.relocations(section, address, address + size):

@@ -4,12 +4,12 @@ from collections.abc import Hashable, Iterator
 from dataclasses import replace
 
 from stoke.isa.code.constants import PRIVATE_CONSTANT
+from stoke.isa.code.decode import sweep
 from stoke.isa.code.instruction import Instruction
 from stoke.isa.code.program import Program
 from stoke.isa.errors import UnsupportedError
 from stoke.isa.forms.operands import Memory, Symbol
 from stoke.read.elf.contents import contents_of, is_constant
-from stoke.read.elf.extents import sweep
 from stoke.read.elf.references import is_made_up, split_suffix, with_memory
 from stoke.read.function import Function
 

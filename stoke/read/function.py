@@ -9,14 +9,13 @@ from functools import cached_property
 import capstone
 from capstone import x86
 
-from stoke.isa.code.decode import decode, disassemble, relative_to_origin, translate
+from stoke.isa.code.decode import decode, disassemble, relative_to_origin, sweep, translate
 from stoke.isa.code.instruction import Instruction
 from stoke.isa.code.linker import linker_objection
 from stoke.isa.code.program import Program
 from stoke.isa.code.syntax import text_of
 from stoke.isa.errors import InputError, UnsupportedError
 from stoke.read import limits
-from stoke.read.elf.extents import sweep
 from stoke.read.elf.file import Elf, ElfSymbol, Relocation, Section
 from stoke.read.elf.pins import pinned_instructions
 from stoke.read.elf.pointers import AddressUse, address_uses

@@ -1,5 +1,7 @@
 """Instructions for tests: random ones of a given form, and short programs from Intel text."""
 
+from dataclasses import replace
+
 from stoke.isa.bitvector.expr import FALSE
 from stoke.isa.bitvector.operators import signed
 from stoke.isa.code.decode import decode
@@ -16,16 +18,20 @@ def assembled(text):
     return decode(assemble_text(text))
 
 
-def random_instruction(form, rng, label=0):
-    """Often with one register in several roles, and with immediates at edges."""
+def random_instruction(form, rng, label=0, *, is_evex=False):
+    """Often with one register in several roles, and with immediates at edges.
+
+    `is_evex` asks a VEX form for its other encoding.
+    """
+    highs = (0, 16) if is_evex or form.is_evex else (0,)
     for _ in range(1000):
         favourites = rng.sample(GENERAL, rng.choice((1, 2, 16, 16)))
-        operands = [_operand(kind, rng, favourites, label) for kind in form.kinds]
+        operands = [_operand(kind, rng, favourites, highs, label) for kind in form.kinds]
         try:
             instruction = build(form.mnemonic, *operands)
         except UnsupportedError:
             continue
-        if instruction.form is form and not _always_faults(instruction):
+        if instruction.form is form and instruction.is_evex >= is_evex and not _always_faults(instruction):
             return instruction
     raise AssertionError(f"no instruction has the form {form}")
 
@@ -36,10 +42,10 @@ def _always_faults(instruction):
         return False
     memory = instruction.memory
     is_free = memory.base and memory.base.location != "rsp" and memory.base != memory.index
-    return not is_free and memory.displacement % 32 != 0
+    return not is_free and memory.displacement % 64 != 0
 
 
-def _operand(kind, rng, favourites, label):
+def _operand(kind, rng, favourites, highs, label):
     if kind.only:
         return kind.only
     match kind.category:
@@ -48,8 +54,9 @@ def _operand(kind, rng, favourites, label):
         case Category.IMMEDIATE:
             return Immediate(_immediate(kind.encoded_width, rng))
         case Category.MEMORY | Category.ADDRESS:
-            return _memory(kind.width, rng, favourites)
-    favourites = favourites + [VECTOR[GENERAL.index(location)] for location in favourites]
+            return replace(_memory(kind.width, rng, favourites), copies=kind.copies)
+    numbers = [GENERAL.index(location) for location in favourites]
+    favourites = favourites + [VECTOR[n + high] for n in numbers for high in highs]
     preferred = [register for register in kind.registers if register.location in favourites]
     return rng.choice(preferred or kind.registers)
 
@@ -64,6 +71,8 @@ def _memory(width, rng, favourites):
     base, index = (part_of(rng.choice(favourites), address_width) for _ in range(2))
     scale = rng.choice((1, 2, 4, 8))
     displacement = rng.choice((0, rng.randint(-128, 127), _immediate(32, rng)))
+    if width > 64 and rng.random() < 0.3:  # EVEX scales a short one
+        displacement = rng.randint(-130, 130) * width // 8
     modes = [
         {"base": base, "displacement": displacement},
         {"base": base, "displacement": displacement, "thread_local": bool(width)},

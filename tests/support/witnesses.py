@@ -13,7 +13,7 @@ from stoke.isa.code.program import Program
 from stoke.isa.code.syntax import listing
 from stoke.isa.forms.effect import LOADED
 from stoke.isa.forms.features import host_features
-from stoke.isa.forms.registers import HAS_BMI, WIDTHS, part_of
+from stoke.isa.forms.registers import HAS_BMI, MASKS, WIDTHS, part_of
 from stoke.isa.machine.cases import generate_cases
 from stoke.isa.machine.expectation import expect
 from stoke.isa.machine.native import run_natively
@@ -65,27 +65,32 @@ def edge_trials(program, rng, count):
     valid = _where_it_runs(instruction, rng)
     addressing = variables([instruction.memory.address]) if instruction.memory else []
     inputs = sorted(instruction.reads - {"rsp", *(each.name for each in addressing)})
-    trials = []
+    trials, width = [], 512 if instruction.form.is_evex else 256
     for _ in range(count):
-        first = values.telling(256)
+        first = values.telling(width)
         data, *contents = (
-            values.like(first, 256) if rng.random() < 0.3 else values.telling(256)
+            values.like(first, width) if rng.random() < 0.3 else values.telling(width)
             for _ in range(len(inputs) + 1)
         )
         registers = {n: value & mask(WIDTHS[n]) for n, value in zip(inputs, contents, strict=True)}
-        memory = dict(zip(sorted(valid.memory), data.to_bytes(32, "little"), strict=False))
+        registers |= {name: _mask_value(rng) for name in inputs if name in MASKS}
+        memory = dict(zip(sorted(valid.memory), data.to_bytes(64, "little"), strict=False))
         trials.append(Trial(program, State(valid.registers | registers, memory)))
     if instruction.memory:
         trials.append(_misaligned(instruction, trials[0].state, rng))
     return trials
 
 
+def _mask_value(rng):
+    return rng.choice((rng.getrandbits(64), rng.getrandbits(64), Values(rng).telling(64)))
+
+
 def _where_it_runs(instruction, rng):
     """Only its access decides that, and a plain load of the same bytes is quicker to study."""
-    memory, loads = instruction.memory, ()
+    memory, loads = instruction.memory and replace(instruction.memory, copies=1), ()
     if memory and memory.width >= 128:
-        mnemonic = "vmovdqu" if instruction.effect.faults is FALSE else "vmovdqa"
-        loads = (build(mnemonic, part_of("ymm0", memory.width), memory),)
+        mnemonic = "vmovups" if instruction.effect.faults is FALSE else "vmovaps"
+        loads = (build(mnemonic, part_of("zmm0", memory.width), memory),)
     elif memory:
         loads = (build("mov", part_of("rax", memory.width), memory),)
     return generate_cases(Program(loads), _NOTHING, 1, rng.getrandbits(32))[0]

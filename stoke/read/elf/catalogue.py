@@ -9,8 +9,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 
-import capstone
-
+from stoke.isa.code.decode import sweep
 from stoke.isa.errors import InputError, UnsupportedError
 from stoke.read.elf.file import LINE_MARK, Elf, ElfSymbol, Section
 from stoke.read.elf.frames import frames_of
@@ -272,14 +271,13 @@ def _flow(
     def above(address: int) -> int:
         return labels[max(bisect.bisect_right(labels, address) - 1, 0)]
 
-    sweep = capstone.Cs(capstone.CS_ARCH_X86, capstone.CS_MODE_64)
     run_into, onward = set(), defaultdict(list)
     relocated = {each.address for each in elf.relocations(section, 0, section.end)}
     is_running = False
     for start, end in pairwise(sorted(at for at in {*labels, *instructions} if at <= section.end)):
         if not instructions or start in instructions:
             code = elf.read(section, start, end - start)
-            for at, size, mnemonic, operand in sweep.disasm_lite(code, start):
+            for at, size, mnemonic, operand in sweep(code, start):
                 mnemonic = mnemonic.rpartition(" ")[2]
                 is_direct = mnemonic.startswith(("j", "loop")) and operand[:1].isdigit()
                 if is_direct and relocated.isdisjoint(range(at, at + size)):

@@ -1,19 +1,13 @@
 """How much read-only data goes with an address."""
 
-from collections.abc import Iterator
 from functools import lru_cache
 
-import capstone
 from elftools.elf.constants import SH_FLAGS
 
+from stoke.isa.code.decode import sweep
 from stoke.read.elf.file import LINE_MARK, Elf, ElfSymbol, Section
 
 _LINKERS_OWN = (".eh_frame", ".gcc_except_table", ".interp", ".sframe")
-
-
-def sweep(code: bytes, address: int) -> Iterator[tuple[int, int, str, str]]:
-    """The address, size, mnemonic and operands of each instruction in turn."""
-    yield from capstone.Cs(capstone.CS_ARCH_X86, capstone.CS_MODE_64).disasm_lite(code, address)
 
 
 def section_for_pointer(elf: Elf, address: int) -> Section | None:

@@ -12,8 +12,8 @@ from functools import lru_cache
 
 import numpy as np
 
+from stoke.isa.code.decode import sweep
 from stoke.isa.errors import UnsupportedError
-from stoke.read.elf.extents import sweep
 from stoke.read.elf.file import Elf, Section
 
 PATCHABLE_ENTRIES = "__patchable_function_entries"

@@ -4,13 +4,11 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import NamedTuple
 
-import capstone
-
 from stoke.isa.code.abi import SYSV, WIN64
-from stoke.isa.code.decode import translate
+from stoke.isa.code.decode import sweep, translate
 from stoke.isa.code.instruction import Instruction
 from stoke.isa.errors import UnsupportedError
 from stoke.isa.forms.registers import FLAGS, GENERAL, REGISTERS
@@ -39,8 +37,7 @@ class Line(NamedTuple):
 class MachineCode:
     def __init__(self, function: Function) -> None:
         self.function = function
-        sweep = capstone.Cs(capstone.CS_ARCH_X86, capstone.CS_MODE_64)
-        found = sweep.disasm_lite(function.code, function.address, limits.INSTRUCTIONS)
+        found = islice(sweep(function.code, function.address), limits.INSTRUCTIONS)
         self.lines = [Line(*each) for each in found]
         self.text = "\n".join(each.text for each in self.lines)
         self.returns = [index for index, each in enumerate(self.lines) if each.is_return]

@@ -24,7 +24,6 @@ class Reliance(Enum):
     FRAME_POINTER = "rbp holds nothing but a frame pointer"
     FAULTS = "an instruction that may fault stays as it is"
     FLOAT_ENVIRONMENT = "floating-point arithmetic stays as it is"
-    WIDE_VECTORS = "vector instructions stay as they are"
     FRAME = "its entry, frame and returns stay as they are"
     REDUNDANCY = "a rewrite would remove its redundant checks"
 
@@ -78,8 +77,6 @@ def _keeps(reliance: Reliance, instruction: Instruction) -> bool:
             return _may_fault(instruction) or instruction.is_float_arithmetic
         case Reliance.FLOAT_ENVIRONMENT:
             return instruction.is_float_arithmetic
-        case Reliance.WIDE_VECTORS:
-            return instruction.form.is_vector
         case Reliance.FRAME:
             return instruction.mnemonic == "ret"
     return reliance is Reliance.REDUNDANCY

@@ -7,15 +7,15 @@ from contextlib import suppress
 
 from stoke.isa.code.abi import SYSV
 from stoke.isa.errors import InputError
-from stoke.isa.forms.registers import FLAGS, GENERAL, VECTOR
+from stoke.isa.forms.registers import ALL_REGISTERS, FLAGS
 from stoke.read.elf.frames import frames_of
 from stoke.read.evidence.code import MachineCode, location_of
 from stoke.read.evidence.findings import Finding, Reliance
 
 _CALLEE_SAVED = frozenset(each.location for each in SYSV.callee_saved)
-_SCRATCH = frozenset({*GENERAL, *VECTOR}) - _CALLEE_SAVED - {"rsp"}
+_SCRATCH = frozenset(ALL_REGISTERS) - _CALLEE_SAVED - {"rsp"}
 _EPILOGUE = re.compile(r"pop .*|leave|(add|lea|mov) rsp, .*|vzeroupper|fldz|fstp .*|emms")
-_ZEROING = re.compile(r"vzeroall|(v?p?xor\w*) (?P<register>\w+)(, (?P=register))+")
+_ZEROING = re.compile(r"vzeroall|([vk]?p?xor\w*) (?P<register>\w+)(, (?P=register))+")
 _STACK_STORE = re.compile(r"v?mov\w* \w+ ptr \[rsp(?: ([+-] \w+))?\], (\w+)")
 _FRAME_SIGNS = {
     "it probes the stack": r"^or \w+ ptr \[rsp.*\], 0$|^sub rsp, 0x1000\nmov \w+ ptr \[rsp\], 0$",

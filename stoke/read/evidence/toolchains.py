@@ -9,8 +9,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
 
+from stoke.isa.code.decode import sweep
 from stoke.isa.errors import InputError
-from stoke.read.elf.extents import sweep
 from stoke.read.elf.file import Elf, Section
 from stoke.read.elf.frames import frames_of
 from stoke.read.evidence.findings import Finding, Reliance
