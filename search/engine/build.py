@@ -3,7 +3,7 @@
 import io
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
@@ -17,10 +17,17 @@ from stoke.isa.compiled.struct import Array, allocate
 from stoke.isa.cost.cpu import Cpu
 from stoke.isa.forms.form import Form
 from stoke.isa.semantics import VECTOR_FORMS
-from stoke.search.engine.forms import SCALAR_FORMS, describe_forms
+from stoke.search.engine.forms import (
+    SCALAR_FORMS,
+    describe_forms,
+    family_of,
+    is_common,
+    width_of,
+)
 from stoke.search.engine.layout import MAX_FORMS, PRESSURE_STEPS, FormInfo, FormTiming
 
 _CHAIN = "stoke.search.engine.chain.exports"
+_BASIC_VECTOR_FORMS = list(VECTOR_FORMS.values())
 
 
 class Engine(Library):
@@ -42,15 +49,18 @@ class Engine(Library):
         return self._numbers[form]
 
     def load(self, forms: Iterable[Form], on_compile: Callable[[], None] = lambda: None) -> None:
-        """Those of SSE and AVX are compiled all together, and the rest a few at a time."""
+        """Forms that jobs tend to need together are compiled together, and cached as one."""
         with _loading:
-            missing = [form for form in dict.fromkeys(forms) if form not in self._numbers]
-            if any(form.name in VECTOR_FORMS for form in missing):
-                self.add_kernels(whole := list(VECTOR_FORMS.values()), _kernels(whole, on_compile))
-            groups = defaultdict(list)
-            for form in (each for each in missing if each not in self._numbers):
-                groups[form.mnemonic].append(form)
-            for group in groups.values():
+            missing = [form for form in forms if form not in self._numbers]
+            unmasked = [form.unmasked for form in missing if form.masked_lanes]
+            groups = defaultdict[Hashable, list[Form]](list)
+            for form in dict.fromkeys(unmasked + missing):
+                if form.is_extended and form not in self._numbers:
+                    key = (family_of(form), width_of(form)) if is_common(form) else form.mnemonic
+                    groups[form.is_masked, key].append(form)
+                elif form not in self._numbers:
+                    groups[False, None] = _BASIC_VECTOR_FORMS
+            for _, group in sorted(groups.items(), key=lambda each: each[1][0].is_masked):
                 self.add_kernels(group, _kernels(group, on_compile))
 
     def add_kernels(self, forms: Sequence[Form], archive: bytes) -> None:
@@ -59,6 +69,10 @@ class Engine(Library):
         self.add(code.tobytes())
         addresses = np.vectorize(cache(self.address))(names.astype(object))
         infos["kernel"], infos["address_kernel"] = addresses.T
+        for position in np.flatnonzero(infos["masked_count"]):
+            infos["kernel"][position] = self.infos["kernel"][
+                self._numbers[forms[position].unmasked]
+            ]
         first = len(self.forms)
         self.infos[first : first + len(forms)] = infos
         for cpu, table in self._timings.items():

@@ -1,13 +1,14 @@
 """What memory operands name by number: the target's symbols, and a pool of vector constants."""
 
 import threading
+from dataclasses import replace
 
 from stoke.isa.bitvector.operators import mask, signed
 from stoke.isa.code.constants import constant_operand
 from stoke.isa.code.instruction import Instruction
 from stoke.isa.compiled.struct import Array, new
 from stoke.isa.errors import UnsupportedError
-from stoke.isa.forms.operands import Immediate, Memory, Symbol
+from stoke.isa.forms.operands import Immediate, Kind, Memory, Symbol
 from stoke.search.engine.layout import POOL_SIZE, SPLAT, WORDS, Pool
 
 
@@ -65,8 +66,9 @@ class Data:
         is_splat = repeated(value, 64) & mask(memory.width) == value
         return SPLAT if is_splat and not has_immediate else self.entry_for(value)
 
-    def operand(self, slot: Array, width: int) -> Memory:
+    def operand(self, slot: Array, kind: Kind) -> Memory:
         """For its constant: the target's own copy where there is one, which a patch can use."""
-        entry, word = int(slot["constant"]), int(slot["immediate"])
+        entry, word, width = int(slot["constant"]), int(slot["immediate"]), kind.width
         value = (repeated(word, 64) if entry == SPLAT else self._values[entry]) & mask(width)
-        return self._in_target.get((value, width)) or constant_operand(value, width)
+        memory = self._in_target.get((value, width)) or constant_operand(value, width)
+        return replace(memory, copies=kind.copies)

@@ -1,5 +1,6 @@
 """The table of forms, as compiled code sees it."""
 
+import re
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
@@ -24,27 +25,73 @@ _KINDS = {
     Category.GENERAL: layout.REGISTER,
     Category.HIGH_BYTE: layout.HIGH_BYTE,
     Category.VECTOR: layout.VECTOR_REGISTER,
+    Category.MASK: layout.MASK_REGISTER,
+    Category.WRITE_MASK: layout.MASK_REGISTER,
     Category.IMMEDIATE: layout.IMMEDIATE,
     Category.MEMORY: layout.IN_MEMORY,
     Category.ADDRESS: layout.ADDRESS,
 }
+_SHIFTS = re.compile(r"v?p(sll|srl|sra|rol|ror|shld|shrd)")
+_SPECIAL_PURPOSE = re.compile(
+    r"v?(aes|sha|fixupimm|range|reduce|get|scalef|fpclass|dbpsad|pconflict)"
+)
 
 
 def family_of(form: Form) -> str:
     return form.definition.__module__.rpartition(".")[2]
 
 
+def width_of(form: Form) -> int:
+    """That of its widest vector."""
+    return max([128, *(kind.width for kind in form.kinds)])
+
+
+def is_common(form: Form) -> bool:
+    """Whether it is worth compiling for a target that does not have it."""
+    is_masked_access = form.is_masked and form.memory_position is not None
+    is_rounded = any(kind.only for kind in form.unmasked.kinds[form.operand_count :])
+    return not (
+        form.is_broadcast
+        or is_rounded
+        or (is_masked_access and not form.mnemonic.startswith("vmovdqu"))
+        or _SPECIAL_PURPOSE.match(form.mnemonic)
+    )
+
+
+def kernel_form(form: Form) -> Form:
+    """The form whose kernel it runs: the unmasked one, wherever the chain can apply the mask."""
+    may_fault = form.memory_position is not None and form.effect.faults is not FALSE
+    return (
+        form.unmasked if form.masked_lanes and form.memory_position != 0 and not may_fault else form
+    )
+
+
 def describe_forms(forms: Sequence[Form]) -> Array:
     """A `FormInfo` for each, but for its kernels."""
     table = allocate(FormInfo, len(forms))
     for info, form in zip(table, forms, strict=True):
-        for field, value in (_operands(form) | _locations(form) | _size(form)).items():
+        for field, value in (_operands(form) | _locations(kernel_form(form)) | _size(form)).items():
             info[field] = value
+        if kernel_form(form) is not form:
+            _add_mask(info, form)
+        if form.memory_position is not None and (masks := form.effect.masks):
+            info["accessed_lane"] = (
+                8 * int(info["load_size"] | info["store_size"]) // masks[0].width
+            )
+        info["is_plain"] = not (info["load_size"] or info["store_size"] or info["masked_count"])
     return table
 
 
+def _add_mask(info: Array, form: Form) -> None:
+    assert form.masked_lanes
+    info["masked_lane"], info["masked_count"] = form.masked_lanes
+    merges = not form.zeroes and form.kinds[0].category is Category.VECTOR
+    info["read_operands"] |= 1 << form.operand_count | merges
+    info["zeroes"], info["cancels"], info["commutes"] = form.zeroes, False, False
+
+
 def _operands(form: Form) -> dict[str, Any]:
-    kinds = [_kind(form, position) for position in range(len(form.kinds))]
+    kinds = [_kind(form, position) for position in range(form.operand_count + form.is_masked)]
     immediates = [kind for kind in form.kinds if kind.category is Category.IMMEDIATE]
     to_opposite = 0
     if form.mnemonic.startswith("cmov"):
@@ -59,6 +106,8 @@ def _operands(form: Form) -> dict[str, Any]:
         "has_address": layout.IN_MEMORY in kinds or layout.ADDRESS in kinds,
         "is_lea": layout.ADDRESS in kinds,
         "is_vector": form.is_vector,
+        "takes_evex_vectors": form.is_vector and bool(form.evex_features),
+        "mask_position": form.operand_count * form.is_masked,
         "width": _width(form),
         "immediate_bits": immediates[0].encoded_width if immediates else 0,
         "to_opposite": to_opposite,
@@ -76,7 +125,8 @@ def is_count(form: Form, position: int) -> bool:
     """Whether the operand is an immediate of which only the low six bits or fewer matter."""
     parameter = form.parameters[position]
     if form.is_vector:
-        return parameter.kind.category is Category.IMMEDIATE and family_of(form) == "shifts"
+        is_shift = _SHIFTS.match(form.mnemonic)
+        return parameter.kind.category is Category.IMMEDIATE and bool(is_shift)
     users = (node for node in walk(form.effect.expressions) if parameter.variable in node.args)
     return (
         parameter.kind.category is Category.IMMEDIATE
@@ -127,11 +177,12 @@ def _size(form: Form) -> dict[str, Any]:
     return {"code_size": longest, "short_immediate_saving": longest - size_with(3)}
 
 
+@cache
 def _example(kind: Kind, immediate: int) -> Operand:
     if kind.only:
         return kind.only
     if kind.category is Category.IMMEDIATE:
         return Immediate(immediate if kind.holds(immediate) else 3)
     if kind.category in (Category.MEMORY, Category.ADDRESS):
-        return Memory(kind.width, REGISTERS["rdi"])
+        return Memory(kind.width, REGISTERS["rdi"], copies=kind.copies)
     return kind.registers[1]  # the accumulator has shorter encodings of its own

@@ -13,7 +13,16 @@ from typing import TYPE_CHECKING, Annotated, Any
 import numpy as np
 
 from stoke.isa.compiled.struct import Array, Byte, Int32, Short, Struct
-from stoke.isa.forms.registers import FLAGS, FS_BASE, GENERAL, HAS_BMI, VECTOR, WIDTHS
+from stoke.isa.forms.registers import (
+    FLAGS,
+    FS_BASE,
+    GENERAL,
+    HAS_BMI,
+    MASKS,
+    VECTOR,
+    VEX_VECTOR,
+    WIDTHS,
+)
 
 LANES = 16
 ROW_BYTES = 8 * LANES
@@ -24,11 +33,17 @@ TRACE_ROTATION = 7
 STORED = TRACE + 1
 
 # A register file is known by the number of its first register.
-GENERAL_FILE, VECTOR_FILE = 0, STORED + 1
+GENERAL_FILE, MASK_FILE = 0, STORED + 1
+VECTOR_FILE = MASK_FILE + len(MASKS)
 GENERAL_COUNT = len(GENERAL)
 NUMBER_OF_LOCATION = {
     name: first + number
-    for first, names in ((GENERAL_FILE, GENERAL), (FIRST_FLAG, FLAGS), (VECTOR_FILE, VECTOR))
+    for first, names in {
+        0: GENERAL,
+        FIRST_FLAG: FLAGS,
+        MASK_FILE: MASKS,
+        VECTOR_FILE: VECTOR,
+    }.items()
     for number, name in enumerate(names)
 }
 LOCATION_COUNT = VECTOR_FILE + len(VECTOR)
@@ -41,7 +56,9 @@ RSP = ROW_OF["rsp"]
 ZERO = ROW_OF[HAS_BMI] + 1
 JUNK = ZERO + 1  # what undefined results are made of
 LOAD_ADDRESS, LOADED, STORE_ADDRESS = range(JUNK + 1, JUNK + 4)
-FAULT = STORE_ADDRESS + 1  # not zero in the lanes that have faulted
+ACCESS_MASK = STORE_ADDRESS + 1
+IS_WIDE = ACCESS_MASK + 1  # whether more than 256 bits of a vector are in use
+FAULT = IS_WIDE + 1  # not zero in the lanes that have faulted
 CASE = FAULT + 1  # which test case the lane holds
 FIRST_SYMBOL = CASE + 1
 MAX_SYMBOLS = 31
@@ -78,15 +95,16 @@ def unpacked(field: Any) -> int:
 
 REGISTER_ROWS = Locations((1 << len(GENERAL)) - 1)
 VECTORS = Locations((1 << len(VECTOR)) - 1 << VECTOR_FILE)
-BOTH_FILES = Locations(REGISTER_ROWS | VECTORS)
+EVEX_VECTORS = Locations(VECTORS & -1 << VECTOR_FILE + len(VEX_VECTOR))
+MASK_ROWS = Locations((1 << len(MASKS)) - 1 << MASK_FILE)
+ALL_FILES = Locations(REGISTER_ROWS | MASK_ROWS | VECTORS)
 FLAG_ROWS = Locations((1 << len(FLAGS)) - 1 << FIRST_FLAG)
 RARE_FLAG_ROWS = 1 << ROW_OF["pf"] | 1 << ROW_OF["af"]
 MEMORY = Locations(1 << STORED)  # all of it
 
 # The kinds of operand, as moves tell them apart.
-FIXED, REGISTER, HIGH_BYTE, VECTOR_REGISTER, IMMEDIATE, COUNT, CONTROL, IN_MEMORY, ADDRESS = range(
-    9
-)
+FIXED, REGISTER, HIGH_BYTE, VECTOR_REGISTER, MASK_REGISTER = range(5)
+IMMEDIATE, COUNT, CONTROL, IN_MEMORY, ADDRESS = range(5, 10)
 
 MAX_SLOTS = 48
 MAX_OUTPUTS = VECTOR_FILE + WORDS * len(VECTOR)  # rows
@@ -138,6 +156,7 @@ class Slot(Struct):
     shift: Byte
     unused_address_bits: Byte
     touches_memory: Byte
+    is_plain: Byte  # its kernel is all that there is to run
     needed_flags: Byte  # those that something later reads
     is_live: Byte
 
@@ -169,6 +188,14 @@ class FormInfo(Struct):
     store_size: Byte
     code_size: Byte  # with the first registers, no displacement and the longest immediate
     short_immediate_saving: Byte
+    is_plain: Byte
+    takes_evex_vectors: Byte
+    mask_position: Byte  # of its write mask, or 0
+    accessed_lane: Short  # the bits of memory that each bit of `ACCESS_MASK` stands for, or 0
+    # If these are not 0, `kernel` is the unmasked form's, and the chain applies the mask.
+    masked_lane: Short
+    masked_count: Byte
+    zeroes: Byte
     to_opposite: Short  # how far it is to the form that does the same with its operands exchanged
 
 

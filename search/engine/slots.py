@@ -12,11 +12,12 @@ from stoke.isa.compiled.struct import Array, dtype_of
 from stoke.isa.errors import UnsupportedError
 from stoke.isa.forms.form import Form
 from stoke.isa.forms.operands import Category, Immediate, Kind, Memory, Operand
-from stoke.isa.forms.registers import FS_BASE, GENERAL, VECTOR, Register, part_of
+from stoke.isa.forms.registers import FS_BASE, GENERAL, MASKS, VECTOR, Register, part_of
 from stoke.search.engine.build import load_engine
 from stoke.search.engine.data import Data, constant_of
 from stoke.search.engine.layout import (
     FIRST_SYMBOL,
+    MASK_FILE,
     NUMBER_OF_LOCATION,
     ROW_OF,
     SPLAT,
@@ -81,11 +82,13 @@ def _operand(slot: Array, position: int, kind: Kind, data: Data) -> Operand:
         return Immediate(int(slot["immediate"]))
     if kind.category is Category.VECTOR:
         return part_of(VECTOR[slot["registers"][position] - VECTOR_FILE], kind.width)
+    if kind.category in (Category.MASK, Category.WRITE_MASK):
+        return part_of(MASKS[slot["registers"][position] - MASK_FILE], kind.width)
     if kind.category not in (Category.MEMORY, Category.ADDRESS):
         offset = 8 if kind.category is Category.HIGH_BYTE else 0
         return part_of(GENERAL[slot["registers"][position]], kind.width, offset)
     if slot["constant"]:
-        return data.operand(slot, kind.width)
+        return data.operand(slot, kind)
     base_row, width = int(slot["base_row"]), 64 - int(slot["unused_address_bits"])
     base, index = (
         part_of(GENERAL[row], width) if row < len(GENERAL) else None
@@ -99,6 +102,7 @@ def _operand(slot: Array, position: int, kind: Kind, data: Data) -> Operand:
         displacement=int(slot["displacement"]),
         symbol=data.symbols[base_row - FIRST_SYMBOL] if base_row >= FIRST_SYMBOL else None,
         thread_local=bool(slot["segment_row"] != ZERO),
+        copies=kind.copies,
     )
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from stoke.isa.compiled.struct import Array
 from stoke.search.engine.layout import (
-    BOTH_FILES,
+    ALL_FILES,
     FIRST_WORD,
     FLAG_ROWS,
     MEMORY,
@@ -18,7 +18,7 @@ from stoke.search.engine.layout import (
 )
 
 BOOKKEEPING = 1 << TRACE
-EVERYTHING = BOTH_FILES | FLAG_ROWS | MEMORY | BOOKKEEPING
+EVERYTHING = ALL_FILES | FLAG_ROWS | MEMORY | BOOKKEEPING
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,14 +9,15 @@ from stoke.isa.code.job import Job
 from stoke.isa.code.program import Program
 from stoke.isa.compiled.struct import Array
 from stoke.isa.errors import UnsupportedError
-from stoke.isa.forms.registers import VECTOR
+from stoke.isa.forms.features import Feature, vector_registers
+from stoke.isa.forms.registers import MASKS, VECTOR
 from stoke.isa.machine.cases import generate_runs
 from stoke.isa.machine.expectation import expect
 from stoke.isa.machine.state import Outcome, State
 from stoke.search.engine.build import load_engine
 from stoke.search.engine.data import Data
 from stoke.search.engine.layout import (
-    BOTH_FILES,
+    ALL_FILES,
     FLAG_ROWS,
     LANES,
     MAX_SYMBOLS,
@@ -88,12 +89,13 @@ class Setup:
         self._most_cases = min(most, LANES * LONGEST_TARGET // length) // LANES * LANES
         self._runs = generate_runs(target, job.contract, job.seed, state.examples)
         allowed = set(job.writable or NUMBER_OF_LOCATION) - job.contract.reserved
+        allowed -= {*MASKS[: 1 if Feature.AVX512F in job.features else None]}  # k0 masks nothing
         self.suite = TestSuite(
             target,
             self._new_cases(min(_FIRST_CASES, self._most_cases)),
             live=as_set(job.contract.live_out),
             forbidden=as_set(NUMBER_OF_LOCATION.keys() - allowed),
-            vector_count=len(VECTOR) if vectors else 0,
+            vector_count=_vector_count(job) if vectors else 0,
             words=_vector_width(job, vectors) // 64 if vectors else 0,
         )
         self._inputs, self._counterexamples, self._lock = _inputs_of(job), 0, threading.Lock()
@@ -122,7 +124,7 @@ class Setup:
         self._add_counterexamples()
         written, read = union_of(slots, "writes"), union_of(slots, "reads")
         written |= with_vectors << VECTOR_FILE
-        inputs = self._inputs | live_before(slots, 0) & (BOTH_FILES | FLAG_ROWS)
+        inputs = self._inputs | live_before(slots, 0) & (ALL_FILES | FLAG_ROWS)
         return self.suite.task(inputs, written, uses_stack=bool(read >> RSP & 1))
 
     def _add_counterexamples(self) -> None:
@@ -145,8 +147,14 @@ class Setup:
         return Case(target, contract, state, expectation) if expectation else None
 
 
+def _vector_count(job: Job) -> int:
+    return len(VECTOR if Feature.AVX512F in job.target.features else vector_registers(job.features))
+
+
 def _vector_width(job: Job, vectors: VectorHints) -> int:
-    return max([vectors.width, *(bits.bit_length() for bits in job.contract.live_out.values())])
+    """Bits that are live count as far as an instruction of the job can tell them from zeros."""
+    live = max((bits.bit_length() for bits in job.contract.live_out.values()), default=0)
+    return max(vectors.width, min(live, 512 if Feature.AVX512F in job.features else 256))
 
 
 def _inputs_of(job: Job) -> int:

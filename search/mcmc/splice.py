@@ -42,8 +42,10 @@ def _operand(slot: Array, kind: Kind, data: Data | None) -> Operand:
         return Immediate(int(slot["immediate"]) & mask(kind.width))
     if kind.category is Category.VECTOR:
         return vector_register(kind.width)
+    if kind.category in (Category.MASK, Category.WRITE_MASK):
+        return REGISTERS["k1"]
     if kind.category is Category.MEMORY and data:
-        return data.operand(slot, kind.width)
+        return data.operand(slot, kind)
     if kind.category is Category.ADDRESS:
         base, index = (
             None if slot[part] == ZERO else REGISTERS["rax"] for part in ("base_row", "index_row")

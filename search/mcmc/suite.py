@@ -12,7 +12,7 @@ from stoke.isa.code.contract import STACK_SIZE, Contract, MemoryModel
 from stoke.isa.code.program import Program
 from stoke.isa.compiled.struct import Array
 from stoke.isa.errors import UnsupportedError
-from stoke.isa.forms.registers import VECTOR
+from stoke.isa.forms.registers import VECTOR, VEX_VECTOR
 from stoke.isa.machine.expectation import Expectation
 from stoke.isa.machine.state import Access, State
 from stoke.search.engine import layout
@@ -22,20 +22,11 @@ from stoke.search.engine.task import BOOKKEEPING, Task
 from stoke.search.lowering import clears_upper_halves
 
 _ALL = mask(64)
-_SCALARS = layout.BOTH_FILES & ~layout.VECTORS | layout.FLAG_ROWS
-_WITHOUT_VECTORS = layout.REGISTER_ROWS | layout.FLAG_ROWS | layout.MEMORY | BOOKKEEPING
+_SCALARS = layout.REGISTER_ROWS | layout.FLAG_ROWS
+_OF_VECTOR_CODE = layout.VECTORS | layout.MASK_ROWS
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 _STACK_ARGUMENTS = 4096  # bytes above rsp that are taken to be stack slots
 _FIRST_COUNTEREXAMPLE = 10  # the position that a new one takes: inside the first block
-
-
-def trace_digest(accesses: list[Access]) -> int:
-    """What the compiled loads and stores build up in the `TRACE` row."""
-    digest, turn = 0, layout.TRACE_ROTATION
-    for address, size, is_store in accesses:
-        event = address + ((-size if is_store else size) << 56)
-        digest = (digest << turn | digest >> 64 - turn) + event & _ALL
-    return digest
 
 
 class Case:
@@ -60,20 +51,26 @@ class Case:
             for address in self._touched
             if 0 <= address - start < len(symbol.data)
         }
-        self.ordered = frozenset(
+        self._ordered = frozenset(
             at for at in self._touched if at not in self._stack and at not in self._constants
         )
         self.trace = 0, 0  # as in `Expectation.registers`
         if contract.memory is MemoryModel.ORDERED:
-            self.trace = (
-                trace_digest([a for a in self._accesses if a.address in self.ordered]),
-                _ALL,
-            )
+            self.trace = self.digest_of(self._accesses), _ALL
         self.cells = self._cells()
         if len(self.cells) > MAX_CELLS:
             raise UnsupportedError(
                 f"the search takes code that touches up to {8 * MAX_CELLS} bytes"
             )
+
+    def digest_of(self, accesses: list[Access]) -> int:
+        """What the compiled loads and stores build up in the `TRACE` row."""
+        digest, turn = 0, layout.TRACE_ROTATION
+        for each in accesses:
+            if not self._ordered.isdisjoint(each.addresses):
+                event = each.address + ((-each.size if each.is_store else each.size) << 56)
+                digest = (digest << turn | digest >> 64 - turn) + event & _ALL
+        return digest
 
     def _cells(self) -> list[list[int]]:
         """In the order of first access, so that a cell serves the same purpose in most cases."""
@@ -97,7 +94,7 @@ class Case:
                 value, defined = self.expectation.memory[address]
                 writable |= 0xFF << shift
                 expected, care = expected | value << shift, care | defined << shift
-        ordered = _ALL if start in self.ordered else 0
+        ordered = _ALL if start in self._ordered else 0
         return [contents, start, readable, writable, ordered, expected, care]
 
     @cached_property
@@ -138,7 +135,7 @@ class TestSuite:
     def task(self, inputs: int, written: int, uses_stack: bool) -> Task:
         """A live location that the target preserves may be written only if it is in `written`."""
         guarded = self.live | self.forbidden
-        key = inputs, written & guarded, uses_stack, bool((inputs | written) & ~_WITHOUT_VECTORS)
+        key = inputs, written & guarded, uses_stack, bool((inputs | written) & _OF_VECTOR_CODE)
         if key not in self._tasks:
             self._tasks[key] = self._make_task(*key)
         return self._tasks[key]
@@ -154,8 +151,10 @@ class TestSuite:
             _having(scalar[:VECTOR_FILE]) | _having(vector) << VECTOR_FILE
             for scalar, vector in ((_changes(*rows), _changes(*vectors)), (rows[2], vectors[2]))
         )
-        words = self.words if uses_vectors or changed & ~_WITHOUT_VECTORS else 0
-        locations = _SCALARS | mask(self.vector_count * bool(words)) << VECTOR_FILE
+        words = self.words if uses_vectors or changed & _OF_VECTOR_CODE else 0
+        locations = _SCALARS | (layout.MASK_ROWS | mask(self.vector_count) << VECTOR_FILE) * bool(
+            words
+        )
         writable = locations & ~(1 << RSP | self.forbidden | cared_for) | changed | written
         outputs = members(writable & cared_for & self.live | changed & 1 << TRACE)
         scalars = [each for each in outputs if each < VECTOR_FILE]
@@ -198,13 +197,17 @@ class TestSuite:
     def _vectors(self) -> Array:
         """The same by register, word and case."""
         bits = mask(64 * self.words)
-        counted = mask(128) if clears_upper_halves(self.target) else bits
+        counted = bits, mask(128) if clears_upper_halves(self.target) else bits
         values = b"".join(
             (each & bits).to_bytes(8 * self.words, "little")
             for case in self.cases
             for name in VECTOR[: self.vector_count]
             for value, care in [case.expectation.registers.get(name, (0, 0))]
-            for each in (case.state.registers.get(name, 0), value, care & counted)
+            for each in (
+                case.state.registers.get(name, 0),
+                value,
+                care & counted[name in VEX_VECTOR],
+            )
         )
         shape = len(self.cases), self.vector_count, 3, self.words
         return np.frombuffer(values, np.int64).reshape(shape).transpose(2, 1, 3, 0)

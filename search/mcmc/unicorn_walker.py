@@ -15,7 +15,7 @@ from stoke.search.engine.layout import FIRST_CELL, ROW_OF
 from stoke.search.engine.slots import to_instructions
 from stoke.search.engine.task import Task
 from stoke.search.mcmc.setup import Setup
-from stoke.search.mcmc.suite import Case, trace_digest
+from stoke.search.mcmc.suite import Case
 from stoke.search.mcmc.walker import Walk, Walker, slots_of
 from stoke.search.statistics import Counters
 
@@ -84,5 +84,4 @@ class UnicornWalker(Walker):
             work[FIRST_CELL + number, lane] = contents
         if any(not allowed[each.is_store] >= set(each.addresses) for each in outcome.accesses):
             work[layout.FAULT, lane] = 1
-        ordered = [each for each in outcome.accesses if each.address in case.ordered]
-        work[layout.TRACE, lane] = trace_digest(ordered)
+        work[layout.TRACE, lane] = case.digest_of(outcome.accesses)

@@ -65,6 +65,7 @@ def _lay_out(task: Task, used: Array, tests: Tests) -> None:
     rows, contents = in_blocks(task.rows), in_blocks(task.contents)
     for copy in ("entry", "checkpoint", "work"):
         used[copy][:, : len(task.rows)] = rows
+        used[copy][:, layout.IS_WIDE] = task.words > 4
         used[copy][:, FIRST_CELL : FIRST_CELL + cell_count] = contents
         if task.words:
             _vectors_in(used[copy], tests)[:] = in_blocks(task.vectors)

@@ -3,29 +3,29 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 
 from stoke.isa.bitvector.operators import mask, signed
 from stoke.isa.code.instruction import Instruction
 from stoke.isa.compiled.struct import Array
-from stoke.isa.forms.features import Feature, Features
+from stoke.isa.forms.features import LEVELS, Feature, Features
 from stoke.isa.forms.form import Form
 from stoke.isa.forms.operands import Category
-from stoke.isa.semantics import VECTOR_FORMS
+from stoke.isa.semantics import VECTOR_FORMS, extended_forms
 from stoke.search.engine.data import constant_of, repeated
-from stoke.search.engine.forms import family_of
+from stoke.search.engine.forms import family_of, is_common, width_of
 from stoke.search.engine.layout import VECTOR_FILE
 from stoke.search.engine.slots import members
 from stoke.search.engine.task import Task
 
 # How often an operation earns a place in good code, by how its mnemonic begins. Any other has 1.
 _USEFULNESS = {
-    6.0: "pand por pxor movdqu",
-    4.0: "padd psub pcmp pshufb pshufd movd movq pmovmskb pbroadcast",
-    2.0: "pmin pmax psll psrl psra pmul pavg pblendvb palignr",
-    0.3: "ph psign pmovsx pmovzx pinsr pextr perm2 padds psubs",
+    6.0: "pand por pxor movdqu pternlog",
+    4.0: "padd psub pcmp pshufb pshufd movd movq pmovmskb pbroadcast gf2p8affineqb",
+    2.0: "pmin pmax psll psrl psra pmul pavg pblendvb palignr prol pror pblendm ptestm kmov",
+    0.3: "ph psign pmovsx pmovzx pinsr pextr perm2 padds psubs k",
     0.0: "zero lddqu",
 }
 _BY_PREFIX = sorted(
@@ -38,15 +38,19 @@ _SYNONYMS = ("and", "or", "xor", "movap", "movup", "unpck")  # of an integer ins
 _ARITHMETIC = ("floats", "conversions")
 _HAS_LANES = ("integers", "shifts", *_ARITHMETIC)
 _LANES = (8, 16, 32, 64)
+_WITHOUT_EXTENDED_FORMS = LEVELS["x86-64-v3"] | {Feature.ADX, Feature.AES, Feature.SHA}
 
 
 def operation_name(form: Form) -> str:
     return form.mnemonic.removeprefix("v")
 
 
-def width_of(form: Form) -> int:
-    """That of its widest vector."""
-    return max([128, *(kind.width for kind in form.kinds)])
+@cache
+def _common_forms(features: Features) -> list[Form]:
+    """Of the extended ones, which take a while even to list."""
+    if features <= _WITHOUT_EXTENDED_FORMS:
+        return []
+    return [form for form in extended_forms() if form.features <= features and is_common(form)]
 
 
 def _is_packed_float(form: Form) -> bool:
@@ -85,20 +89,32 @@ class VectorHints:
     def prefers_vex(self) -> bool:
         return Feature.AVX in self.features and all(each.form.is_vex for each in self.instructions)
 
+    @cached_property
+    def has_floats(self) -> bool:
+        return any(family_of(each.form) in _ARITHMETIC for each in self.instructions)
+
     @property
     def has_integers(self) -> bool:
         return any(operation_name(each.form).startswith("p") for each in self.instructions)
 
     @cached_property
     def forms(self) -> list[Form]:
-        return list(VECTOR_FORMS.values())
+        """Past AVX2 there are too many to compile them all."""
+        own = [each.form for each in self.instructions]
+        widths = {self.width, *map(width_of, own)}
+        extended = [
+            form
+            for form in _common_forms(self.features)
+            if width_of(form) in widths or family_of(form) == "masks"
+            if self.has_floats or family_of(form) not in _ARITHMETIC
+        ]
+        return list(dict.fromkeys([*VECTOR_FORMS.values(), *extended, *own]))
 
     @cached_property
     def weights(self) -> Array:
         """Of `forms`. They add up to 1."""
         forms = self.forms
         seen = {operation_name(each.form) for each in self.instructions}
-        has_floats = any(family_of(each.form) in _ARITHMETIC for each in self.instructions)
         # Arithmetic on lanes that hold junk may hit denormals, which are slow.
         may_pack = self.has_runs or any(_is_packed_float(each.form) for each in self.instructions)
         prefers_vex = self.prefers_vex
@@ -110,7 +126,7 @@ class VectorHints:
         for form, share in zip(forms, shares, strict=True):
             totals[operation_name(form)] += share
         worth = {
-            name: self._worth(form, has_floats) * (_IN_TARGET if name in seen else 1) / totals[name]
+            name: self._worth(form) * (_IN_TARGET if name in seen else 1) / totals[name]
             for name, form in {operation_name(form): form for form in forms}.items()
             if totals[name]
         }
@@ -118,14 +134,18 @@ class VectorHints:
         return np.asarray(weights / weights.sum())
 
     def _share(self, form: Form) -> float:
-        if form.feature not in self.features or width_of(form) > self.width:
+        if not form.features <= self.features or width_of(form) > self.width:
             return 0
         share = 0.25 if width_of(form) < self.width else 1.0
         is_in_memory = any(kind.category is Category.MEMORY for kind in form.kinds)
-        return share * (0.6 if is_in_memory else 1)
+        return share * (0.6 if is_in_memory else 1) * (self._masked_share if form.is_masked else 1)
 
-    def _worth(self, form: Form, has_floats: bool) -> float:
-        name, family = operation_name(form), family_of(form)
+    @cached_property
+    def _masked_share(self) -> float:
+        return 0.5 if any(each.form.is_masked for each in self.instructions) else 0.1
+
+    def _worth(self, form: Form) -> float:
+        name, family, has_floats = operation_name(form), family_of(form), self.has_floats
         worth = next((weight for prefix, weight in _BY_PREFIX if name.startswith(prefix)), 1.0)
         if family in _ARITHMETIC:
             worth *= has_floats * (0.1 if name.startswith("f") else 1)
@@ -136,7 +156,7 @@ class VectorHints:
             )
         elif name.startswith(("pand", "por", "pxor", "movdq")):
             worth *= not has_floats or self.has_integers
-        return worth * (self.lanes[form.lane] if family in _HAS_LANES else 0.5)
+        return worth * (self.lanes[min(form.lane, 64)] if family in _HAS_LANES else 0.5)
 
     def constants(self, scalars: Sequence[int]) -> list[int]:
         """The code's own, then lanes that are all alike: the likeliest first."""

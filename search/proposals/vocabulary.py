@@ -128,7 +128,7 @@ def _by_rank(values: Sequence[int]) -> Array:
 
 def _same_operation(form: Form) -> Hashable:
     """The last letter of most vector mnemonics is the width of a lane."""
-    return (form.mnemonic[:-1], len(form.kinds)) if form.is_vector else form.mnemonic
+    return (form.mnemonic[:-1], form.operand_count) if form.is_vector else form.mnemonic
 
 
 def _same_operands(form: Form) -> Hashable:

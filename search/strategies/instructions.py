@@ -11,7 +11,8 @@ from stoke.isa.errors import UnsupportedError
 from stoke.search.attempts import ProofStatus
 from stoke.search.candidates import Candidate
 from stoke.search.engine.build import load_engine
-from stoke.search.mcmc.setup import LONGEST_TARGET, runs_in_unicorn, uses_vectors, vector_hints
+from stoke.search.engine.forms import width_of
+from stoke.search.mcmc.setup import LONGEST_TARGET, runs_in_unicorn, vector_hints
 from stoke.search.mcmc.walkers import Walkers
 from stoke.search.strategies.strategy import Strategy
 
@@ -47,7 +48,10 @@ class InstructionStrategy(Strategy):
         """Only the target may have branches, or instructions that the job does not allow."""
         if candidate is self.context.state.target:
             return self._can_run_target
-        return not candidate.program.has_vectors or uses_vectors(self.context.state)
+        vectors = self.context.state.get(vector_hints)
+        if not (vectors and candidate.program.has_vectors):
+            return not candidate.program.has_vectors
+        return all(width_of(each.form) <= max(256, vectors.width) for each in candidate.program)
 
     @cached_property
     def _can_run_target(self) -> bool:

@@ -22,7 +22,7 @@ from stoke.search.proposals.vector_hints import VectorHints
 from stoke.search.proposals.vocabulary import Vocabularies
 from stoke.search.statistics import Counters
 
-CELLS = 5
+CELLS = 9
 
 
 def in_kernels(trials):
@@ -31,6 +31,7 @@ def in_kernels(trials):
     engine, features, data = load_engine(vectors=has_vectors), features_of("x86-64"), Data()
     hints = Hints.of([], features), VectorHints.of([], features, []) if has_vectors else None
     vocabularies = Vocabularies(engine, hints[0], load_cpu(), Goal.SPEED, data, hints[1])
+    engine.load(each.form for trial in trials for each in trial.program.instructions[:1])
     walker, outcomes = Walker(engine, vocabularies, 0, Counters()), []
     for program, group in groupby(trials, key=lambda trial: trial.program):
         symbols = Data(program.symbols)

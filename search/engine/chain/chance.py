@@ -7,6 +7,8 @@ import numpy as np
 from stoke.isa.compiled.jit import compiled, count_bits
 from stoke.search.engine.chain.locations import low_bits
 from stoke.search.engine.layout import (
+    MASK_FILE,
+    MASK_ROWS,
     REGISTER_ROWS,
     VECTOR_FILE,
     VECTORS,
@@ -39,7 +41,7 @@ def exponential(chain: Chain) -> float:
 
 @compiled
 def registers_in(file: int) -> Locations:
-    return VECTORS if file == VECTOR_FILE else REGISTER_ROWS
+    return REGISTER_ROWS if not file else VECTORS if file == VECTOR_FILE else MASK_ROWS
 
 
 @compiled
@@ -57,4 +59,4 @@ def one_in(chain: Chain, file: int, locations: Locations) -> int:
 
 @compiled
 def file_of(register: int) -> int:
-    return VECTOR_FILE * (register >= VECTOR_FILE)
+    return VECTOR_FILE if register >= VECTOR_FILE else MASK_FILE * (register >= MASK_FILE)

@@ -5,7 +5,7 @@ from stoke.search.engine.chain.locations import only
 from stoke.search.engine.chain.operands import seal
 from stoke.search.engine.chain.pointers import form_at
 from stoke.search.engine.layout import (
-    BOTH_FILES,
+    ALL_FILES,
     MAX_OPERANDS,
     VECTOR_FILE,
     Chain,
@@ -100,4 +100,4 @@ def next_reader(code: Code, start: int, locations: Locations) -> int:
 
 @compiled
 def registers_read(slot: Slot) -> Locations:
-    return slot.reads & BOTH_FILES
+    return slot.reads & ALL_FILES

@@ -7,6 +7,7 @@ These functions take a range of slots, so they serve for an array of any length 
 from stoke.isa.compiled.jit import call_kernel, compiled, rarely_run
 from stoke.search.engine.chain.lanes import load, store
 from stoke.search.engine.chain.locations import first_in, low_bits
+from stoke.search.engine.chain.masks import run_masked
 from stoke.search.engine.chain.memory import load_constant, load_memory, store_memory
 from stoke.search.engine.chain.pointers import (
     WORK,
@@ -66,17 +67,19 @@ def mark_needed_flags(code: Code, start: int, stop: int, live: Locations) -> Loc
 
 @rarely_run
 @compiled
-def _run_with_memory(chain: Chain, slot: Slot, block: int, rows: int) -> None:
-    vocabulary = vocabulary_at(chain.vocabulary)
+def _run_in_parts(chain: Chain, slot: Slot, block: int, rows: int) -> None:
     form = form_at(chain, slot.form)
     call_kernel(form.address_kernel, rows, address_of_slot(slot))
     if slot.constant:
-        load_constant(pool_at(vocabulary.pool), slot, rows, form.load_size)
+        load_constant(pool_at(vocabulary_at(chain.vocabulary).pool), slot, rows, form.load_size)
     elif form.load_size:
-        load_memory(chain.tests, block, rows, form.load_size)
-    call_kernel(slot.kernel, rows, address_of_slot(slot))
+        load_memory(chain.tests, block, rows, form)
+    if form.masked_count:
+        run_masked(form, slot, rows)
+    else:
+        call_kernel(slot.kernel, rows, address_of_slot(slot))
     if form.store_size:
-        store_memory(chain.tests, block, rows, form.store_size)
+        store_memory(chain.tests, block, rows, form)
 
 
 @compiled
@@ -86,10 +89,10 @@ def run_slots(chain: Chain, code: Code, start: int, stop: int, block: int, rows:
     for position in range(start, stop):
         slot = code.slots[position]
         written |= slot.writes
-        if slot.touches_memory:
-            _run_with_memory(chain, slot, block, rows)
-        else:
+        if slot.is_plain:
             call_kernel(slot.kernel, rows, address_of_slot(slot))
+        else:
+            _run_in_parts(chain, slot, block, rows)
     return written
 
 

@@ -2,8 +2,10 @@
 
 from stoke.isa.compiled.jit import compiled
 from stoke.search.engine.chain.lanes import Lanes, load, nonzero, splat, store
+from stoke.search.engine.chain.masks import active_bits
 from stoke.search.engine.chain.pointers import CELL_BYTES, CELLS
 from stoke.search.engine.layout import (
+    ACCESS_MASK,
     CELL_ADDRESS,
     FAULT,
     FIRST_CELL,
@@ -19,6 +21,7 @@ from stoke.search.engine.layout import (
     TRACE,
     TRACE_ROTATION,
     WRITABLE,
+    FormInfo,
     Pool,
     Slot,
     Tests,
@@ -34,6 +37,13 @@ def _moved_down(value: Lanes, distance: Lanes) -> Lanes:
 
 
 @compiled
+def _wanted_bits(rows: int, form: FormInfo, word: int) -> Lanes:
+    if form.accessed_lane:
+        return active_bits(load(rows, ACCESS_MASK), form.accessed_lane, word)
+    return splat(-1) >> splat(max(0, 64 - 8 * (form.load_size | form.store_size)))
+
+
+@compiled
 def _note(rows: int, is_ordered: Lanes, event: Lanes) -> None:
     trace = load(rows, TRACE)
     extended = (trace << splat(TRACE_ROTATION) | trace >> splat(64 - TRACE_ROTATION)) + event
@@ -41,10 +51,10 @@ def _note(rows: int, is_ordered: Lanes, event: Lanes) -> None:
 
 
 @compiled
-def load_memory(tests: Tests, block: int, rows: int, size: int) -> None:
-    wanted, is_ordered = splat(-1) >> splat(64 - 8 * min(size, 8)), splat(0)
+def load_memory(tests: Tests, block: int, rows: int, form: FormInfo) -> None:
+    size, is_ordered = form.load_size, splat(0)
     for word in range(size + 7 >> 3):
-        address = load(rows, LOAD_ADDRESS) + splat(8 * word)
+        address, wanted = load(rows, LOAD_ADDRESS) + splat(8 * word), _wanted_bits(rows, form, word)
         value = covered = splat(0)
         for number in range(tests.cell_count):
             cell = block + CELLS + number * CELL_BYTES
@@ -59,9 +69,10 @@ def load_memory(tests: Tests, block: int, rows: int, size: int) -> None:
 
 
 @compiled
-def store_memory(tests: Tests, block: int, rows: int, size: int) -> None:
-    wanted, is_ordered = splat(-1) >> splat(64 - 8 * min(size, 8)), splat(0)
+def store_memory(tests: Tests, block: int, rows: int, form: FormInfo) -> None:
+    size, is_ordered = form.store_size, splat(0)
     for word in range(size + 7 >> 3):
+        wanted = _wanted_bits(rows, form, word)
         address, covered = load(rows, STORE_ADDRESS) + splat(8 * word), splat(0)
         value = load(rows, STORED_WORDS + word if size > 8 else STORED)
         for number in range(tests.cell_count):

@@ -28,9 +28,10 @@ from stoke.search.engine.chain.pointers import (
 )
 from stoke.search.engine.chain.promotion import exchange_cases
 from stoke.search.engine.layout import (
-    BOTH_FILES,
+    ALL_FILES,
     FLAG_ROWS,
     LANES,
+    MASK_ROWS,
     MEMORY,
     REGISTER_ROWS,
     VECTORS,
@@ -50,19 +51,19 @@ _EPSILON = 1e-9
 def _focus_on(chain: Chain, focus: int) -> None:
     current, tests = chain.current, chain.tests
     defined, written, used = tests.inputs | MEMORY, 0, tests.inputs | tests.live
-    chain.latest = first_in(defined & BOTH_FILES) if defined & BOTH_FILES else 0
+    chain.latest = first_in(defined & ALL_FILES) if defined & ALL_FILES else 0
     for position in range(current.length):
         slot = current.slots[position]
         used |= slot.reads | slot.writes
         if position < focus:
             written |= slot.writes
             defined = (defined | slot.writes) & ~form_at(chain, slot.form).garbled
-            if slot.writes & BOTH_FILES:
-                chain.latest = first_in(slot.writes & BOTH_FILES)
+            if slot.writes & ALL_FILES:
+                chain.latest = first_in(slot.writes & ALL_FILES)
     unused = tests.writable & ~used
-    general, vectors = unused & REGISTER_ROWS, unused & VECTORS
+    general, masks, vectors = unused & REGISTER_ROWS, unused & MASK_ROWS, unused & VECTORS
     chain.focus, chain.defined, chain.written_before = focus, defined, written
-    chain.spare = general & -general | vectors & -vectors
+    chain.spare = general & -general | masks & -masks | vectors & -vectors
     chain.version += 1
     copy_code(current, chain.trial, 0)
 

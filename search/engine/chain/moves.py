@@ -29,7 +29,7 @@ from stoke.search.engine.chain.operands import (
 from stoke.search.engine.chain.pointers import form_at, relatives_at, vocabulary_at
 from stoke.search.engine.layout import (
     ADDRESS,
-    BOTH_FILES,
+    ALL_FILES,
     DRAWS,
     FLAG_ROWS,
     HIGH_BYTE,
@@ -72,7 +72,7 @@ def _result(chain: Chain, slot: Slot) -> int:
     """The register that the slot is there to write, or `_NONE`."""
     if form_at(chain, slot.form).written_operands & 1:
         return int(slot.registers[0])
-    return first_in(slot.writes & BOTH_FILES) if slot.writes & BOTH_FILES else _NONE
+    return first_in(slot.writes & ALL_FILES) if slot.writes & ALL_FILES else _NONE
 
 
 @compiled

@@ -9,12 +9,15 @@ from stoke.search.engine.layout import (
     ADDRESS,
     CONSTANTS,
     CONTROL,
+    EVEX_VECTORS,
     FIXED,
     GENERAL_COUNT,
     GENERAL_FILE,
     HIGH_BYTE,
     IMMEDIATE,
     IN_MEMORY,
+    MASK_FILE,
+    MASK_REGISTER,
     MAX_OPERANDS,
     MEMORY,
     REGISTER,
@@ -35,7 +38,7 @@ from stoke.search.engine.layout import (
 
 @compiled
 def is_register(kind: int) -> bool:
-    return REGISTER <= kind <= VECTOR_REGISTER
+    return REGISTER <= kind <= MASK_REGISTER
 
 
 @compiled
@@ -45,7 +48,7 @@ def is_immediate(kind: int) -> bool:
 
 @compiled
 def file_for(kind: int) -> int:
-    return VECTOR_FILE if kind == VECTOR_REGISTER else GENERAL_FILE
+    return VECTOR_FILE if kind == VECTOR_REGISTER else MASK_FILE * (kind == MASK_REGISTER)
 
 
 @compiled
@@ -67,6 +70,10 @@ def seal(chain: Chain, slot: Slot) -> bool:
         used = address_registers(slot)
         reads |= used
         needs_rex, is_valid = bool(used >> 8), slot.index_row != RSP
+    if form.is_vector:
+        named = reads | writes | only_if(cancelled, slot.registers[last])
+        is_valid &= form.takes_evex_vectors != 0 or not named & EVEX_VECTORS
+        is_valid &= not form.mask_position or slot.registers[form.mask_position] != MASK_FILE
     if slot.constant:
         if form.store_size or (form.load_size and not form.is_vector):
             return False
@@ -81,6 +88,7 @@ def seal(chain: Chain, slot: Slot) -> bool:
                 needs_rex |= slot.registers[position] >= (4 if is_byte else 8)
         is_valid &= not needs_rex
     slot.kernel, slot.touches_memory = form.kernel, form.load_size | form.store_size
+    slot.is_plain = form.is_plain
     slot.reads, slot.writes, slot.kills = reads, writes, writes & ~kept
     return is_valid and not writes & ~chain.tests.writable
 

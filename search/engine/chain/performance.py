@@ -9,7 +9,7 @@ from stoke.isa.compiled.jit import compiled, count_bits
 from stoke.search.engine.chain.locations import first_in
 from stoke.search.engine.chain.pointers import address_registers, form_at, timings_at, vocabulary_at
 from stoke.search.engine.layout import (
-    BOTH_FILES,
+    ALL_FILES,
     BYTES_GOAL,
     FLAG_ROWS,
     GENERAL_COUNT,
@@ -113,7 +113,7 @@ def _latency(chain: Chain, code: Code, length: int, outputs: Locations) -> float
         ready += vocabulary.scaled_lea_delay if form.is_lea and slot.shift else 0.0
         if form.store_size:
             chain.ready[STORED] = max(chain.ready[STORED], ready)
-        left = slot.writes & (BOTH_FILES | FLAG_ROWS)
+        left = slot.writes & (ALL_FILES | FLAG_ROWS)
         while left:
             chain.ready[first_in(left)] = ready
             left &= left - 1

@@ -6,7 +6,7 @@ from llvmlite import ir
 
 from stoke.isa.bitvector import ieee
 from stoke.isa.bitvector.expr import Expr
-from stoke.isa.bitvector.operators import Op
+from stoke.isa.bitvector.operators import TO_NEAREST, Op
 from stoke.isa.compiled.host import declare
 from stoke.search.engine.layout import LANES
 
@@ -14,9 +14,12 @@ _FLOATS = {32: ir.VectorType(ir.FloatType(), LANES), 64: ir.VectorType(ir.Double
 _INTEGERS = {width: ir.VectorType(ir.IntType(width), LANES) for width in _FLOATS}
 _INSTRUCTIONS = {Op.FADD: "fadd", Op.FMUL: "fmul", Op.FDIV: "fdiv"}
 _INTRINSICS = {Op.FSQRT: "sqrt", Op.FMA: "fma", Op.FNEAREST: "roundeven", Op.FFLOOR: "floor"}
+_LLVM_ROUNDINGS = (1, 3, 2, 0)  # for each `ieee.Rounding`
 
 
 def lower_float(builder: ir.IRBuilder, node: Expr, *args: Any) -> Any:
+    if node.op in TO_NEAREST:
+        return _directed(builder, node, *args[:-1])
     inner, width = node.args[0].width, node.width
     whole = [each if inner == 64 else builder.trunc(each, _INTEGERS[inner]) for each in args]
     floats = [builder.bitcast(each, _FLOATS[inner]) for each in whole]
@@ -34,6 +37,22 @@ def lower_float(builder: ir.IRBuilder, node: Expr, *args: Any) -> Any:
     nan = _INTEGERS[width]([ieee.default_nan(width)] * LANES)
     bits = builder.select(is_nan, nan, builder.bitcast(result, _INTEGERS[width]))
     return bits if width == 64 else builder.zext(bits, _INTEGERS[64])
+
+
+def _directed(builder: ir.IRBuilder, node: Expr, *args: Any) -> Any:
+    """The ordinary operation under another rounding mode. A call keeps it between the switches."""
+    module, (*sources, mode) = builder.module, node.args
+    name = f"{node.op.name}.{sources[0].width}"
+    operation = declare(module, name, _INTEGERS[64], *(each.type for each in args))
+    if operation.is_declaration:
+        operation.linkage, inside = "internal", ir.IRBuilder(operation.append_basic_block())
+        nearest = Expr(TO_NEAREST[node.op], node.width, tuple(sources), 0, "")
+        inside.ret(lower_float(inside, nearest, *operation.args))
+    set_rounding = declare(module, "llvm.set.rounding", ir.VoidType(), ir.IntType(32))
+    builder.call(set_rounding, [ir.IntType(32)(_LLVM_ROUNDINGS[mode.value])])
+    result = builder.call(operation, args)
+    builder.call(set_rounding, [ir.IntType(32)(_LLVM_ROUNDINGS[0])])
+    return result
 
 
 def _call(builder: ir.IRBuilder, name: str, width: int, *args: Any) -> Any:

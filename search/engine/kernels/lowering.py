@@ -91,6 +91,8 @@ class Lowering:
             case Op.CTZ:
                 stopped = builder.or_(first, constant(~mask(width)))
                 return intrinsic(builder, "cttz", stopped, ir.IntType(1)(0))
+            case Op.CLMUL:
+                return self._cut(self._carryless_product(first, last, width), width)
             case Op.SDIV | Op.SREM:
                 first, last = self._signed(first, width), self._signed(last, width)
         cfg = scalar_cfg(builder.module, node.op, first.type.element)
@@ -129,6 +131,14 @@ class Lowering:
             return self._cut(builder.ashr(self._signed(value, width), count), width)
         shifted = builder.shl(value, count) if op is Op.SHL else builder.lshr(value, count)
         return self._cut(builder.select(in_range, shifted, constant(0, width)), width)
+
+    def _carryless_product(self, a: Value, b: Value, width: int) -> Value:
+        builder, product = self._builder, constant(0)
+        for bit in range(width):
+            is_set = builder.icmp_unsigned("!=", builder.and_(b, constant(1 << bit)), constant(0))
+            term = builder.select(is_set, builder.shl(a, constant(bit)), constant(0))
+            product = builder.xor(product, term)
+        return product
 
     def _each_lane(self, operation: Callable[..., Value], *args: Value) -> Value:
         result = args[0]

@@ -10,7 +10,7 @@ from functools import partial
 
 from llvmlite import ir
 
-from stoke.isa.bitvector.expr import FALSE, Expr, var, variables, walk
+from stoke.isa.bitvector.expr import FALSE, Expr, const, var, variables, walk
 from stoke.isa.bitvector.operators import mask
 from stoke.isa.compiled.struct import offset_of
 from stoke.isa.forms import effect
@@ -19,6 +19,7 @@ from stoke.isa.forms.form import Form
 from stoke.isa.forms.operands import Category
 from stoke.isa.forms.registers import FLAGS, VECTOR
 from stoke.search.engine import layout
+from stoke.search.engine.forms import kernel_form
 from stoke.search.engine.kernels.lowering import Lowering, Value, constant, lanes_of, splat
 from stoke.search.engine.kernels.words import Routines, in_words
 from stoke.search.engine.layout import FIRST_FLAG, ROW_OF, Slot
@@ -31,6 +32,7 @@ _ROW_OF = ROW_OF | {
     "stored": layout.STORED,
     "load address": layout.LOAD_ADDRESS,
     "store address": layout.STORE_ADDRESS,
+    "access mask": layout.ACCESS_MASK,
     "fault": layout.FAULT,
 }
 
@@ -43,7 +45,10 @@ _FIRST_WORD_OF = {
 
 
 def build_kernels(forms: Iterable[Form], prefix: str) -> tuple[ir.Module, list[tuple[str, str]]]:
-    """The module, and the names of each form's main kernel and address kernel."""
+    """The module, and the names of each form's main kernel and address kernel.
+
+    A form that runs another's main kernel gets an empty one.
+    """
     module = ir.Module(prefix)
     routines = Routines(module)
     names: dict[tuple[tuple[Write, ...], frozenset[Expr]], str] = {}
@@ -63,6 +68,8 @@ def build_kernels(forms: Iterable[Form], prefix: str) -> tuple[ir.Module, list[t
 
 
 def _main_writes(form: Form) -> list[Write]:
+    if kernel_form(form) is not form:
+        return []
     writes = list(form.effect.writes)
     if form.effect.store:
         stored = form.effect.store.value
@@ -73,8 +80,16 @@ def _main_writes(form: Form) -> list[Write]:
 
 
 def _address_writes(form: Form) -> list[Write]:
+    if form.memory_position is None and kernel_form(form) is not form:
+        return []
     transfers = {"load address": form.effect.load, "store address": form.effect.store}
-    return [Write(row, 0, transfer.address) for row, transfer in transfers.items() if transfer]
+    writes = [Write(row, 0, transfer.address) for row, transfer in transfers.items() if transfer]
+    return in_words(writes + [Write("access mask", 0, each.zext(64)) for each in form.effect.masks])
+
+
+def _clears_high_word(write: Write) -> bool:
+    """AVX2 code should not pay for the words that only AVX-512 can read."""
+    return write.value is const(0, 64) and int(str(write.target).partition(".")[2] or 0) >= 4
 
 
 class _Kernel:
@@ -100,8 +115,14 @@ class _Kernel:
                     lower_flag = Lowering(builder, lower.known)
                     for write in flags:
                         builder.store(lower_flag(write.value), self._place(write.target), align=64)
-        for write, value in results:
+        cleared = {write for write in writes if _clears_high_word(write)}
+        for write, value in (each for each in results if each[0] not in cleared):
             self._store(write, value)
+        if cleared:
+            is_wide = builder.load(self._row(_I64(layout.IS_WIDE)), typ=_I64)
+            with builder.if_then(builder.icmp_unsigned("!=", is_wide, _I64(0))):
+                for write, value in (each for each in results if each[0] in cleared):
+                    self._store(write, value)
         builder.ret_void()
 
     def _store(self, write: Write, value: Value) -> None:

@@ -4,7 +4,7 @@ from typing import Any
 
 from llvmlite import ir
 
-from stoke.isa.bitvector.operators import Op
+from stoke.isa.bitvector.operators import Op, byte_inverses
 from stoke.isa.compiled.host import declare
 from stoke.isa.forms.features import Feature, host_features
 
@@ -21,11 +21,20 @@ def scalar_cfg(module: ir.Module, op: Op, lane: ir.IntType) -> ir.Function:
         builder = ir.IRBuilder(function.append_basic_block())
         if op in (Op.PDEP, Op.PEXT):
             _move_bits(builder, op, *function.args)
+        elif op is Op.GFINV:
+            _look_up(builder, byte_inverses(), function.args[0])
         elif op in (Op.SDIV, Op.SREM):
             _divide_signed(builder, op, *function.args)
         else:
             _divide(builder, op, *function.args)
     return function
+
+
+def _look_up(builder: ir.IRBuilder, values: tuple[int, ...], index: Any) -> None:
+    kind = ir.ArrayType(_I64, len(values))
+    table = ir.GlobalVariable(builder.module, kind, f"{builder.function.name}.table")
+    table.initializer, table.global_constant, table.linkage = kind(values), True, "internal"
+    builder.ret(builder.load(builder.gep(table, [_I64(0), index])))
 
 
 def _divide(builder: ir.IRBuilder, op: Op, a: Any, b: Any) -> None:

@@ -9,12 +9,12 @@ from stoke.isa.compiled.struct import Array
 from stoke.isa.forms.roles import roles_of
 from stoke.search.engine import layout
 from stoke.search.engine.data import words_of
-from stoke.search.engine.layout import BOTH_FILES, FLAG_ROWS, MEMORY, TRACE, VECTOR_FILE
+from stoke.search.engine.layout import ALL_FILES, FLAG_ROWS, MEMORY, TRACE, VECTOR_FILE
 from stoke.search.engine.slots import form_of, live_before, members, union_of
 from stoke.search.engine.task import BOOKKEEPING, Task, rows_of
 from stoke.search.mcmc.walker import Walker, in_columns
 
-_LOCATIONS = BOTH_FILES | FLAG_ROWS
+_LOCATIONS = ALL_FILES | FLAG_ROWS
 _NAMES = {number: name for name, number in layout.NUMBER_OF_LOCATION.items()}
 _BYSTANDERS = 2  # values that the slice does not read, but is offered
 
@@ -43,7 +43,7 @@ def window_task(
     ]
     read = live_before(inside, 0) & _LOCATIONS
     earlier = whole.inputs | union_of(slots[: window.start], "writes")
-    bystanders = members(earlier & BOTH_FILES & ~read)
+    bystanders = members(earlier & ALL_FILES & ~read)
     offered = rng.sample(bystanders, min(len(bystanders), rng.randint(0, _BYSTANDERS)))
     return Task(
         rows,
@@ -85,7 +85,7 @@ def _run_noting_cells(walker: Walker, slots: Array, cells: Array) -> Array:
 
 def _bits_needed(row: int, after: Array, whole: Task) -> int:
     """Those of a row that the slots `after` read, or leave to an output."""
-    if not BOTH_FILES >> row & 1:
+    if not ALL_FILES >> row & 1:
         return mask(64)
     width = 0
     for at, (reads, kills) in enumerate(after[["reads", "kills"]].tolist()):
