@@ -59,7 +59,7 @@ def fenced(program: Program) -> str:
 
 def _mnemonics(job: Job) -> list[str]:
     known = FORMS | VECTOR_FORMS if job.target.has_vectors else FORMS
-    forms = (each for each in known.values() if each.feature in job.features)
+    forms = (each for each in known.values() if each.features <= job.features)
     names = {form.mnemonic for form in forms if not form.is_jump and " " not in form.mnemonic}
     return sorted(names if divides(job.target) else names - DIVISIONS)
 

@@ -1,6 +1,7 @@
 """Soundness by mutation: no tactic may prove a changed rewrite that execution tells apart.
 
 python tests/benchmarks/mutation.py [--count 10000] [--first 0]
+python tests/benchmarks/mutation.py --vectors --count 3000
 """
 
 import argparse
@@ -15,7 +16,7 @@ from pathlib import Path
 runpy.run_path(str(Path(__file__).parents[1] / "conftest.py"))
 
 from stoke.isa.code.contract import MemoryModel  # noqa: E402
-from support import hard_pairs  # noqa: E402
+from support import hard_pairs, masked_pairs  # noqa: E402
 from support.mutation import Subject  # noqa: E402
 
 MUTANTS_PER_PAIR = 40
@@ -48,8 +49,10 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--count", type=int, default=10_000)
     parser.add_argument("--first", type=int, default=0, help="the number of the first mutant")
+    parser.add_argument("--vectors", action="store_true", help="of AVX-512 and its masks")
     options = parser.parse_args()
-    pairs, tally, subject = list(makers()), Counter(), None
+    pairs = list(masked_pairs.MAKERS.values() if options.vectors else makers())
+    tally, subject = Counter(), None
     for number in range(options.first, options.first + options.count):
         if subject is None or number % MUTANTS_PER_PAIR == 0:
             subject = Subject(pairs[number // MUTANTS_PER_PAIR % len(pairs)]())

@@ -4,7 +4,7 @@ from stoke.isa.code.abi import SYSV
 from stoke.isa.code.contract import contract_for, parse_live_out
 from stoke.isa.code.signature import Signature
 from stoke.isa.errors import InputError
-from stoke.isa.forms.registers import FLAGS, GENERAL, VECTOR
+from stoke.isa.forms.registers import ALL_REGISTERS, FLAGS, VECTOR
 from support.instructions import assembled
 
 FUNCTION, SNIPPET = assembled("ret"), assembled("nop")
@@ -17,8 +17,8 @@ PRESERVED = dict.fromkeys(("rbx", "rbp", "r12", "r13", "r14", "r15", "rsp"), 2**
         ("void()", {}),
         ("i8(u64)", {"rax": 0xFF}),
         ("u128()", {"rax": 2**64 - 1, "rdx": 2**64 - 1}),
-        ("f32()", {"ymm0": 2**32 - 1}),
-        ("{f64,u8}()", {"ymm0": 2**64 - 1, "rax": 0xFF}),
+        ("f32()", {"zmm0": 2**32 - 1}),
+        ("{f64,u8}()", {"zmm0": 2**64 - 1, "rax": 0xFF}),
         ("m24()", {"rax": 2**64 - 1}),
         ("f80()", {}),
     ],
@@ -29,7 +29,7 @@ def test_a_signature_makes_its_result_live_at_its_width(signature, results):
 
 def test_the_defaults_are_cautious():
     assert contract_for(FUNCTION).live_out.keys() == {"rax", "rdx", *VECTOR[:4], *PRESERVED}
-    assert contract_for(SNIPPET).live_out.keys() == {*GENERAL, *VECTOR, *FLAGS}
+    assert contract_for(SNIPPET).live_out.keys() == {*ALL_REGISTERS, *FLAGS}
 
 
 def test_named_outputs_replace_the_results_but_not_what_the_caller_keeps():
@@ -46,10 +46,10 @@ def test_the_red_zone_is_dead_only_after_a_function():
 @pytest.mark.parametrize(
     ("arguments", "places"),
     [
-        ("ptr,f64,u8,v128", ["rdi", "ymm0", "rsi", "ymm1"]),
+        ("ptr,f64,u8,v128", ["rdi", "zmm0", "rsi", "zmm1"]),
         ("u8,u8,u8,u8,u8,u8,u8,u32", ["rdi", "rsi", "rdx", "rcx", "r8", "r9", 8, 16]),
         ("u128,u128,u64,u128,u64", ["rdi", "rsi", "rdx", "rcx", "r8", 8, 16, "r9"]),
-        ("{ptr,f32},{},m24,f80,m32@32,u8", ["rdi", "ymm0", 8, 40, 72, "rsi"]),
+        ("{ptr,f32},{},m24,f80,m32@32,u8", ["rdi", "zmm0", 8, 40, 72, "rsi"]),
         ("u8,u8,u8,u8,u8,{u64,u8},u8", ["rdi", "rsi", "rdx", "rcx", "r8", 8, 16, "r9"]),
         ("u128,u128,u128,u8,u128", ["rdi", "rsi", "rdx", "rcx", "r8", "r9", 8, 24, 32]),
     ],

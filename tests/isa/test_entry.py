@@ -107,7 +107,7 @@ def test_cases_meet_dozens_of_bounds_and_come_near_them():
     assert all(1 << 20 <= limb < 1 << 52 for each in limbs for limb in each)
     assert len({each[0] for each in limbs}) > 12
     assert any(each[0] > 2**52 - 20 for each in limbs)
-    assert all(0x8000 <= case.registers["ymm1"] >> 32 & 0xFFFF < 0x10000 - 5 for case in cases)
+    assert all(0x8000 <= case.registers["zmm1"] >> 32 & 0xFFFF < 0x10000 - 5 for case in cases)
 
 
 def test_cases_alias_unless_a_pointer_is_restrict():

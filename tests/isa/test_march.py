@@ -7,20 +7,21 @@ from stoke.isa.forms.features import LEVELS, Feature, features_of, host_features
 from stoke.isa.forms.processors import PROCESSORS
 from support.reading import CLANG
 
-V3 = LEVELS["x86-64-v3"]
+V3, V4 = LEVELS["x86-64-v3"], LEVELS["x86-64-v4"]
 
 
 @pytest.mark.parametrize(
     ("march", "features"),
     [
-        ("haswell", V3),
-        ("x86-64-v4", V3),
-        ("broadwell", V3 | {Feature.ADX}),
+        ("haswell-pclmul", V3),
+        ("x86-64-v4", V3 | {f"avx512{each}" for each in ("f", "vl", "bw", "dq", "cd")}),
+        ("x86-64-v4-avx512f", V3),
+        ("x86-64-v3+avx512vbmi", V3 | {"avx512f", "avx512bw", "avx512vbmi"}),
+        ("broadwell", V3 | {Feature.ADX, Feature.PCLMUL}),
         ("x86-64-v3+adx", V3 | {Feature.ADX}),
-        ("icelake-server-adx", V3),
-        ("skylake-avx512-avx512f-adx", V3),
-        ("x86-64-v3-avx", V3 - {Feature.AVX, Feature.AVX2, Feature.FMA}),
-        ("x86-64-v3-bmi2+bmi2+aes", V3),
+        ("skylake-avx512-aes-pclmul-adx", V4),
+        ("x86-64-v3-avx", V3 - {Feature.AVX, Feature.AVX2, Feature.FMA, Feature.F16C}),
+        ("x86-64-v3-bmi2+bmi2+aes", V3 | {Feature.AES}),
         ("x86-64+bmi1+ssse3", {Feature.BASELINE, Feature.BMI1, Feature.SSE3, Feature.SSSE3}),
     ],
 )
@@ -61,4 +62,4 @@ def test_the_compiler_is_given_exactly_the_features(compiler):
         command = [compiler, *parse_march(march).compiler_flags, "-dM", "-E", "-xc", "/dev/null"]
         defined = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
         assert {each for each in Feature if macros[each] in defined} == features_of(march), march
-        assert "__AVX512F__" not in defined
+        assert "__AVX512FP16__" not in defined

@@ -168,7 +168,7 @@ def test_a_table_lookup_is_folded_into_its_user():
 def test_spills_respect_the_frame_and_reserved_registers(red_zone):
     job = kernel_job("keccak_round")
     abi = replace(job.contract.abi, red_zone=red_zone)
-    reserved = frozenset({"rbp", "r15", *(f"ymm{n}" for n in range(16))})
+    reserved = frozenset({"rbp", "r15", *(f"zmm{n}" for n in range(16))})
     job = replace(job, contract=replace(job.contract, abi=abi, reserved=reserved))
     program = first_state(job)
     offsets = [e.memory.displacement for e in program if e.memory and e.memory.width

@@ -31,7 +31,11 @@ def random_instruction(form, rng, label=0, *, is_evex=False):
             instruction = build(form.mnemonic, *operands)
         except UnsupportedError:
             continue
-        if instruction.form is form and instruction.is_evex >= is_evex and not _always_faults(instruction):
+        if (
+            instruction.form is form
+            and instruction.is_evex >= is_evex
+            and not _always_faults(instruction)
+        ):
             return instruction
     raise AssertionError(f"no instruction has the form {form}")
 

@@ -1,6 +1,7 @@
 """Changes a proved rewrite in one place, and holds the prover to what execution shows."""
 
 import random
+from collections import defaultdict
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -10,11 +11,11 @@ from stoke.isa.code.instruction import build
 from stoke.isa.code.program import Program
 from stoke.isa.code.syntax import listing
 from stoke.isa.errors import UnsupportedError
-from stoke.isa.forms.operands import Immediate, Memory
-from stoke.isa.forms.registers import GENERAL, Register
+from stoke.isa.forms.operands import Decorator, Immediate, Memory
+from stoke.isa.forms.registers import GENERAL, MASKS, REGISTERS, VECTOR, Register
 from stoke.isa.machine.cases import generate_cases
 from stoke.isa.machine.expectation import CHOOSERS, find_violation
-from stoke.isa.semantics import FORMS
+from stoke.isa.semantics import FORMS, VECTOR_FORMS, extended_forms
 from stoke.validate.concrete.states import values_of
 from stoke.validate.portfolio import TACTICS
 from stoke.validate.smt.solver import Exhausted, Solver
@@ -28,6 +29,7 @@ from support.proofs import answer_to
 
 _EFFORT = 200_000
 _BUDGET = Budget(work=1_000_000)
+_COMMON = (*GENERAL[:10], *VECTOR[:4], VECTOR[16], *MASKS[:4])
 _WITHOUT_CARRY = {"adc": "add", "adcx": "add", "adox": "adcx", "sbb": "sub"}
 
 
@@ -102,9 +104,8 @@ def mutated(program, rng):
     places = [at for at, each in enumerate(program) if each.mnemonic not in ("ret", "jmp")]
     while True:
         instructions, at = list(program), rng.choice(places)
-        change = rng.choice(
-            [_other_opcode] * 3 + [_other_operand] * 5 + [_anything, _nothing, None]
-        )
+        changes = [_other_opcode] * 3 + [_other_operand] * 5 + [_anything, _nothing, None]
+        change = rng.choice(changes + [_other_masking] * 3 * instructions[at].form.is_vector)
         try:
             if change:
                 instructions[at] = change(instructions[at], rng)
@@ -134,8 +135,33 @@ def _forms(kinds=None):
     ]
 
 
+@cache
+def _vector_forms():
+    by_kinds = defaultdict(list)
+    for form in (*VECTOR_FORMS.values(), *extended_forms()):
+        by_kinds[form.kinds].append(form)
+    return by_kinds
+
+
+def _other_masking(instruction, rng):
+    mask = REGISTERS[rng.choice(MASKS[1:4])]
+    own = [
+        each for each in instruction.operands[instruction.form.operand_count :][:1] if each != mask
+    ]
+    masking = rng.choice([[], [mask], own, [*(own or [mask]), Decorator.ZEROING]])
+    return build(
+        instruction.mnemonic, *instruction.operands[: instruction.form.operand_count], *masking
+    )
+
+
 def _other_opcode(instruction, rng):
-    form = rng.choice(_forms(instruction.form.kinds) or [instruction.form])
+    """Half of the vector ones have nearly the same name, and so nearly the same meaning."""
+    forms = _forms(instruction.form.kinds)
+    if instruction.form.is_vector:
+        forms = _vector_forms()[instruction.form.kinds]
+        stem = instruction.mnemonic[: rng.choice((1, -2))]
+        forms = [each for each in forms if each.mnemonic.startswith(stem)]
+    form = rng.choice(forms or [instruction.form])
     return build(form.mnemonic, *instruction.operands)
 
 
@@ -150,7 +176,7 @@ def _other_operand(instruction, rng):
 def _near(operand, kind, rng):
     match operand:
         case Register():
-            common = [each for each in kind.registers if each.location in GENERAL[:10]]
+            common = [each for each in kind.registers if each.location in _COMMON]
             return rng.choice(common or kind.registers)
         case Immediate(value):
             flipped = value ^ 1 << rng.randrange(kind.encoded_width)

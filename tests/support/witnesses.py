@@ -149,15 +149,18 @@ def _run_in_z3(program, state):
     while index < len(program.instructions):
         instruction = program.instructions[index]
         effect, inputs = instruction.effect, dict(outcome.registers)
+        masked = (each for each in (effect.load, effect.store) if each and each.mask is not None)
+        skipped = next((z3_values((~each.byte_mask,), inputs)[0] for each in masked), 0)
         if effect.load:
             [address] = z3_values((effect.load.address,), inputs)
-            outcome.accesses.append(access := Access(address, effect.load.size, is_store=False))
-            inputs[LOADED] = int.from_bytes([state.memory[at] for at in access.addresses], "little")
+            outcome.accesses.append(access := Access(address, effect.load.size, False, skipped))
+            inputs[LOADED] = int.from_bytes([state.memory[at] for at in access.span], "little")
         *results, outcome.faulted, jumps = z3_values(tuple(effect.expressions), inputs)
         if effect.store:
-            outcome.accesses.append(access := Access(results[-2], effect.store.size, is_store=True))
+            outcome.accesses.append(access := Access(results[-2], effect.store.size, True, skipped))
             data = results[-1].to_bytes(access.size, "little")
-            outcome.written.update(zip(access.addresses, data, strict=True))
+            written = dict(zip(access.span, data, strict=True))
+            outcome.written.update((at, written[at]) for at in access.addresses)
         outcome.registers.update(zip((w.target for w in effect.writes), results, strict=False))
         index = instruction.label.index if jumps else index + 1
     return outcome

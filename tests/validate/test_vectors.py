@@ -195,7 +195,7 @@ def test_the_solver_alone_refutes_different_code(name):
 
 def test_a_snippet_keeps_the_upper_halves_that_legacy_sse_keeps():
     verdict = pair("paddd xmm0, xmm1", "vpaddd xmm0, xmm0, xmm1").check()
-    assert verdict.violation.place == "ymm0"
+    assert verdict.violation.place == "zmm0"
 
 
 def test_a_rewrite_may_bring_a_constant_but_must_align_it():
@@ -234,7 +234,7 @@ def test_the_cpu_stops_a_proof_that_rests_on_a_wrong_definition(monkeypatch):
 
 def random_vector_term(rng):
     """What a few instructions leave in ymm0."""
-    registers = {f"operand{n}": var(f"ymm{n}", 256) for n in range(4)}
+    registers = {f"operand{n}": var(f"zmm{n}", 256) for n in range(4)}
     forms = [form for form in VECTOR_FORMS.values() if form.name.endswith("v256, v256, v256")]
     bitwise = [form for form in forms if form.definition.__module__.endswith(("logic", "shuffles"))]
     for _ in range(3):
@@ -250,7 +250,7 @@ def test_the_lanes_of_an_obligation_make_up_the_whole(seed):
     rng = random.Random(seed)
     whole = Obligation(random_vector_term(rng), random_vector_term(rng))
     parts = list(by_lane([whole]))
-    values = {f"ymm{n}": Values(rng).telling(256) for n in range(4)}
+    values = {f"zmm{n}": Values(rng).telling(256) for n in range(4)}
     for side in ("left", "right"):
         joined = concat(*(getattr(part, side) for part in reversed(parts)))
         assert evaluate([joined], values) == evaluate([getattr(whole, side)], values)

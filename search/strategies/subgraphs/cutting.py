@@ -9,7 +9,7 @@ from itertools import accumulate
 from stoke.isa.code.contract import Contract
 from stoke.isa.code.instruction import build
 from stoke.isa.code.program import Program
-from stoke.isa.forms.registers import FLAGS, GENERAL, REGISTERS, VECTOR, part_of
+from stoke.isa.forms.registers import FLAGS, GENERAL, REGISTERS, VEX_VECTOR, part_of
 from stoke.isa.ir.builder import Copy
 from stoke.isa.ir.canonical import CanonicalForm, canonical_form, transplanted
 from stoke.isa.ir.graph import Graph, Node, Value
@@ -58,7 +58,7 @@ class Subgraph:
 
 
 def _in_registers(values: list[Value]) -> dict[str, Value]:
-    general, vector = (each for each in GENERAL if each != "rsp"), iter(VECTOR)
+    general, vector = (each for each in GENERAL if each != "rsp"), iter(VEX_VECTOR)
     return {next(vector if each.is_vector else general): each for each in values}
 
 

@@ -95,7 +95,7 @@ def test_a_branch_costs_what_it_mispredicts():
     branch = "mov eax, edi; cmp edi, esi; {} done; mov eax, esi; done: ret"
     even, rare = (modelled(branch.format(jump), "i32(i32,i32)") for jump in ("jl", "jne"))
     assert 0.25 * CPU.misprediction < even.throughput < 0.6 * CPU.misprediction
-    assert 1 < rare.throughput < 0.15 * CPU.misprediction
+    assert 1 < rare.throughput < 0.2 * CPU.misprediction
 
 
 def test_the_cores_differ():

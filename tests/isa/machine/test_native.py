@@ -45,7 +45,7 @@ def test_a_state_that_no_process_can_hold_has_no_outcome(address):
 def test_vector_registers_are_carried():
     before = {name: random.Random(name).getrandbits(128) for name in VECTOR}
     [outcome] = run_natively([(raw("66410fefcf"), State(before))])  # pxor xmm1, xmm15
-    after = before | {"ymm1": before["ymm1"] ^ before["ymm15"]}
+    after = before | {"zmm1": before["zmm1"] ^ before["zmm15"]}
     assert outcome.registers.items() >= after.items()
 
 

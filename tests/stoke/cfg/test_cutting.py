@@ -54,7 +54,7 @@ def test_nothing_crosses(barrier):
         ("mfence; cmovz eax, edx; ret", {"eax", "edx", "zf"}, set()),
         ("mfence; div ecx; xor eax, eax; ret", {"ecx", "edx"}, set()),
         ("syscall; xor eax, eax; ret", {"rax", "r10", "r9", "cf"}, set()),
-        ("call g; xor eax, eax; ret", {"rax", "r10", "r11", "ymm7"}, {"cf"}),
+        ("call g; xor eax, eax; ret", {"rax", "r10", "r11", "zmm7"}, {"cf"}),
         ("jmp g", {"rax", "r11", "rbx"}, {"cf"}),
         ("mfence; push rdx; ret", {"rsi", "cf"}, set()),
         ("ud2", {"rsi", "cf"}, set()),
@@ -119,7 +119,7 @@ def test_a_caller_in_the_file_keeps_values_in_what_is_left_alone():
         "g: call f; ret",
     )
     alone, called = (plan(body, after).contract.live_out for after in ("", caller))
-    assert called.keys() - alone.keys() >= {"rsi", "rdi", "r11", "ymm5"}
+    assert called.keys() - alone.keys() >= {"rsi", "rdi", "r11", "zmm5"}
     assert called.keys().isdisjoint({"rcx", *FLAGS})
     assert "r11" in live_after_first("inc eax; mfence; ret", caller)
 
@@ -147,7 +147,7 @@ def test_refusals(body, cause):
 )
 def test_a_tail_call_through_a_pointer_reads_every_register_and_no_flag(jump):
     live = live_after_first(f"add esi, 1; add esi, 2; {jump}")
-    assert {"rsi", "r10", "rbx", "ymm7"} <= live
+    assert {"rsi", "r10", "rbx", "zmm7"} <= live
     assert "cf" not in live
 
 
@@ -158,24 +158,24 @@ def test_a_snippet_is_not_cut():
 
 def test_vector_registers_are_live_as_far_as_they_are_read():
     live = live_after_first("paddd xmm1, xmm2; mfence; vpaddd ymm0, ymm1, ymm3; ret", sig="v256()")
-    assert {"ymm1", "ymm3"} <= live
+    assert {"zmm1", "zmm3"} <= live
     live = live_after_first("paddd xmm1, xmm2; 1: movd eax, xmm1; jrcxz 1b; ret")
-    assert "ymm9" in live  # after an instruction that is not modelled, all is
+    assert "zmm9" in live  # after an instruction that is not modelled, all is
     live = live_after_first("1: paddd xmm1, xmm2; dec edi; jnz 1b; movd eax, xmm1; ret")
     assert {each for each in live if "mm" in each} == {"xmm1", "xmm2"}
 
 
-@pytest.mark.parametrize("exotic", ["vpaddd zmm0, zmm1, zmm2", "ldmxcsr [rdi]"])
+@pytest.mark.parametrize("exotic", ["xrstor [rdi]", "ldmxcsr [rdi]"])
 def test_vectors_are_left_alone_where_their_model_may_not_hold(exotic):
     assert spelled_regions(plan(f"{exotic}; vaddps xmm1, xmm1, xmm2; inc eax; ret")) == ["inc eax"]
 
 
 def test_vzeroupper_frees_no_register_of_a_caller():
     called = plan("vmovd xmm1, edi; vmovd eax, xmm1; vzeroupper; ret", "g: call f; ret")
-    assert {"ymm1", "ymm2"} & called.contract.live_out.keys() == {"ymm2"}
+    assert {"zmm1", "zmm2"} & called.contract.live_out.keys() == {"zmm2"}
 
 
-@pytest.mark.parametrize("boundary", ["vmovups [rdi], zmm0", "ldmxcsr [rdi]", "cpuid"])
+@pytest.mark.parametrize("boundary", ["ldmxcsr [rdi]", "cpuid"])
 def test_vector_code_is_left_alone_beside_state_that_no_proof_sees(boundary):
     code = f"vaddps ymm0, ymm0, ymm1; vmovaps ymm1, ymm0; {boundary}; inc eax; inc eax; ret"
     regions = spelled_regions(plan_of(".intel_syntax noprefix\n" + code.replace(";", "\n")))
@@ -192,11 +192,11 @@ def test_a_distance_between_labels_is_no_constant():
     [
         "test edi, edi; jnz 1f; ret; 1: call g; vaddps ymm0, ymm0, ymm1; ret",
         "vorps ymm0, ymm0, ymm1; jnz 1f; vzeroupper; call abort; ud2; 1: addps xmm0, xmm2; ret",
-        "vpternlogd ymm0, ymm1, ymm2, 9; vmovaps xmm0, xmm0; ret",
+        "vrcp14ps ymm0, ymm1; vmovaps xmm0, xmm0; ret",
     ],
 )
 def test_any_path_may_return_a_ymm_register(body):
-    assert in_order(plan(body, sig=None))[-1].contract.live_out["ymm0"].bit_length() == 256
+    assert in_order(plan(body, sig=None))[-1].contract.live_out["zmm0"].bit_length() == 512
 
 
 @pytest.mark.parametrize(

@@ -106,7 +106,7 @@ def test_c_is_compiled_for_win64(cc):
 
 def test_win64_gives_each_argument_one_slot():
     arguments = WIN64.arguments(Signature.parse("void(u32,f64,v128,f32,f64,u128)"))
-    assert [each.place for each in arguments] == ["rcx", "ymm1", "r8", "ymm3", 40, 48]
+    assert [each.place for each in arguments] == ["rcx", "zmm1", "r8", "zmm3", 40, 48]
     assert {"rsi", "rdi", "xmm6", "xmm15"} < {each.name for each in WIN64.callee_saved}
 
 

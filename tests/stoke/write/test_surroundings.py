@@ -80,4 +80,4 @@ def test_code_for_a_kernel_gets_no_vectors_and_no_red_zone(flags):
     source = "void f(long *p) { p[0] = p[1] = 0; }"
     contract = plan_of(source, name="t.c", cflags=f"-O1 {flags}").contract
     is_kernel = "-mno-sse" in flags
-    assert ("ymm3" in contract.live_out, contract.abi.red_zone == 0) == (is_kernel, is_kernel)
+    assert ("zmm3" in contract.live_out, contract.abi.red_zone == 0) == (is_kernel, is_kernel)

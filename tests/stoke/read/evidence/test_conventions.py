@@ -5,7 +5,7 @@ import os
 import pytest
 
 import stoke
-from stoke.isa.forms.registers import FLAGS, GENERAL, VECTOR
+from stoke.isa.forms.registers import ALL_REGISTERS, FLAGS, VECTOR
 from stoke.read.evidence.findings import Reliance
 from stoke.read.source import ReadOptions, read_source
 from support.evidence import Built
@@ -14,7 +14,7 @@ from support.regions import plan_of
 
 pytestmark = [on_x86_linux, needs("gcc")]
 
-EVERY_REGISTER = {*GENERAL, *VECTOR}
+EVERY_REGISTER = set(ALL_REGISTERS)
 LOW = "unsigned f(unsigned x) { return x & (x - 1); }"
 WINDOWS = "lea eax, [rcx-1]; and eax, ecx; ret"
 
@@ -30,7 +30,7 @@ def test_win64_preserves_more(attribute, flag, cc, form, tmp_path):
     if flag and cc != "gcc":
         pytest.skip("clang has no -mabi=ms")
     contract = Built(tmp_path, attribute + LOW, flag, form, cc).plan.contract
-    assert {"rsi", "rdi", "ymm6", "ymm15"} <= contract.live_out.keys()
+    assert {"rsi", "rdi", "zmm6", "zmm15"} <= contract.live_out.keys()
     assert not contract.abi.red_zone
     assert (contract.abi.name == "win64") == (form not in ("stripped", "assembly"))
 
@@ -57,7 +57,7 @@ def test_a_signature_is_read_by_the_convention_that_the_code_follows():
 def test_gcc_may_hide_ms_abi_where_the_parameters_do_not_show_it(text, tmp_path):
     built = Built(tmp_path, text, form="object")
     assert built.evidence.signature
-    assert {"rsi", "rdi", "ymm6"} <= built.plan.contract.live_out.keys()
+    assert {"rsi", "rdi", "zmm6"} <= built.plan.contract.live_out.keys()
     assert "rsi" not in Built(tmp_path, text).plan.contract.live_out
 
 
@@ -98,7 +98,7 @@ def test_split_debug_information_may_hide_a_convention(tmp_path):
     built = Built(
         tmp_path, f"__attribute__((preserve_all)) {LOW}", "-gsplit-dwarf", "object", CLANG
     )
-    assert {"rcx", "r8", "ymm9"} <= built.plan.contract.live_out.keys()
+    assert {"rcx", "r8", "zmm9"} <= built.plan.contract.live_out.keys()
 
 
 @pytest.mark.parametrize("form", ["source", "object", "stripped"])
@@ -109,7 +109,7 @@ def test_split_debug_information_may_hide_a_convention(tmp_path):
 def test_registers_that_are_saved_for_the_caller(attribute, flags, form, tmp_path):
     text = f"{attribute} void f(long *p) {{ *p = p[1] * p[2] / p[3]; }}"
     built = Built(tmp_path, text, f"-mgeneral-regs-only {flags}", form)
-    assert {"rdx", "rsi", "r11", "ymm9"} <= built.plan.contract.live_out.keys()
+    assert {"rdx", "rsi", "r11", "zmm9"} <= built.plan.contract.live_out.keys()
 
 
 @pytest.mark.parametrize("form", ["source", "object"])
@@ -158,9 +158,9 @@ def test_clang_promotes_only_what_has_an_address(members, body, signature, tmp_p
 
 def test_without_evidence_every_register_of_a_result_is_live():
     assert {"rax", "rdx", *VECTOR[:4]} <= live_out("paddd xmm0, xmm1; ret").keys()
-    assert live_out("vpxor xmm0, xmm0, xmm0; ret")["ymm0"].bit_length() == 256
-    assert live_out("pxor xmm0, xmm0; ret")["ymm0"].bit_length() == 128
-    assert live_out("vpaddd ymm0, ymm0, ymm0; vzeroupper; ret")["ymm0"].bit_length() == 128
+    assert live_out("vpxor xmm0, xmm0, xmm0; ret")["zmm0"].bit_length() == 512
+    assert live_out("pxor xmm0, xmm0; ret")["zmm0"].bit_length() == 128
+    assert live_out("vpaddd ymm0, ymm0, ymm0; vzeroupper; ret")["zmm0"].bit_length() == 128
 
 
 @pytest.mark.parametrize(
@@ -189,15 +189,15 @@ def test_a_value_that_the_code_leaves_unread_is_a_result(text, live):
     ],
 )
 def test_scratch_registers_stay_free(text):
-    assert live_out(text).keys().isdisjoint({"rcx", "rdi", "r8", "ymm4", *FLAGS})
+    assert live_out(text).keys().isdisjoint({"rcx", "rdi", "r8", "zmm4", *FLAGS})
 
 
 @pytest.mark.parametrize("form", ["source", "stripped"])
 @pytest.mark.parametrize("cc", COMPILERS)
 def test_a_move_that_clears_the_top_of_a_zmm_result_stays(cc, form, tmp_path):
     text = "#include <immintrin.h>\n__m512 f(__m256 a) { return _mm512_zextps256_ps512(a); }"
-    with pytest.raises(stoke.UnsupportedError, match="zmm"):
-        Built(tmp_path, text, "-mavx512dq", form, cc).plan  # noqa: B018
+    contract = Built(tmp_path, text, "-mavx512dq", form, cc).plan.contract
+    assert contract.live_out["zmm0"].bit_length() == 512
 
 
 @needs("rustc")
@@ -232,5 +232,5 @@ def test_go_keeps_its_results_and_its_faults(tmp_path):
     evidence = source.evidence(source.function("main.three"))
     assert str(evidence.finding(Reliance.FAULTS)).startswith("it is code of Go")
     result = stoke.optimize(source, options, function="main.three", patch=tmp_path / "new")
-    assert {"rcx", "rdi", "r11", "ymm14"} <= set(result.contract.live_out)
+    assert {"rcx", "rdi", "r11", "zmm14"} <= set(result.contract.live_out)
     assert run("sh", "-c", "./new 2>&1", cwd=tmp_path) == "108 35 36\ntrue\n"

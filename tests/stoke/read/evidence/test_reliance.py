@@ -64,7 +64,7 @@ def test_a_later_flag_overrides_an_earlier_one():
 
 def test_what_is_not_known_gets_the_cautious_contract(tmp_path):
     terms = Built(tmp_path, NEXT, "-fpcc-struct-return").plan.terms
-    assert {"rcx", "r11", "ymm15"} <= set(terms.live_out)
+    assert {"rcx", "r11", "zmm15"} <= set(terms.live_out)
     assert terms.evidence[0].startswith("-fpcc-struct-return, a flag that stoke does not know")
     assert Reliance.OWN_CONVENTION in Built(tmp_path, f"__attribute__((novel)) {NEXT}").reliances
 
@@ -255,7 +255,7 @@ def test_a_kernel_touches_no_vector_register(flag, tmp_path):
 )
 def test_scalar_code_of_unknown_origin_gets_no_vectors(form, options, is_reserved, tmp_path):
     contract = Built(tmp_path, NEXT, form=form, **options).plan.contract
-    assert ("ymm9" in contract.reserved) == is_reserved
+    assert ("zmm9" in contract.reserved) == is_reserved
 
 
 def test_the_frame_pointer_is_used_for_nothing_else(tmp_path):
