@@ -37,7 +37,7 @@ def test_equivalent_code_is_proved(name):
             STORER,
             "footprint",
         ),
-        (STORE, "kmovw k1, esi; vmovdqu16 [rdi]{k1}, xmm0", STORER, "value"),
+        (STORE, "kmovw k1, esi; vmovdqu16 [rdi]{k1}, xmm0", STORER, "footprint"),
         ("vmovaps ymm0, ymm0", "nop", None, "value"),  # it clears the top of zmm0
         ("vaddsd xmm0, xmm0, xmm1", "vaddsd xmm0, xmm0, xmm1, {ru-sae}", "f64(f64,f64)", "value"),
     ],
