@@ -45,6 +45,14 @@ def _row_of(s: Simulation, operation: Operation) -> TimingRow:
 
 
 @compiled
+def dispatch_ticks(s: Simulation, code: int, length: int) -> int:
+    ticks = 0
+    for index in range(length):
+        ticks += _row_of(s, operation_at(code, index)).dispatch
+    return ticks
+
+
+@compiled
 def _mark(s: Simulation, place: int, size: int, stamp: int) -> None:
     for byte in range(size):
         s.last_store[place + byte] = stamp

@@ -164,8 +164,9 @@ class GraphChain(Struct):
     random_state: int
     chained_weight: float
     independent_weight: float
-    instruction_weight: float
-    cost: float
+    size_weight: float
+    size_cost: float
+    time_cost: float
     length: int
     trial_length: int
     most_saved: int

@@ -26,7 +26,7 @@ CHAIN = "stoke.search.strategies.graph.chain.metropolis"
 
 # Of the logarithms of chained and of independent cycles.
 _WEIGHTS = {Goal.SPEED: (0.5, 0.5), Goal.LATENCY: (0.95, 0.05), Goal.THROUGHPUT: (0.05, 0.95)}
-_LENGTH_WEIGHTS = (0.4, 0.1, 1.5)  # an instruction that the model finds free seldom is
+_SIZE_WEIGHTS = (1.0, 0.2, 4.0)  # an instruction that the model finds free seldom is
 _ARGUMENTS = {"anneal": (c_int64, c_double, c_double), "restart": (c_int64,)}
 _INSTRUCTIONS_PER_NODE = 4
 
@@ -68,7 +68,7 @@ class GraphWalk:
         self._simulator, chain.simulation = simulator, address_of(simulator.state)
         chain.random_state = seed >> 1 | 1
         chain.chained_weight, chain.independent_weight = _WEIGHTS.get(job.goal, (0.0, 0.0))
-        chain.instruction_weight = policy.pick("weight of length", *_LENGTH_WEIGHTS)
+        chain.size_weight = policy.pick("weight of size", *_SIZE_WEIGHTS)
         self._restart([tables.node_numbers[each] for each in order])
 
     @property
@@ -77,7 +77,7 @@ class GraphWalk:
         chain = self._chain
         if not chain.chained_weight:
             return self.length
-        return math.exp(chain.cost - chain.instruction_weight * math.log(self.length + 1))
+        return math.exp(chain.time_cost)
 
     @property
     def length(self) -> int:

@@ -5,7 +5,7 @@ import math
 from stoke.isa.compiled.jit import compiled
 from stoke.isa.compiled.struct import dtype_of
 from stoke.isa.cost.layout import FIRST_VECTOR, Operation
-from stoke.isa.cost.simulate import simulate, simulation_at
+from stoke.isa.cost.simulate import dispatch_ticks, simulate, simulation_at
 from stoke.search.strategies.graph.chain.allocate import allocate
 from stoke.search.strategies.graph.chain.records import (
     indices_at,
@@ -42,6 +42,7 @@ _DRAWS = (
 )
 _SOURCE_CHOICES = (KEEPS, KEEPS, LOADS_EARLY, LEAVES_SOONER)
 _SPILL_CHOICES = (PARKS, KEEPS, LEAVES_SOONER, LEAVES_LATER)
+_ODDS_AGAINST_GROWTH = 8
 _MULTIPLIER = 0xF1357AEA2E62A9C5 - 2**64  # Steele and Vigna, 2022
 _OPERATION = dtype_of(Operation).itemsize
 
@@ -139,10 +140,19 @@ def _draw_change(c: GraphChain, move: int, index: int) -> int:
 
 
 @compiled
-def _score(c: GraphChain) -> float:
-    """Of the allocated trial. It is a logarithm, so that a temperature is a share of the time."""
-    count, simulation = c.end - c.start, simulation_at(c.simulation)
-    cost = c.instruction_weight * math.log(count + 1)
+def _size_cost(c: GraphChain) -> float:
+    """Of the allocated trial: its issue slots, or for a goal that counts, its instructions."""
+    size = c.end - c.start
+    if c.chained_weight + c.independent_weight > 0:
+        code = c.operations + c.start * _OPERATION
+        size = dispatch_ticks(simulation_at(c.simulation), code, size)
+    return c.size_weight * math.log(size + 1)
+
+
+@compiled
+def _time_cost(c: GraphChain) -> float:
+    """Costs are logarithms, so that a temperature is a share of the time."""
+    count, simulation, cost = c.end - c.start, simulation_at(c.simulation), 0.0
     if c.chained_weight + c.independent_weight > 0:
         simulate(simulation, c.operations + c.start * _OPERATION, count)
         cost += c.chained_weight * math.log(simulation.chained + 1)
@@ -152,8 +162,9 @@ def _score(c: GraphChain) -> float:
 
 
 @compiled
-def _accept(c: GraphChain, cost: float) -> None:
-    c.schedule, c.trial, c.length, c.cost = c.trial, c.schedule, c.trial_length, cost
+def _accept(c: GraphChain, size_cost: float, time_cost: float) -> None:
+    c.schedule, c.trial, c.length = c.trial, c.schedule, c.trial_length
+    c.size_cost, c.time_cost = size_cost, time_cost
 
 
 @compiled
@@ -163,7 +174,7 @@ def restart(c: GraphChain, wished: int) -> bool:
     linearize(c, wished)
     if not allocate(c):
         return False
-    _accept(c, _score(c))
+    _accept(c, _size_cost(c), _time_cost(c))
     return True
 
 
@@ -197,11 +208,15 @@ def _step(c: GraphChain, temperature: float) -> bool:
     c.proposed[move] += 1
     linearize(c, c.length)
     if (move > _MOVE_BLOCK or not _is_unchanged(c)) and allocate(c):
-        cost = _score(c)
-        if cost <= c.cost - temperature * math.log((_below(c, 4096) + 0.5) / 4096):
-            c.accepted[move] += 1
-            _accept(c, cost)
-            return True
+        size_cost = _size_cost(c)
+        allowance = c.size_cost - size_cost - temperature * math.log((_below(c, 4096) + 0.5) / 4096)
+        # Larger code is seldom faster, and the simulation is most of a step.
+        if allowance >= 0 or not _below(c, _ODDS_AGAINST_GROWTH):
+            time_cost = _time_cost(c)
+            if time_cost <= c.time_cost + allowance:
+                c.accepted[move] += 1
+                _accept(c, size_cost, time_cost)
+                return True
     _toggle(c, move, index, change)
     return True
 
