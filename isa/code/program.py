@@ -66,7 +66,7 @@ class Program:
         landing_pad = [each for each in self.instructions[:1] if each.mnemonic == "endbr64"]
         return Program((*landing_pad, *body, *([build("ret")] if self.is_function else [])))
 
-    @property
+    @cached_property
     def features(self) -> Features:
         return with_implied(*set[Feature]().union(*(each.features for each in self)))
 

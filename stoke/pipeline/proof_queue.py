@@ -23,7 +23,7 @@ _MOST_WASTED = 0.35  # of the time, on tries that end undecided: the workers nee
 _MOST_WHILE_MEASURING = 0.2  # of the time, on all proofs: most of those are soon superseded
 _LONG, _HEAD_START = 100, 0.3  # instructions; and the share of the time before any such is proved
 _LEAST_RESERVE, _MOST_RESERVE = 0.06, 0.4  # of the time, for the last proofs
-_SECONDS_AN_INSTRUCTION = 0.001  # of a long proof, until one has been timed
+_SECONDS_AN_INSTRUCTION = 0.0008  # of a long proof, until one has been timed
 _MODELLED_FINALISTS = 4  # under a timed goal, since the model may be wrong about which is fastest
 _MEASURED_FINALISTS = 3
 _LAST_TRIES = 8
@@ -123,10 +123,12 @@ class ProofQueue:
         failures, clock = self._failures[candidate.rank[0]], self._state.clock()
         if failures and self._wasted > _MOST_WASTED * clock:
             return False
-        if candidate.length > _LONG or self._pool.measured:
-            is_early = candidate.length > _LONG and clock < _HEAD_START * self._job.budget.amount
-            if is_early or self._spent > _MOST_WHILE_MEASURING * clock:
-                return False
+        is_long = candidate.length > _LONG
+        if (is_long or self._pool.measured) and self._spent > _MOST_WHILE_MEASURING * clock:
+            return False
+        seconds = self._job.budget.amount
+        if is_long and not _HEAD_START * seconds < clock < seconds - 2 * self.reserve(seconds):
+            return False
         patience = _FIRST_TRY_SECONDS * 2 ** min(8, failures) * max(1, candidate.length / 20)
         seconds = min(budget.seconds, patience, _LONGEST_TRY_SECONDS)
         return self._judge(candidate, Budget(seconds=seconds))
@@ -174,6 +176,7 @@ class ProofQueue:
         leaders = list(dict.fromkeys(each.rank[:2] for each in ranked))[:_MODELLED_FINALISTS]
         wanted = set(leaders) - {each.rank[:2] for each in self._proved}
         untried = (each for each in ranked if not (each.status or each.undecided_ancestors))
+        untried = (each for each in untried if each.length <= _LONG)
         return next((each for each in untried if each.rank[:2] in wanted), None)
 
     def _judge(self, candidate: Candidate, budget: Budget) -> bool:

@@ -33,6 +33,7 @@ _PORTABLE_STACK_NOTE = '.section ".note.GNU-stack",""'  # assemblers for ELF and
 _ORIGIN_LABEL = ".Lorigin"
 _BYTES_A_LINE = 16
 _CACHE_LINE = 64
+_MOST_UNALIGNED_LINES = 24  # longer code starts on a cache line, as it did when it was timed
 
 
 def assembly_text(
@@ -76,7 +77,8 @@ def file_text(
     code = switched(code, syntax, Syntax.ATT)
     code = [f"{_ORIGIN_LABEL}:", *code] if CODE_ORIGIN in symbols else code
     if platform is Platform.ELF:
-        before, after = definition_lines(name, origin)
+        alignment = _CACHE_LINE if len(code) > _MOST_UNALIGNED_LINES else 1
+        before, after = definition_lines(name, origin, alignment)
         lines = [*declaration_lines(symbols, origin), *before, *code, *after, *data]
         lines += [
             *constant_lines(symbols, platform, origin),

@@ -25,12 +25,17 @@ def label_for(name: str) -> str:
     return quoted(f"{plain}.{version.lstrip('@')}" if version else name)
 
 
-def definition_lines(name: str, function: Function | None) -> tuple[list[str], list[str]]:
+def definition_lines(
+    name: str, function: Function | None, least_alignment: int
+) -> tuple[list[str], list[str]]:
     """What stands before the code of an ELF function, and what after it."""
     label, symbol = label_for(name), function.symbol if function else None
     others = _other_names(function) if function else []
     before = [_section(function), *_attributes(label, symbol), f".type {label}, @function"]
-    before += [f".p2align {_alignment(function).bit_length() - 1}", f"{label}:"]
+    before += [
+        f".p2align {max(_alignment(function), least_alignment).bit_length() - 1}",
+        f"{label}:",
+    ]
     if function and function.elf and function.elf.is_linked and symbol and symbol.is_local:
         before.append(f".hidden {label}")  # so that a library exports no more than it did
     after = [f".size {label}, .-{label}"]

@@ -177,6 +177,16 @@ def test_spills_respect_the_frame_and_reserved_registers(red_zone):
     assert not any(each.writes & reserved for each in program)
 
 
+def test_a_kernel_keeps_its_frame_record():
+    job = kernel_job("keccak_round")
+    target = assembled("push rbp; mov rbp, rsp; pop rbp").body + job.target.instructions
+    contract = replace(job.contract, reserved=frozenset({"rbp"}))
+    job = replace(job, target=replace(job.target, instructions=target), contract=contract)
+    program = first_state(job)
+    assert program.body[:2] + program.body[-1:] == target[:3]
+    assert is_proved(SearchState(job), program)
+
+
 def test_the_search_shortens_a_kernel_and_repeats():
     job = replace(kernel_job("add_p256"), budget=SearchBudget(iterations=150_000))
     best, again = (superoptimize(job).finalists[0] for _ in range(2))

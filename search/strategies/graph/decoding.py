@@ -17,7 +17,7 @@ from stoke.search.strategies.graph.layout import (
 from stoke.search.strategies.graph.tables import Tables
 from stoke.search.strategies.graph.templates import LOCATIONS
 
-_RSP = REGISTERS["rsp"]
+_RSP, _RBP = REGISTERS["rsp"], REGISTERS["rbp"]
 
 
 class Decoder:
@@ -32,7 +32,8 @@ class Decoder:
 
     def body(self, code: Array) -> list[Instruction]:
         chain = self._chain
-        pushes = int(chain.saved).bit_count()
+        has_frame = self._tables.keeps_frame_pointer and (chain.saved or chain.slot_count)
+        pushes = int(chain.saved).bit_count() + bool(has_frame)
         padding = -8 * pushes % 16 if self._inherited else 0
         depth = padding + self._inherited + 8 * int(chain.slot_count)
         lowered = depth + -depth % 8 if depth > chain.red_zone else 0
@@ -46,6 +47,8 @@ class Decoder:
         code = code[code["template"] != chain.move_rsp]
         keys = code.view(f"V{code.itemsize}").tolist()
         body = [self._known.get(key) or self._decode(key, code[at]) for at, key in enumerate(keys)]
+        if has_frame:
+            body = [build("push", _RBP), *body, build("pop", _RBP)]
         if lowered or padding or pushes:
             body = [
                 Instruction(each.form, tuple(map(moved, each.operands)))
@@ -55,6 +58,8 @@ class Decoder:
             ]
         for at, distance in ((len(body) - pushes, lowered), (pushes, -lowered)) if lowered else ():
             body.insert(at, build("lea", _RSP, Memory(0, _RSP, displacement=distance)))
+        if has_frame:
+            body.insert(1, build("mov", _RBP, _RSP))
         return body
 
     def _decode(self, key: bytes, allocated: Array) -> Instruction:

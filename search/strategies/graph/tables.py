@@ -42,6 +42,7 @@ from stoke.search.strategies.graph.templates import (
 _RAX, _RSP = REGISTERS["rax"], REGISTERS["rsp"]
 _PUSH, _POP = Template(build("push", _RAX), (0,), ()), Template(build("pop", _RAX), (), (0,))
 _MOVE_RSP = Template(build("lea", _RAX, Memory(0, _RSP, displacement=8)), (), ())
+_FRAME_POINTER = build("mov", REGISTERS["rbp"], _RSP)
 _MOVE_FIELDS = ("copy", "spill", "reload", "park", "unpark")
 
 
@@ -57,6 +58,8 @@ class Tables:
         self._is_vex = Feature.AVX in job.features and not is_legacy
         self._is_wide = any(each.size == 32 for node in graph.nodes for each in node.outputs)
         self._has_pool = job.most_bytes is None and job.writable is None
+        has_frame = job.contract.is_function and _FRAME_POINTER in job.target.instructions
+        self.keeps_frame_pointer = has_frame and "rbp" in job.contract.reserved
         self._add_nodes(graph)
         self._add_contract(graph, job, chain)
         self._add_values(graph, policy)

@@ -75,7 +75,7 @@ class SlpVectorization(Strategy):
         layouts: dict[tuple[int, float], tuple[LayoutVariant, PackLayout]] = {}
         for variant, layout in self._vectorizer.layouts():
             layouts.setdefault((variant.bits, layout.cost), (variant, layout))
-            if not self._spend(self._vectorizer.size) and len(layouts) >= len(WIDTHS):
+            if not self._spend(self._vectorizer.size) or self._share_left < _SHARE / 2:
                 break
         for bits in WIDTHS:
             ranked = [layouts[key] for key in sorted(layouts) if key[0] == bits]
