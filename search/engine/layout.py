@@ -347,3 +347,8 @@ class Chain(Struct):
     trial_is_right: int  # also, each output is in its place
     holders: Annotated[Array, Byte, LOCATION_COUNT]  # the row that comes closest to each output
     ready: Annotated[Array, float, LOCATION_COUNT]
+
+    # What tells a change of dead code, while the current program is right.
+    is_right: int
+    live_at_focus: Locations
+    focus_is_live: int

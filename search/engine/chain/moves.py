@@ -56,6 +56,7 @@ _FEW_OUTCOMES = sum(
         Move.COMMUTE,
     )
 )
+_NEED_ROOM = 1 << Move.INSERT | 1 << Move.INSERT_AND_CONNECT
 
 
 @compiled
@@ -279,6 +280,8 @@ def make_move(chain: Chain) -> bool:
     trial, at = chain.trial, chain.focus
     if chain.proposals % _TRIES_OF_A_MOVE == 1 or _FEW_OUTCOMES >> chain.move & 1:
         chain.move = chain.moves[below(chain, 64)]
+        if trial.length >= chain.capacity and _NEED_ROOM >> chain.move & 1:
+            chain.move = chain.moves[below(chain, 64)]
     move = chain.move
     is_pair = move == Move.PAIR and at < trial.length
     results = trial.slots[at].writes
