@@ -6,6 +6,8 @@ from importlib import resources
 
 import pytest
 
+from stoke.isa.bitvector.expr import walk
+from stoke.isa.bitvector.operators import Op
 from stoke.isa.code.decode import decode, disassemble, sweep
 from stoke.isa.code.encode import encode
 from stoke.isa.code.evex import fields_of
@@ -17,6 +19,7 @@ from stoke.isa.errors import InputError, UnsupportedError
 from stoke.isa.forms.features import Feature, host_features
 from stoke.isa.machine.native import can_run_natively
 from support import extended
+from support.kernels import in_kernels
 from support.witnesses import disagreements, edge_trials, in_unicorn, in_z3, on_the_cpu
 
 SEED = 0
@@ -44,6 +47,20 @@ def test_the_cpu_agrees(forms, trials):
     ran = (trial.program for trial, outcome in zip(trials, outcomes, strict=True) if outcome)
     runnable = (each.program for each in trials if each.program.features <= host_features())
     assert set(ran) == set(runnable)
+
+
+def test_the_compiled_kernels_agree(trials):
+    """Compiling takes long, so here are a few of any kind, and one for each way of the engine."""
+    ways = {}
+    for trial in trials:
+        form = trial.program.instructions[0].form
+        operators = {node.op for node in walk(form.effect.expressions) if node.op >= Op.CLMUL}
+        masking = form.masked_lanes and form.masked_lanes[0], form.zeroes, bool(form.effect.masks)
+        for way in (masking, (form.is_masked, bool(form.effect.store)), *operators):
+            ways.setdefault(way, trial.program)
+    programs = {*ways.values(), *(each.program for each in trials[::50])}
+    chosen = [each for each in trials if each.program in programs]
+    assert disagreements(chosen, in_kernels(chosen), sees_accesses=False) == []
 
 
 def test_z3_and_unicorn_agree(trials):
