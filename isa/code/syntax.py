@@ -21,6 +21,7 @@ _LENGTHS = {128: "x", 256: "y", 512: "z"}
 SIZE_NAMES = {8: "byte", 16: "word", 32: "dword", 64: "qword"}
 SIZE_NAMES |= {width: f"{letter}mmword" for width, letter in _LENGTHS.items()}
 _INTEGER_COMPARISON = re.compile("(vpcmp)(u?[bwdq])")
+_DECORATED_NUMBER = re.compile(r"ptr (?=\[-?\d\w*\]\{)")  # GNU as takes it for an immediate
 _HALVING = re.compile("vcvt(t?pd2(ps|u?dq)|u?qq2ps)")
 _SUFFIXES = {8: "b", 16: "w", 32: "l", 64: "q"}
 _ATT_NAMES = {
@@ -66,7 +67,8 @@ def text_of(
         else:  # a rounding follows the last vector
             last = max(n for n, (kind, _) in enumerate(pairs) if kind.width >= 128)
             operands.insert(last + 1, str(each))
-    return f"{mnemonic} {', '.join(operands[:: -1 if syntax is Syntax.ATT else 1])}".strip()
+    text = f"{mnemonic} {', '.join(operands[:: -1 if syntax is Syntax.ATT else 1])}".strip()
+    return _DECORATED_NUMBER.sub("ptr ds:", text) if instruction.form.is_evex else text
 
 
 def _needs_movabs(instruction: Instruction) -> bool:

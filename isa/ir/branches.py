@@ -72,8 +72,8 @@ def _join(builder: Builder, a: GuardedValues, b: GuardedValues) -> GuardedValues
     for place, value in a.values.items():
         if values[place] is not value:
             other = values[place]
-            has_cmov = not (place in FLAGS or value.is_vector or other.is_vector)
-            junk = Value.in_vector() if value.is_vector else Value()
+            has_cmov = not (place in FLAGS or value.is_vector or other.is_vector or value.is_mask)
+            junk = Value.in_vector() if value.is_vector else Value(is_mask=value.is_mask)
             values[place] = select(builder, came_by_a, value, other) if has_cmov else junk
     if _are_two_sides(a, b):
         return GuardedValues(shared, values)

@@ -150,10 +150,7 @@ class Builder:
             return {0: copied}
         pattern, inputs = _with_immediate(pattern, inputs)
         node = Node(pattern, inputs)
-        node.outputs = {
-            port: Value.in_vector(node) if is_vector_port(pattern, port) else Value(node)
-            for port in roles_of(pattern.form).writes
-        }
+        node.outputs = {port: Value.at_port(node, port) for port in roles_of(pattern.form).writes}
         _describe_result(node)
         outputs = self._shared(node)
         self.nodes.append(node)
@@ -298,7 +295,7 @@ def _describe_result(node: Node) -> None:
     for write in pattern.form.effect.writes:
         if is_register(write.target) and write.value.width in (64, 512):
             inner = write.value.args[0] if write.value.op is Op.ZEXT else write.value
-            node.outputs[write.target].significant_bits = min(inner.width, 256)
+            node.outputs[write.target].significant_bits = inner.width
     result, source = node.outputs.get(0), pattern.operands[-1] if pattern.operands else None
     if result is None:
         return

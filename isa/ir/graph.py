@@ -11,7 +11,7 @@ from stoke.isa.code.entry import EntryFacts
 from stoke.isa.code.instruction import Instruction
 from stoke.isa.errors import UnsupportedError
 from stoke.isa.forms.operands import REGISTER_CATEGORIES, Category, Memory, Operand
-from stoke.isa.forms.registers import FLAGS, VECTOR, Register, part_of
+from stoke.isa.forms.registers import FLAGS, MASKS, VECTOR, Register, part_of
 from stoke.isa.forms.roles import Port, roles_of
 
 BASE, INDEX = "base", "index"  # the ports of a memory operand
@@ -32,10 +32,18 @@ class Value:
     stack_offset: int | None = None  # it is this far from the entry rsp
     based_on: "tuple[Value, int] | None" = None  # it is that value plus this constant
     is_vector: bool = False
+    is_mask: bool = False
 
     @staticmethod
-    def in_vector(producer: "Node | None" = None) -> "Value":
-        return Value(producer, significant_bits=256, is_vector=True)
+    def in_vector(producer: "Node | None" = None, width: int = 256) -> "Value":
+        """Code that names no zmm register is taken to have nothing above 256 bits."""
+        return Value(producer, significant_bits=width, is_vector=True)
+
+    @staticmethod
+    def at_port(node: "Node", port: Port) -> "Value":
+        if is_vector_port(node.pattern, port):
+            return Value.in_vector(node)
+        return Value(node, is_mask=is_mask_port(node.pattern, port))
 
 
 @dataclass(eq=False)
@@ -139,9 +147,7 @@ def pattern_of(instruction: Instruction) -> Instruction:
 
 def _anonymous(operand: Operand) -> Operand:
     if isinstance(operand, Register):
-        return part_of(
-            VECTOR[0] if operand.location in VECTOR else "rax", operand.width, operand.offset
-        )
+        return part_of(_STAND_INS.get(operand.location, "rax"), operand.width, operand.offset)
     if isinstance(operand, Memory):
         base, index = (
             each and part_of("rax", each.width) for each in (operand.base, operand.index)
@@ -162,6 +168,11 @@ def is_vector_port(pattern: Instruction, port: Port) -> bool:
     return port in VECTOR
 
 
+def is_mask_port(pattern: Instruction, port: Port) -> bool:
+    categories = (Category.MASK, Category.WRITE_MASK)
+    return isinstance(port, int) and pattern.form.kinds[port].category in categories
+
+
 def register_positions(pattern: Instruction) -> list[int]:
     """The operands for which a register has to be chosen."""
     return [
@@ -171,4 +182,5 @@ def register_positions(pattern: Instruction) -> list[int]:
     ]
 
 
+_STAND_INS = dict.fromkeys(VECTOR, "zmm0") | dict.fromkeys(MASKS, "k1")
 _SURROUNDINGS = ("fs_base", "has_bmi")

@@ -14,8 +14,9 @@ from stoke.isa.code.contract import Contract
 from stoke.isa.code.entry import entry_facts
 from stoke.isa.code.instruction import Instruction, build
 from stoke.isa.code.program import Program
+from stoke.isa.forms.features import Feature
 from stoke.isa.forms.operands import Immediate, Memory
-from stoke.isa.forms.registers import FLAGS, GENERAL, REGISTERS, VEX_VECTOR, Register
+from stoke.isa.forms.registers import FLAGS, GENERAL, MASKS, REGISTERS, VECTOR, VEX_VECTOR, Register
 from stoke.isa.forms.roles import Port
 from stoke.isa.ir.branches import Condition, Environment, GuardedValues, PendingStore, join
 from stoke.isa.ir.builder import Builder, with_stack_base
@@ -23,7 +24,7 @@ from stoke.isa.ir.graph import BASE, INDEX, Graph, NoDataflow, Node, Value, inpu
 
 Observer = Callable[[int, Environment], None]  # the values after the instruction at an index
 
-_ACCESS_WIDTHS = (8, 16, 32, 64, 128, 256)
+_ACCESS_WIDTHS = (8, 16, 32, 64, 128, 256, 512)
 _RSP, _RBP = REGISTERS["rsp"], REGISTERS["rbp"]
 _IGNORED = ("nop", "endbr64", "ret", "vzeroupper")
 _WIDENINGS = {"cdqe": ("movsxd", "rax", "eax"), "cwde": ("movsx", "eax", "ax")}
@@ -31,8 +32,6 @@ _WIDENINGS = {"cdqe": ("movsxd", "rax", "eax"), "cwde": ("movsx", "eax", "ax")}
 
 def lift(program: Program, contract: Contract, observe: Observer | None = None) -> Graph:
     """Raises `UnsupportedError` if it cannot."""
-    if any(each.is_evex or each.form.is_extended for each in program):
-        raise NoDataflow("an instruction beyond AVX2")
     return _Lifter(program, contract, observe).lift()
 
 
@@ -74,7 +73,11 @@ class _Lifter:
     def __init__(self, program: Program, contract: Contract, observe: Observer | None) -> None:
         self._program, self._contract, self._observe = program, contract, observe
         self._entry = {location: Value() for location in (*GENERAL, *FLAGS) if location != "rsp"}
-        self._entry |= {location: Value.in_vector() for location in VEX_VECTOR}
+        self._widest = max(256, program.vector_width)
+        has_all = Feature.AVX512F in program.features
+        for location in VECTOR if has_all else VEX_VECTOR:
+            self._entry[location] = Value.in_vector(width=self._widest)
+        self._entry |= {location: Value(is_mask=True) for location in MASKS if has_all}
         self._builder = Builder(
             Graph([], self._entry, {}, contract, entry_facts(program, contract))
         )
@@ -89,7 +92,7 @@ class _Lifter:
         if final["rsp"].stack_offset != 0:
             raise NoDataflow("rsp ends elsewhere than it began")
         results = {
-            location: (final[location], min(bits.bit_length(), 256))
+            location: (final[location], min(bits.bit_length(), self._widest))
             for location, bits in self._contract.live_out.items()
             if location in entry
         }

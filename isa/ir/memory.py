@@ -138,7 +138,7 @@ class AliasAnalysis:
         if not node.touches_memory or (access := self.access_of(node)).is_constant:
             return 0
         conflicts = self.conflicts(access, is_store=bool(effect.store))
-        if effect.load:
+        if effect.load or effect.masks:  # a masked store lets earlier ones show through
             self._observed |= conflicts & ~self._overwritten
         self._record(node, access)
         return conflicts

@@ -43,7 +43,7 @@ def is_plain_move(form: Form) -> bool:
     """Whether it only brings its source's low bits to its destination, perhaps with zeros above."""
     effect = form.effect
     results = [*(write.value for write in effect.writes), *filter(None, [effect.store])]
-    if len(form.kinds) != 2 or len(results) != 1:
+    if len(form.kinds) != 2 or len(results) != 1 or form.mnemonic.startswith("k"):
         return False
     value = effect.store.value if effect.store else effect.writes[0].value
     value = value.args[0] if value.op is Op.ZEXT else value
@@ -57,6 +57,8 @@ def with_register_for_memory(pattern: Instruction) -> Instruction | None:
     form, memory = pattern.form, pattern.memory
     transfer = form.effect.load or form.effect.store
     if not (memory and transfer and transfer.address is ADDRESS):
+        return None
+    if form.effect.masks or form.is_broadcast:
         return None
 
     def using(register: Register) -> Instruction | None:

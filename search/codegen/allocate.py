@@ -6,9 +6,18 @@ from dataclasses import replace
 
 from stoke.isa.code.contract import Contract
 from stoke.isa.code.instruction import Instruction, build
-from stoke.isa.forms.features import Features
+from stoke.isa.forms.features import Feature, Features
 from stoke.isa.forms.operands import Category, Memory, Operand
-from stoke.isa.forms.registers import FLAGS, GENERAL, REGISTERS, VEX_VECTOR, Register, part_of
+from stoke.isa.forms.registers import (
+    FLAGS,
+    GENERAL,
+    MASKS,
+    REGISTERS,
+    VECTOR,
+    VEX_VECTOR,
+    Register,
+    part_of,
+)
 from stoke.isa.forms.roles import Port, roles_of
 from stoke.isa.ir.graph import (
     BASE,
@@ -17,6 +26,7 @@ from stoke.isa.ir.graph import (
     NoDataflow,
     Node,
     Value,
+    is_mask_port,
     is_vector_port,
     register_positions,
 )
@@ -56,6 +66,10 @@ def _with_frame(code: list[Instruction], contract: Contract) -> list[Instruction
     return [enter, *(build(each.mnemonic, *map(moved, each.operands)) for each in code), leave]
 
 
+def _file_of(location: str) -> tuple[str, ...]:
+    return VECTOR if location in VECTOR else MASKS if location in MASKS else _ANY
+
+
 def _preferences(graph: Graph) -> dict[Value, str]:
     """The register in which each value is wanted, by a result or by what updates it in place."""
     wanted = {value: location for location, (value, _) in graph.results.items()}
@@ -82,7 +96,10 @@ class _Allocator:
         for position, node in reversed(list(enumerate(graph.nodes))):
             for value in dict.fromkeys(node.inputs.values()):
                 self._uses[value].append(position)
-        self._holds = {location: graph.entry[location] for location in (*_ANY, *VEX_VECTOR)}
+        self._holds = {at: value for at, value in graph.entry.items() if at not in FLAGS}
+        if features and Feature.AVX512VL in features:  # the graph may know only those of AVX
+            spare = (x for x in (*VECTOR, *MASKS) if x not in (*graph.entry, *contract.live_out))
+            self._holds |= {location: Value() for location in spare}
         self._spilled: dict[Value, Memory] = {}
         in_use = (node.on_stack.displacement for node in graph.nodes if node.on_stack)
         self._lowest_slot = min(0, *in_use, 0) // 8 * 8
@@ -117,12 +134,7 @@ class _Allocator:
 
     def _place(self, node: Node) -> None:
         form, inputs = node.pattern.form, dict(node.inputs)
-        has_high_byte = any(kind.category is Category.HIGH_BYTE for kind in form.kinds)
-        general = _BESIDE_HIGH_BYTES if has_high_byte else _ANY
-        allowed = {
-            port: VEX_VECTOR if is_vector_port(node.pattern, port) else general
-            for port in (*inputs, *node.outputs)
-        }
+        allowed = {port: self._file_at(node.pattern, port) for port in (*inputs, *node.outputs)}
         roles = roles_of(form)
         if roles.commutes and 0 in inputs and 0 not in roles.kept:
             inputs[0], inputs[1] = sorted((inputs[0], inputs[1]), key=self._cost_to_update(node))
@@ -147,6 +159,22 @@ class _Allocator:
             if port not in FLAGS:
                 self._holds[chosen[port]] = value
         self._taken = set()
+
+    def _file_at(self, pattern: Instruction, port: Port) -> tuple[str, ...]:
+        """The registers that may stand there. k0 is no write mask, so it comes last."""
+        form = pattern.form
+        if is_mask_port(pattern, port):
+            is_plain = form.kinds[int(port)].category is Category.MASK
+            return self._held((*MASKS[1:], *MASKS[:is_plain]))
+        if is_vector_port(pattern, port):
+            needs = form.evex_features if VECTOR[-1] in self._holds else None
+            reaches_all = needs and (self._features is None or needs <= self._features)
+            return self._held(VECTOR) if reaches_all else VEX_VECTOR
+        has_high_byte = any(kind.category is Category.HIGH_BYTE for kind in form.kinds)
+        return _BESIDE_HIGH_BYTES if has_high_byte else _ANY
+
+    def _held(self, file: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(filter(self._holds.__contains__, file))
 
     def _cost_to_update(self, node: Node) -> Callable[[Value], tuple[bool, bool]]:
         target = self._wanted.get(node.outputs[0]) if 0 in node.outputs else None
@@ -182,6 +210,8 @@ class _Allocator:
         for position, operand in enumerate(node.pattern.operands):
             if isinstance(operand, Register) and position in positions:
                 location = chosen.get(position) or chosen.get(0, "rax")  # unread, as in `xor`
+                if _file_of(location) is not _file_of(operand.location):
+                    location = operand.location
                 yield part_of(location, operand.width, operand.offset)
             elif isinstance(operand, Memory):
                 base, index = (
@@ -221,9 +251,7 @@ class _Allocator:
         if self._uses[value] and not set(self._locations(value)) - self._busy - {location}:
             was_busy = location in self._busy
             self._busy.add(location)
-            self._copy(
-                value, self._free_register(value, VEX_VECTOR if location in VEX_VECTOR else _ANY)
-            )
+            self._copy(value, self._free_register(value, self._held(_file_of(location))))
             if not was_busy:
                 self._busy.remove(location)
 
@@ -249,7 +277,8 @@ class _Allocator:
         if not self._may_spill:
             raise NoDataflow("too few registers")
         if value not in self._spilled:
-            width = 64 if location in GENERAL else 256 if self._is_vex else 128
+            width = max(256, self._width_of(value)) if self._is_vex else 128
+            width = width if location in VECTOR else 64
             finished = (
                 v for v, slot in self._spilled.items() if slot.width == width and not self._uses[v]
             )
@@ -263,24 +292,26 @@ class _Allocator:
 
     def _copy(self, value: Value, location: str) -> None:
         """A value that is nowhere is junk, and any register holds it already."""
-        bits = min(value.significant_bits, self._demand.get(value, 64))
-        sources = [
-            at for at in self._locations(value) if (at in VEX_VECTOR) == (location in VEX_VECTOR)
-        ]
-        if sources and location in VEX_VECTOR:
-            width = 256 if bits > 128 and self._is_vex else 128
+        sources = [at for at in self._locations(value) if at in _file_of(location)]
+        if sources and location in VECTOR:
+            width = max(128, self._width_of(value)) if self._is_vex else 128
             operands = part_of(location, width), part_of(sources[0], width)
             self._code.append(vector_copy(*operands, is_vex=self._is_vex))
         elif sources:
-            width = 32 if bits <= 32 else 64
-            self._code.append(build("mov", part_of(location, width), part_of(sources[0], width)))
+            width = 32 if self._width_of(value) <= 32 and location in GENERAL else 64
+            self._move(part_of(location, width), part_of(sources[0], width), width)
         elif value in self._spilled:
             slot = self._spilled[value]
             self._move(part_of(location, slot.width), slot, slot.width)
         self._holds[location] = value
 
+    def _width_of(self, value: Value) -> int:
+        """Of the narrowest register that holds all that is needed of it."""
+        return 1 << (min(value.significant_bits, self._demand.get(value, 64)) - 1).bit_length()
+
     def _move(self, to: Operand, source: Operand, width: int) -> None:
         if width > 64:
             self._code.append(vector_move(to, source, width, is_vex=self._is_vex))
         else:
-            self._code.append(build("mov", to, source))
+            is_mask = any(isinstance(x, Register) and x.location in MASKS for x in (to, source))
+            self._code.append(build("kmovq" if is_mask else "mov", to, source))

@@ -24,8 +24,7 @@ def with_fresh_flags(graph: Graph) -> Graph:
                 raise NoDataflow("flags are overwritten before they are read")
             again = Node(producer.pattern, producer.inputs)
             again.outputs = {
-                port: Value.in_vector(again) if value.is_vector else Value(again)
-                for port, value in producer.outputs.items()
+                port: Value.at_port(again, port) for port, value in producer.outputs.items()
             }
             stands_for.update(zip(again.outputs.values(), producer.outputs.values(), strict=True))
             add(again)

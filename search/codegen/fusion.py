@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import reduce
 from itertools import combinations
 
@@ -93,7 +94,8 @@ class _Fusion:
         if memory and total and memory.width:
             for larger in self._expansions(total, self._made.get):
                 if address := larger.as_address(memory.width):
-                    operands = (address[0] if o is memory else o for o in node.pattern.operands)
+                    moved = replace(address[0], copies=memory.copies)
+                    operands = (moved if o is memory else o for o in node.pattern.operands)
                     rest = {p: v for p, v in node.inputs.items() if p not in (BASE, INDEX)}
                     pattern = build_if_possible(node.pattern.mnemonic, *operands)
                     return (pattern, rest | address[1]) if pattern else None

@@ -12,7 +12,7 @@ from stoke.isa.code.entry import Span
 from stoke.isa.code.instruction import Instruction, build
 from stoke.isa.forms.effect import ADDRESS, LOADED
 from stoke.isa.forms.operands import Immediate, Memory
-from stoke.isa.forms.registers import REGISTERS, WIDTHS, part_of
+from stoke.isa.forms.registers import MASKS, REGISTERS, WIDTHS, part_of
 from stoke.isa.forms.roles import Port, is_register
 from stoke.isa.ir.fission import with_plain_accesses
 from stoke.isa.ir.graph import BASE, INDEX, Graph, NoDataflow, Node, Value
@@ -45,6 +45,8 @@ def lift_terms(graph: Graph, depth: Depth = Depth.LANES) -> TermGraph:
     A sum that is needed as a word should not be added up again inside others. Which those are
     shows only at the end, so each pass cuts the sums that the last one found.
     """
+    if MASKS[0] in graph.entry or any(node.pattern.form.is_extended for node in graph.nodes):
+        raise NoDataflow("an instruction beyond AVX2")
     graph = with_plain_accesses(graph.pruned()[0]).pruned()[0]
     cuts, order = set[_Part](), memory_order(graph)
     for _ in range(_MOST_PASSES):

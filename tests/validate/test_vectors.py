@@ -7,7 +7,7 @@ import z3
 
 from stoke.isa.bitvector.evaluate import evaluator
 from stoke.isa.bitvector.expr import apply, concat, const, substitution, var
-from stoke.isa.bitvector.operators import FLOATING, Op
+from stoke.isa.bitvector.operators import FLOATING, TO_NEAREST, Op
 from stoke.isa.code.constants import constant_operand, private_constant
 from stoke.isa.code.instruction import build
 from stoke.isa.code.program import Program
@@ -266,9 +266,11 @@ def test_only_lanes_that_are_alike_share_a_shape():
 
 def float_terms():
     for op in FLOATING:
-        count = 3 if op is Op.FMA else 2 if op in (Op.FADD, Op.FMUL, Op.FDIV) else 1
-        for width in (64,) if op in (Op.ITOF32, Op.ITOF64) else (32, 64):
-            term = apply(op, *(var(name, width) for name in "abc"[:count]))
+        plain = TO_NEAREST.get(op, op)
+        count = 3 if plain is Op.FMA else 2 if plain in (Op.FADD, Op.FMUL, Op.FDIV) else 1
+        for width in (64,) if plain in (Op.ITOF32, Op.ITOF64) else (32, 64):
+            mode = [const(1 + (op + width // 32) % 3, width)] * (op in TO_NEAREST)
+            term = apply(op, *(var(name, width) for name in "abc"[:count]), *mode)
             yield pytest.param(term, id=f"{op.name}{width}")
 
 
@@ -293,9 +295,9 @@ def test_unknown_floats_can_take_their_true_values(term):
     """Or the step would prove what is false. It sees several operations on related arguments."""
     rng, width = random.Random(0), term.args[0].width
     values, (a, b) = Values(rng, lanes=[width]), (var(name, width) for name in "ab")
-    rest = term.args[2:]
+    count = len(term.args) - (term.op in TO_NEAREST)
     others = [(b, a), (a, a), (a ^ 1 << width - 1, b), (a, const(2 << width - 3, width))]
-    terms = [term, *(apply(term.op, *(*args, *rest)[: len(term.args)]) for args in others)]
+    terms = [term, *(apply(term.op, *args[:count], *term.args[min(count, 2) :]) for args in others)]
     for _ in range(6):
         inputs = {"a": values.telling(width), "c": values.telling(width)}
         inputs["b"] = values.like(inputs["a"], width)
