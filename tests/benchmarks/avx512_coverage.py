@@ -30,7 +30,7 @@ def output_of(*command):
 
 def functions_in(path):
     """Each as the bytes and the text of its instructions, without padding."""
-    frames = re.findall(r"pc=(\w+)\.\.(\w+)", output_of("readelf", "-wf", path))
+    frames = re.findall(r"pc=(\w+)\.\.(\w+)", output_of("readelf", "-wNf", path))
     ends = {int(start, 16): int(end, 16) for start, end in frames}
     listing = output_of("objdump", "-d", "-Mintel", "--insn-width=15", path)
     function, end = [], 0
