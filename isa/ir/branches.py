@@ -1,5 +1,6 @@
 """Joins the paths of a program with conditional moves."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
@@ -102,6 +103,14 @@ def select(builder: Builder, condition: Condition, then: Value, otherwise: Value
 def low_byte_of(builder: Builder, condition: Condition) -> Value:
     pattern = build(f"set{condition.code}", REGISTERS["al"])
     return builder.emit(pattern, {0: Value(), **dict(condition.flags)})[0]
+
+
+def two_valued(builder: Builder, is_first: Condition, sides: Sequence[int], width: int) -> Value:
+    """The first of two constants where the condition holds. `width` bits of it are needed."""
+    if sorted(sides) == [0, 1]:
+        truth = low_byte_of(builder, is_first if sides[0] else ~is_first)
+        return builder.with_constant("and", 32, truth, 0xFF) if width > 8 else truth
+    return select(builder, is_first, *map(builder.constant, sides))
 
 
 def _all_of(builder: Builder, conditions: tuple[Condition, ...]) -> Value:

@@ -48,17 +48,17 @@ class Steering:
 
     def _move(self, wanted: int, inputs: dict[str, int]) -> None:
         self._tries_left = 1 + _NODES_SOLVED_UPWARD // len(self._nodes)
-        pending, visited = [(self._root, wanted)], set()
-        while pending:
-            node, value = pending.pop()
-            value &= mask(node.width)
-            if not self._free[node] or node in visited or value == self._now[node]:
+        flips = {self._root: (wanted ^ self._now[self._root]) & mask(self._root.width)}
+        for node in reversed(self._nodes):  # users first, so that each lane of a vector has its say
+            if not (flips.get(node) and self._free[node]):
                 continue
-            visited.add(node)
+            value = self._now[node] ^ flips[node]
             if node.op is Op.VAR:
                 inputs[node.name] = value
             elif not self._solve_upward(node, value, inputs):
-                pending += self._inverse(node, value)
+                for arg, needed in self._inverse(node, value):
+                    flip, earlier = (needed ^ self._now[arg]) & mask(arg.width), flips.get(arg, 0)
+                    flips[arg] = earlier if earlier & flip else earlier | flip
 
     def _solve_upward(self, node: Expr, wanted: int, inputs: dict[str, int]) -> bool:
         """Where both arguments hold one variable, as in `x + (x << 1)`, sets it bit by bit."""
@@ -83,6 +83,9 @@ class Steering:
         match node.op:
             case Op.NOT:
                 return [(first, ~wanted)]
+            case Op.SEXT if (wanted ^ self._now[node]) >> first.width:
+                sign = 1 << first.width - 1
+                return [(first, wanted & ~sign | ~self._now[first] & sign)]
             case Op.ZEXT | Op.SEXT:
                 return [(first, wanted)]
             case Op.EXTRACT:

@@ -19,9 +19,13 @@ from stoke.search.codegen.sums import Sum, address_of, sum_of
 
 Selection = tuple[Instruction, dict[Port, Value]]
 
+_UPDATES = ("add", "sub", "and", "or", "xor", "inc", "dec", "neg", "not")
+
 
 def fused(graph: Graph, features: Features) -> Graph:
-    return _Fusion(*graph.pruned(), features).run()
+    if any(node.pattern.form.effect.store for node in graph.nodes):
+        graph = _Fusion(*graph.pruned(), features).with_updates_in_place()
+    return _Fusion(*graph.pruned(), features).with_all_else()
 
 
 def gives_flags(node: Node, demand: dict[Value, int]) -> bool:
@@ -47,10 +51,17 @@ class _Fusion:
         self._made: dict[Value, Node] = {}  # by the node as it was selected
         self._movable_loads: set[Value] = set()  # nothing since has come between
 
-    def run(self) -> Graph:
+    def with_updates_in_place(self) -> Graph:
+        """These go first, or the load would be taken in by the operation alone."""
+        return self._run(self._update)
+
+    def with_all_else(self) -> Graph:
+        return self._run(self._sum, self._address, self._and_not, self._shift, self._load)
+
+    def _run(self, *rules: Callable[[Node], Selection | None]) -> Graph:
         copy = Copy(self._graph)
         for node in self._graph.nodes:
-            for rule in (self._sum, self._address, self._and_not, self._shift, self._load):
+            for rule in rules:
                 if selection := rule(node):
                     kept = roles_of(selection[0].form).writes
                     node = Node(*selection, {p: v for p, v in node.outputs.items() if p in kept})
@@ -148,3 +159,22 @@ class _Fusion:
         if value in rest.values():
             return None
         return fused, rest | load.address
+
+    def _update(self, node: Node) -> Selection | None:
+        """A load, an operation on it and a store to the same place become one instruction."""
+        memory, is_store = node.pattern.memory, node.pattern.mnemonic == "mov" and not node.outputs
+        source = self._sole_source(node.inputs[1]) if is_store and 1 in node.inputs else None
+        if not (memory and source and 0 in source.inputs) or source.pattern.memory:
+            return None
+        roles, (register, *others) = roles_of(source.pattern.form), source.pattern.operands
+        if register != node.pattern.operands[1] or not set(source.inputs) <= {0, 1}:
+            return None
+        for port in source.inputs if roles.commutes else (0,):
+            old = source.inputs[port]
+            load = self._made[old] if old in self._movable_loads else None
+            pattern = build_if_possible(source.pattern.mnemonic, memory, *others)
+            is_in_place = load and (load.pattern.memory, load.address) == (memory, node.address)
+            if pattern and is_in_place and pattern.mnemonic in _UPDATES:
+                rest = [value for each, value in source.inputs.items() if each != port]
+                return pattern, node.address | dict(enumerate(rest, 1))
+        return None

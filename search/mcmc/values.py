@@ -22,7 +22,7 @@ from stoke.search.mcmc.walker import Walker
 Replacement = Callable[[Builder, list[Value]], Value]  # computes the root from the leaves
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Cone:
     """`gain` is how many nodes go away if the root is computed otherwise."""
 
@@ -34,34 +34,47 @@ class Cone:
     is_wide: bool
     constants: list[int]
 
+    @property
+    def has_vectors(self) -> bool:
+        return any(each.is_vector for each in (self.root, *self.leaves))
+
 
 class Dataflow:
-    """A straight-line program's graph, with the low 64 bits of each value on every test case."""
+    """A straight-line program's graph, with each value on every test case.
+
+    `words` has a row for each word of a value, and `rows` the lowest of them.
+    """
 
     def __init__(self, body: Program, slots: Array, contract: Contract, walker: Walker) -> None:
         """`walker` has the program's task loaded. Raises `UnsupportedError` for no graph."""
-        locations = (*GENERAL, *(VECTOR if walker.chain.tests.words else ()))
+        self.vector_words = int(walker.chain.tests.words)
+        locations = (*GENERAL, *(VECTOR if self.vector_words else ()))
         numbers = [NUMBER_OF_LOCATION[location] for location in locations]
-        self.rows: dict[Value, Array] = {}
+        self.words: dict[Value, Array] = {}
+
+        def words_in(number: int) -> Array:
+            return walker.work_rows(rows_of([number], self.vector_words))
+
         walker.rewind()
-        on_entry = dict(zip(locations, walker.work_rows(rows_of(numbers, 1)), strict=True))
+        on_entry = dict(zip(locations, map(words_in, numbers), strict=True))
 
         def record(index: int, values: Environment) -> None:
             walker.run_on(slots[index : index + 1])
             written = unpacked(slots[index]["writes"])
             for number, location in zip(numbers, locations, strict=True):
-                if written >> number & 1 and values[location] not in self.rows:
-                    self.rows[values[location]] = walker.work_rows(rows_of([number], 1))[0]
+                if written >> number & 1 and values[location] not in self.words:
+                    self.words[values[location]] = words_in(number)
 
         self.graph, self.demand = lift(body, contract, record).pruned()
         for location, value in self.graph.entry.items():
             if location in on_entry:
-                self.rows[value] = on_entry[location]
+                self.words[value] = on_entry[location]
+        self.rows = {value: words[0] for value, words in self.words.items()}
         self.computed = {
             value: node
             for node in self.graph.nodes
             for value in node.outputs.values()
-            if not (node.touches_memory or node.pattern.form.is_vector)
+            if node.reads_constant or not node.touches_memory
         }
         self.position = {node: position for position, node in enumerate(self.graph.nodes)}
         self._users: dict[Value, list[Node | None]] = defaultdict(list)  # None is the caller
@@ -71,7 +84,13 @@ class Dataflow:
         for value, _ in self.graph.results.values():
             self._users[value].append(None)
         self.roots = [each for each in self.computed if each in self.demand and each in self.rows]
-        self.results = [each for each in self.roots if None in self._users[each]]
+        stores = {None, *(node for node in self.graph.nodes if node.pattern.form.effect.store)}
+        self.results = [each for each in self.roots if not stores.isdisjoint(self._users[each])]
+        self.fixed = {
+            value
+            for value, words in self.words.items()
+            if value.constant is not None or (value.is_vector and (words == words[:, :1]).all())
+        }
 
     def position_of(self, value: Value) -> int:
         return self.position[self.computed[value]]
@@ -93,6 +112,22 @@ class Dataflow:
         """Their values on each case, as a replacement gets them."""
         return np.array([self.low_bits(each, self._leaf_width(each)) for each in cone.leaves])
 
+    def goal_bytes(self, cone: Cone) -> Array:
+        """A row for each case, as long as the least power of two that holds the needed bits."""
+        words = self.words[cone.root] if cone.root.is_vector else self.goal_of(cone)[None]
+        return _bytes_of(words)[:, : max(1, 2 ** (cone.width - 1).bit_length() // 8)]
+
+    def leaf_bytes(self, cone: Cone) -> list[Array]:
+        return list(map(_bytes_of, self.leaf_words(cone)))
+
+    def leaf_words(self, cone: Cone) -> list[Array]:
+        return [
+            self.words[each]
+            if each.is_vector
+            else self.low_bits(each, self._leaf_width(each))[None]
+            for each in cone.leaves
+        ]
+
     def _leaf_width(self, leaf: Value) -> int:
         """An upper half that nothing reads is cleared, which costs nothing unless it is used."""
         return 32 if self.demand.get(leaf, 64) <= 32 else 64
@@ -105,7 +140,9 @@ class Dataflow:
 
         def compute() -> Value:
             leaves = [
-                copy.builder.combine("mov", self._leaf_width(leaf), Value(), copy.of(leaf))[0]
+                copy.of(leaf)
+                if leaf.is_vector
+                else copy.builder.combine("mov", self._leaf_width(leaf), Value(), copy.of(leaf))[0]
                 for leaf in cone.leaves
             ]
             return replacement(copy.builder, leaves)
@@ -117,6 +154,10 @@ class Dataflow:
             if is_root:
                 copy.values[cone.root] = early or compute()
         return copy.graph()
+
+
+def _bytes_of(words: Array) -> Array:
+    return np.ascontiguousarray(words.T).view(np.uint8)
 
 
 def _reads_flags(node: Node) -> bool:

@@ -1,11 +1,17 @@
 """One worker's chains, and the steps that the strategies on instructions have in common."""
 
 from collections.abc import Iterable, Iterator
-from functools import lru_cache
+from contextlib import suppress
+from functools import lru_cache, partial
 
 from stoke.isa.code.program import Program
 from stoke.isa.compiled.struct import Array
+from stoke.isa.errors import UnsupportedError
+from stoke.isa.forms.features import Feature
+from stoke.isa.ir.fission import with_plain_accesses, with_wide_loads
 from stoke.isa.ir.graph import Graph
+from stoke.isa.ir.lift import lift
+from stoke.search.codegen.allocate import allocate
 from stoke.search.engine.slots import to_slots
 from stoke.search.engine.task import Task
 from stoke.search.lowering import body_of, program_of
@@ -34,6 +40,7 @@ class Walkers:
         self._chosen = self.whole  # by `--engine`, to walk whole programs
         if runs_in_unicorn(context.state):
             self._chosen = UnicornWalker(setup, self.rng.getrandbits(62), context.counters)
+        self.spellings = lru_cache(maxsize=16)(self._spellings)
         self._dataflow = lru_cache(maxsize=16)(self._analyse)
 
     def slots_for(self, program: Program) -> Array:
@@ -76,6 +83,29 @@ class Walkers:
 
     def dataflow_of(self, program: Program) -> Dataflow:
         return self._dataflow(program, self.setup.task_for(self.slots_for(program)))
+
+    def any_dataflow_of(self, program: Program) -> Dataflow:
+        return self.dataflow_of(self.rng.choice(self.spellings(program)))
+
+    def _spellings(self, program: Program) -> list[Program]:
+        """The program, and the same with its accesses so that cones can reach up to them."""
+        if not any(each.memory and each.memory.width and each.memory.registers for each in program):
+            return [program]
+        graph = lift(Program(tuple(body_of(program))), self.job.contract).pruned()[0]
+        graphs = [lambda: graph]
+        widths = {
+            64,
+            min(256 if Feature.AVX2 in self.job.features else 128, 64 * self.setup.suite.words),
+        }
+        for widest in sorted(widths - {0}) if not graph.keeps_loads else ():
+            is_vex = Feature.AVX in self.job.features
+            graphs.append(partial(with_wide_loads, graph, widest, is_vex=is_vex))
+        programs = {0: program}
+        for make in graphs:
+            with suppress(UnsupportedError):
+                body = allocate(with_plain_accesses(make()), self.job.contract, None)
+                programs[len(body)] = self.job.target.with_body(body)
+        return list(programs.values())
 
     def _analyse(self, program: Program, task: Task) -> Dataflow:
         self.whole.load(task, afresh=True)

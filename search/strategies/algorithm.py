@@ -31,7 +31,7 @@ class NewAlgorithm(InstructionStrategy):
         dataflow = walkers.dataflow_of(parent.program)
         if cone := pick_large_cone(dataflow, self._solved, rng):
             halved = replace(cone, size=cone.size // 2, gain=cone.size // 2)
-            if rng.random() < _CHANCE_OF_SYNTHESIS:
+            if cone.has_vectors or rng.random() < _CHANCE_OF_SYNTHESIS:
                 found = list(synthesized(walkers, dataflow, halved, steps))
             else:
                 found = list(enumerated(self.context, dataflow, halved, steps))

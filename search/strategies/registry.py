@@ -9,6 +9,7 @@ from stoke.search.strategies.merging import Merging
 from stoke.search.strategies.packs.slp.strategy import SlpVectorization
 from stoke.search.strategies.packs.strategy import Vectorization
 from stoke.search.strategies.simplification import Simplification
+from stoke.search.strategies.solving.strategy import Solving
 from stoke.search.strategies.start import Start
 from stoke.search.strategies.strategy import Strategy
 from stoke.search.strategies.subgraphs.strategy import Subgraphs
@@ -17,6 +18,7 @@ from stoke.search.strategies.windows.strategy import Windows
 STRATEGIES: list[type[Strategy]] = [
     Simplification,
     Start,
+    Solving,
     GraphSearch,
     Optimization,
     Synthesis,

@@ -35,7 +35,7 @@ from stoke.search.mcmc.setup import Setup
 from stoke.search.proposals import hints
 from stoke.search.state import Context, SearchState
 from stoke.search.statistics import total
-from stoke.search.strategies.enumeration import driver, strategy
+from stoke.search.strategies.enumeration import driver
 from stoke.search.strategies.registry import STRATEGIES
 from stoke.validate.validator import Validator
 from stoke.validate.verdict import Budget, Proved, Refuted
@@ -73,7 +73,6 @@ PARTS = {
     "restarts": lambda: [patch.object(restarts, "RESTART_SHARE", 0)],
     "dataflow-moves": classic_moves,
     "near-misses": lambda: [patch.object(driver, "_MOST_WRONG_LANES", 0)],
-    "routing": lambda: [patch.object(strategy, "routings", lambda *_: ())],
     "opcode-weights": lambda: [
         patch.dict(hints._USEFULNESS, {n: hints._RARE for n, w in hints._USEFULNESS.items() if w})
     ],

@@ -8,7 +8,7 @@ import numpy as np
 
 from stoke.isa.bitvector.operators import mask, signed
 from stoke.isa.compiled.struct import Array
-from stoke.isa.ir.branches import Condition, low_byte_of, select
+from stoke.isa.ir.branches import Condition, two_valued
 from stoke.isa.ir.builder import Builder
 from stoke.isa.ir.graph import Value
 from stoke.search.engine import enumeration_layout as endings
@@ -60,7 +60,8 @@ class Aim:
         ending, constant = int(match["ending"]), int(match["constant"]) & mask(64)
         if ending in (endings.X_AT_MOST_C, endings.X_MASKED_IS_C):
             condition = self._compare(builder, result, ending, constant, int(match["other"]))
-            return self._choose(builder, ~condition if match["side"] else condition)
+            is_first = ~condition if match["side"] else condition
+            return two_valued(builder, is_first, self.sides, self.width)
         width, bits = (64 if self.sum_bits > 32 else 32), mask(self.sum_bits)
         if ending == endings.X_XOR_C:
             constant, bits = constant | int(self.values[0]) & ~self.varying, self.varying
@@ -94,9 +95,3 @@ class Aim:
         return next(
             (n for n in likely if above < n <= at_most), at_most >> spare_bits << spare_bits
         )
-
-    def _choose(self, builder: Builder, is_first: Condition) -> Value:
-        if sorted(self.sides) == [0, 1]:
-            truth = low_byte_of(builder, is_first if self.sides[0] else ~is_first)
-            return builder.with_constant("and", 32, truth, 0xFF) if self.width > 8 else truth
-        return select(builder, is_first, *map(builder.constant, self.sides))

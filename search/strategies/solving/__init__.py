@@ -1,0 +1,1 @@
+"""Masks, multipliers, immediates and controls that are solved for from the test cases."""
