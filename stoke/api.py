@@ -78,6 +78,7 @@ def optimize(
     return _optimize(opened, function, options, attempts, output, patch, on_progress)
 
 
+@tuned_interpreter()
 def optimize_all(
     source: Input,
     options: Options | None = None,

@@ -123,14 +123,11 @@ class Entries:
 
     def _chosen(self, source: Source, file: InputFile) -> dict[str, Samples | None]:
         wanted = self._scope.functions
-        if not (wanted or source.names) and file.is_named and self._needs_functions(source):
+        is_compiled = isinstance(source, CompilerOutput) and file in self.whole_names
+        if not (wanted or source.names or is_compiled) and file.is_named:  # C may hold only data
             source.function()  # raises, with the reason for there being none
         self.unmatched = [each for each in self.unmatched if not selected([each], source.names)]
         return chosen_functions(source, wanted, self._scope.profile)
-
-    def _needs_functions(self, source: Source) -> bool:
-        """One source among others may well hold only data."""
-        return len(self._files) == 1 or not isinstance(source, CompilerOutput)
 
     def _output_for(self, name: str) -> str:
         """A safe file name that no other function has, even where case does not count."""
