@@ -54,7 +54,9 @@ def _run(
     with _Ticker(jobs) as ticker:
         listener = Listener(ticker.tick, cache(lambda: say(COMPILING)), _say_of_bench)
         run = run_batch(jobs, options, arguments.out, run, listener, bench)
-    is_built_with = not arguments.function and any(x.output and x.output[-2:] == ".s" for x in run.files)
+    is_built_with = not arguments.function and any(
+        x.output and x.output[-2:] == ".s" for x in run.files
+    )
     if run.complete and not (run.results or is_built_with):
         named = f" called {' or '.join(arguments.function)}" if arguments.function else ""
         sampled = f" that has samples in {arguments.profile}" if profile else ""

@@ -4,12 +4,19 @@ import bisect
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from enum import Enum, auto
-from functools import cached_property
+from functools import cached_property, partial
 
 import capstone
 from capstone import x86
 
-from stoke.isa.code.decode import decode, disassemble, relative_to_origin, sweep, translate
+from stoke.isa.code.decode import (
+    decode,
+    disassemble,
+    first_instruction,
+    relative_to_origin,
+    sweep,
+    translate,
+)
 from stoke.isa.code.instruction import Instruction
 from stoke.isa.code.linker import linker_objection
 from stoke.isa.code.program import Program
@@ -122,9 +129,9 @@ class Function:
         """As `isa.decode.translate`, with symbols named. It refuses any other relocation."""
         self._check_pin(raw.address)
         self._check_relocations(raw)
-        memory = translate(raw).memory
-        size = memory.width // 8 if memory else 0
-        instruction = translate(raw, lambda field, reached: self.symbolize(field, reached, size))
+        instruction, _ = first_instruction(bytes(raw.bytes), raw.address, relative_to_origin)
+        if (memory := instruction.memory) and memory.symbol:
+            instruction = translate(raw, partial(self.symbolize, size=memory.width // 8))
         symbol = instruction.memory.symbol if instruction.memory else None
         if symbol and symbol.data and instruction.effect.store and instruction.mnemonic != "push":
             raise UnsupportedError(f"`{_text(raw)}` writes to read-only data", raw.address)

@@ -13,8 +13,8 @@ from pathlib import Path
 
 import numpy as np
 
+from stoke.isa.code.decode import sweep
 from stoke.isa.errors import InputError
-from stoke.read.elf.extents import sweep
 from stoke.read.elf.file import Elf
 from stoke.read.elf.names import plain_name, selected
 from stoke.read.elf.source import ElfSource

@@ -5,10 +5,12 @@ offsets at which the code loads and stores through it may. They are found by abs
 interpretation, over intervals.
 """
 
+import heapq
 import re
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from functools import cache
 from typing import NamedTuple
 
 import capstone
@@ -16,7 +18,7 @@ from capstone import x86
 
 from stoke.isa.bitvector.expr import Expr
 from stoke.isa.bitvector.operators import Op, mask, signed
-from stoke.isa.code.decode import disassemble, translate
+from stoke.isa.code.decode import disassemble, first_instruction
 from stoke.isa.code.instruction import Instruction
 from stoke.isa.errors import UnsupportedError
 from stoke.isa.forms.effect import LOADED
@@ -58,7 +60,7 @@ class _Interpreter:
     def __init__(self, code: bytes, start: int, relocated: Collection[int]) -> None:
         self._relocated, self._code = relocated, dict[int, capstone.CsInsn]()
         self._uses: dict[int, AddressUse] = defaultdict(AddressUse)
-        offset = 0
+        self._meaning, offset = cache(self._translate), 0
         while offset < len(code):
             try:
                 raw = disassemble(code[offset : offset + _LONGEST_INSTRUCTION], start + offset)
@@ -77,13 +79,14 @@ class _Interpreter:
             pending = [] if entry in before else [entry]
             before.setdefault(entry, {})
             while pending:
-                raw = self._code[pending.pop()]
+                raw = self._code[heapq.heappop(pending)]  # in order, so that joins settle early
                 after = self._execute(raw, before[raw.address])
                 for address in self._successors(raw, after):
                     joined = _join(before[address], after) if address in before else after
                     if joined != before.get(address):
                         before[address] = joined
-                        pending.append(address)
+                        if address not in pending:
+                            heapq.heappush(pending, address)
         return self._uses
 
     def _successors(self, raw: capstone.CsInsn, state: _State) -> list[int]:
@@ -104,9 +107,7 @@ class _Interpreter:
     def _execute(self, raw: capstone.CsInsn, state: _State) -> _State:
         if raw.group(capstone.CS_GRP_JUMP) or raw.group(capstone.CS_GRP_RET):
             return state
-        try:
-            instruction = translate(raw, lambda place, _: (Symbol(str(place)), 0))
-        except UnsupportedError:
+        if (instruction := self._meaning(raw.address)) is None:
             return self._execute_unknown(raw, state)
         effect = instruction.effect
         self._compare(instruction, state)
@@ -117,6 +118,13 @@ class _Interpreter:
         if effect.store:
             self._escape(_evaluate(effect.store.value, state))
         return {**state, **_results(instruction, state)}
+
+    def _translate(self, address: int) -> Instruction | None:
+        code = bytes(self._code[address].bytes)
+        try:
+            return first_instruction(code, address, lambda place, _: (Symbol(str(place)), 0))[0]
+        except UnsupportedError:
+            return None
 
     def _slot_of(self, instruction: Instruction) -> range | None:
         memory = instruction.memory

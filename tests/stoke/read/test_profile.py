@@ -4,8 +4,8 @@ import subprocess
 
 import pytest
 
+from stoke.isa.code.decode import sweep
 from stoke.isa.errors import InputError
-from stoke.read.elf.extents import sweep
 from stoke.read.profile import chosen_functions, read_profile
 from stoke.read.source import ReadOptions, read_source
 from support.reading import needs, on_x86_linux, run
