@@ -65,7 +65,7 @@ class Entry:
 
 
 @dataclass(frozen=True)
-class Scope:
+class BatchScope:
     """Which functions a batch searches, and what it makes of each file as a whole."""
 
     functions: Sequence[str] = ()  # names, globs or addresses; by default all
@@ -80,7 +80,7 @@ class Entries:
     A file that is written whole comes before its functions.
     """
 
-    def __init__(self, files: Sequence[InputFile], options: Options, scope: Scope) -> None:
+    def __init__(self, files: Sequence[InputFile], options: Options, scope: BatchScope) -> None:
         self.expected = len(files)  # a file counts as one function until it has been opened
         self.unmatched = list(scope.functions)
         self.whole_names = {} if scope.builds else whole_names(files)
@@ -154,3 +154,4 @@ def _fingerprint(program: Program | str) -> object:
     if isinstance(program, str):
         return program
     return listing(program), len(program.code or b""), [each.data for each in program.symbols]
+Scope = BatchScope

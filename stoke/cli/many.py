@@ -8,7 +8,7 @@ from pathlib import Path
 
 from stoke.batch.bench import Bench
 from stoke.batch.builds import Build, comparison_with, versions_of
-from stoke.batch.entries import Entries, Scope
+from stoke.batch.entries import Entries, BatchScope
 from stoke.batch.files import input_files
 from stoke.batch.folder import FILES
 from stoke.batch.run import Listener, run_batch
@@ -49,7 +49,7 @@ def _run(
         client_for(options.model_settings)  # so that what it lacks is one error, not one a function
     bench = None if arguments.bench is None else Bench(arguments.bench)
     profile = arguments.profile and read_profile(arguments.profile)
-    jobs = Entries(files, options, Scope(arguments.function, profile, arguments.patch, builds))
+    jobs = Entries(files, options, BatchScope(arguments.function, profile, arguments.patch, builds))
     run = Run.starting(arguments.command, options, versions_of(builds))
     with _Ticker(jobs) as ticker:
         listener = Listener(ticker.tick, cache(lambda: say(COMPILING)), _say_of_bench)

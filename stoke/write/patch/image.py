@@ -13,7 +13,7 @@ from stoke.isa.forms.operands import Symbol
 from stoke.read.elf.catalogue import MOVED_SUFFIX
 from stoke.read.elf.file import Elf
 from stoke.write.patch.frames import FrameTable, handler_table
-from stoke.write.patch.layout import TRAP, Layout, copied_tables, entry_steps, jump, own_frame
+from stoke.write.patch.layout import TRAP, FunctionLayout, copied_tables, entry_steps, jump, own_frame
 from stoke.write.patch.segments import NewSection, Segments, aligned
 from stoke.write.patch.slot import Edit, Slot, edit_of, new_constants
 from stoke.write.unwinding import Note, notes_for
@@ -51,10 +51,10 @@ def patched(elf: Elf, patches: Sequence[Patch]) -> bytes:
     )
     if not (constants or any(each.moves for each in patches)):
         return _edited(elf, _in_place(patches, {}))
-    segments, moved = Segments(elf), list[tuple[Patch, Layout]]()
+    segments, moved = Segments(elf), list[tuple[Patch, FunctionLayout]]()
     end = segments.code_address
     for patch in (each for each in patches if each.moves):
-        moved.append((patch, layout := Layout(patch.cfg, patch.rewrites, end)))
+        moved.append((patch, layout := FunctionLayout(patch.cfg, patch.rewrites, end)))
         end = layout.extent.stop + len(jump(0, 0))
 
     data = _Constants(segments.data_address(end))
@@ -94,14 +94,14 @@ def _in_place(patches: Sequence[Patch], constants: dict[Symbol, int]) -> list[Ed
     return [edit for slot, rewrite in slots for edit in slot.edits(rewrite, constants)]
 
 
-def _entry_jump(cfg: Cfg, layout: Layout) -> Edit:
+def _entry_jump(cfg: Cfg, layout: FunctionLayout) -> Edit:
     steps, section = entry_steps(cfg), cfg.function.section
     assert section
     start = steps[0].address
     return edit_of(section, start, jump(start, layout.start).ljust(steps[-1].end - start, TRAP))
 
 
-def _frames(elf: Elf, moved: list[tuple[Patch, Layout]], data: _Constants) -> list[NewSection]:
+def _frames(elf: Elf, moved: list[tuple[Patch, FunctionLayout]], data: _Constants) -> list[NewSection]:
     """`data` gains the tables of exception handlers."""
     entries = []
     for patch, layout in moved:

@@ -104,7 +104,7 @@ class _Piece:
     is_short: bool = False  # a jump whose distance has one byte
 
 
-class Layout:
+class FunctionLayout:
     """`addresses` has where each step went that stays, or that starts a rewrite, by the old one."""
 
     def __init__(self, cfg: Cfg, rewrites: Rewrites, earliest: int) -> None:

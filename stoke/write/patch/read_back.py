@@ -37,10 +37,10 @@ def check_patches(elf: Elf, patches: list[Patch]) -> None:
         extent = Extent(elf.sections[old.section.index], old.address, old.end)
         if patch.moves and (extent := catalogue.followed(extent)).start == old.address:
             raise ReadBackError(f"the entry of {old.name} does not lead to its new code")
-        _Comparison(patch, elf, extent).check()
+        _ReadBack(patch, elf, extent).check()
 
 
-class _Comparison:
+class _ReadBack:
     """A position counts the instructions before a place in the function, less any nops."""
 
     def __init__(self, patch: Patch, elf: Elf, extent: Extent) -> None:

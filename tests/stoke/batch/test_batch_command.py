@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from stoke.batch.entries import Entries, Scope
+from stoke.batch.entries import Entries, BatchScope
 from stoke.batch.files import InputFile, input_files
 from stoke.batch.folder import JOURNAL, open_folder
 from stoke.batch.pool import WorkerPool
@@ -95,7 +95,7 @@ def test_failures_are_rows_and_only_changes_are_run_again(capsys):
 def test_a_result_depends_on_the_options_but_not_on_where_it_is_searched():
     def key(**options):
         file = InputFile("a.s", wasteful("f") + wasteful("g"))
-        _, job = Entries([file], Options(**options), Scope(["g"]))
+        _, job = Entries([file], Options(**options), BatchScope(["g"]))
         return job.key
 
     assert key() == key(jobs=3, timeout=99)
