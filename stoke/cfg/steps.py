@@ -114,19 +114,20 @@ def _step(function: Function, raw: capstone.CsInsn) -> Step:
         instruction = function.translate(raw)
     except UnsupportedError:
         instruction = None
-    flow, is_pinned = _flow(raw), raw.address in function.pins
+    flow = flow_of(raw.mnemonic, is_direct=raw.op_str[:1].isdigit())
+    is_pinned = raw.address in function.pins
     if is_pinned and flow is Flow.JUMP:  # it may be patched into a nop
         flow = Flow.BRANCH
     reached = _reached(function, raw, flow, relocations)
     return Step(raw, instruction, flow, reached, relocations, is_pinned)
 
 
-def _flow(raw: capstone.CsInsn) -> Flow:
-    mnemonic = raw.mnemonic.rpartition(" ")[2]
+def flow_of(mnemonic: str, *, is_direct: bool) -> Flow:
+    mnemonic = mnemonic.rpartition(" ")[2]
     if mnemonic in _TRAPS or mnemonic.startswith(_FAR_TRANSFERS):
         return Flow.STOP
     if mnemonic == "jmp":
-        return Flow.JUMP if raw.operands[0].type == x86.X86_OP_IMM else Flow.INDIRECT
+        return Flow.JUMP if is_direct else Flow.INDIRECT
     if mnemonic.startswith(("j", "loop", "xbegin")):
         return Flow.BRANCH
     return {"ret": Flow.RETURN, "call": Flow.CALL, "lcall": Flow.CALL}.get(mnemonic, Flow.ON)

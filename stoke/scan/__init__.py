@@ -1,0 +1,1 @@
+"""`stoke scan`: the missed optimizations in all the code of some files."""

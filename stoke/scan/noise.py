@@ -1,0 +1,37 @@
+"""Code that looks wasteful and is no compiler's miss: padding, hardening, and the linker's work."""
+
+from enum import IntEnum
+
+from stoke.isa.code.instruction import Instruction
+from stoke.isa.forms.operands import Immediate, Memory
+from stoke.isa.forms.registers import REGISTERS, Register
+
+_RSP, _RBP = REGISTERS["rsp"], REGISTERS["rbp"]
+_FRAME = ("push", "pop", "leave", "nop", "endbr64")
+_CANARY = 0x28
+
+
+class Standing(IntEnum):
+    KEPT = 0  # in no slice
+    ALONE = 1  # in a slice of its own
+    FREE = 2
+
+
+def standing_of(instruction: Instruction) -> Standing:
+    """Whatever its displacement is, but for that of an absolute address."""
+    memory = instruction.memory
+    if instruction.mnemonic in _FRAME or instruction.operands[:1] == (_RSP,):
+        return Standing.KEPT
+    match instruction.mnemonic, *instruction.operands:
+        case "mov", first, second if (first, second) == (_RBP, _RSP):
+            return Standing.KEPT
+        case "mov" | "xchg", Register(width=width) as first, second if first == second:
+            return Standing.FREE if width == 32 else Standing.KEPT  # padding
+        case "or", Memory(base=base), Immediate(0) if base == _RSP:  # a stack probe
+            return Standing.KEPT
+        case "lea", _, Memory(symbol=symbol) if symbol:  # the linker makes it of a load
+            return Standing.ALONE
+    if memory and memory.thread_local:  # the linker shortens what leads up to it
+        is_canary = not memory.registers and memory.displacement == _CANARY
+        return Standing.KEPT if is_canary else Standing.ALONE
+    return Standing.FREE
