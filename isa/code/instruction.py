@@ -1,8 +1,8 @@
 """A form with its operands filled in."""
 
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 
 from stoke.isa.bitvector.expr import Expr, const, substitution, var, variables
@@ -157,7 +157,7 @@ class _Analysis:
 
 @lru_cache(maxsize=1 << 15)
 def _analyse(instruction: Instruction) -> _Analysis:
-    effect = _bind(instruction)
+    effect = bind(instruction, {})
     return _Analysis(
         effect,
         reads=frozenset(v.name for v in variables(effect.expressions) if v.name in WIDTHS),
@@ -176,7 +176,8 @@ def _known_low_bits(memory: Memory) -> dict[Expr, Expr]:
     return {ADDRESS.low(count): const(memory.displacement, count) for count in counts}
 
 
-def _bind(instruction: Instruction) -> Effect:
+def bind(instruction: Instruction, constants: Mapping[int, Expr]) -> Effect:
+    """Its effect, with these words for the immediates or displacements at their positions."""
     bindings: dict[Expr, Expr] = {}
     locations: dict[int | str, str] = {}
     for parameter, operand in zip(instruction.form.parameters, instruction.operands, strict=True):
@@ -184,22 +185,27 @@ def _bind(instruction: Instruction) -> Effect:
             case Register(location=location):
                 bindings[parameter.variable] = var(location, WIDTHS[location])
                 locations[parameter.position] = location
+            case Immediate() if parameter.position in constants:
+                bindings[parameter.variable] = constants[parameter.position].low(parameter.width)
+            case Memory() if parameter.position in constants:
+                start = replace(operand, displacement=0).address
+                bindings[ADDRESS] = start + constants[parameter.position]
             case Immediate(value):
                 bindings[parameter.variable] = const(value, parameter.width)
             case Memory():
                 bindings[ADDRESS] = operand.address
                 bindings |= _known_low_bits(operand)
-    bind, template = substitution(bindings), instruction.form.effect
+    bound, template = substitution(bindings), instruction.form.effect
 
     results: dict[str, Expr] = {}
     for write in template.writes:
         location = locations.get(write.target, str(write.target))
         before = results.get(location, var(location, WIDTHS[location]))
-        results[location] = before.with_bits(write.offset, bind(write.value))
-    load, store = (each and each.rewritten(bind) for each in (template.load, template.store))
+        results[location] = before.with_bits(write.offset, bound(write.value))
+    load, store = (each and each.rewritten(bound) for each in (template.load, template.store))
     writes = tuple(
         Write(location, 0, value)
         for location, value in sorted(results.items())
         if not (value.op is Op.VAR and value.name == location)
     )
-    return Effect(writes, load, store, bind(template.faults), bind(template.jumps))
+    return Effect(writes, load, store, bound(template.faults), bound(template.jumps))

@@ -9,8 +9,10 @@ from collections import defaultdict
 from dataclasses import dataclass, replace
 
 from stoke.isa.forms.registers import FLAGS
+from stoke.isa.forms.roles import roles_of
 from stoke.isa.ir.graph import Graph, Node, Value
 from stoke.isa.ir.memory import memory_order
+from stoke.isa.ir.moves import is_plain_move
 
 _Vertex = Node | Value
 
@@ -29,9 +31,17 @@ class CanonicalForm:
 
 def canonical_form(graph: Graph) -> CanonicalForm:
     """A live register that the code leaves as it was is no output."""
-    graph = graph.pruned()[0]
+    return _form_of(graph.pruned()[0], _Shape)
+
+
+def outline_of(graph: Graph) -> str:
+    """A key that also leaves out constants, the widths of results, and where inputs come from."""
+    return _form_of(graph.pruned()[0], _Outline).key
+
+
+def _form_of(graph: Graph, kind: "type[_Shape]") -> CanonicalForm:
     outputs = {at: each for at, each in graph.results.items() if each[0] is not graph.entry[at]}
-    shape = _Shape(graph, outputs)
+    shape = kind(graph, outputs)
     colours = shape.colours()
     numbers: dict[_Vertex, int] = {}
     lines = []
@@ -40,7 +50,7 @@ def canonical_form(graph: Graph) -> CanonicalForm:
         operands = sorted((role, numbers[each]) for role, each in shape.operands[vertex])
         lines.append(f"{shape.labels[vertex]} {operands}")
     ranked = sorted(
-        (numbers[value], _role(at, width), at) for at, (value, width) in outputs.items()
+        (numbers[value], shape.role(at, width), at) for at, (value, width) in outputs.items()
     )
     inputs = sorted((numbers[value], at) for at, value in graph.entry.items() if value in numbers)
     key = "\n".join([*lines, str([each[:2] for each in ranked])])
@@ -59,10 +69,6 @@ def transplanted(rewrite: Graph, form: CanonicalForm, onto: Graph) -> Graph:
     return replace(onto, nodes=rewrite.nodes, entry=entry, results=results)
 
 
-def _role(location: str, width: int) -> str:
-    return location if location in FLAGS else str(width)
-
-
 def _digest(text: str) -> int:
     return zlib.crc32(text.encode())
 
@@ -75,14 +81,21 @@ class _Shape:
         self.operands: dict[_Vertex, list[tuple[str, _Vertex]]] = {}
         self.depths: dict[_Vertex, int] = {}
         self._entry = set(graph.entry.values())
-        self._outputs = [(_role(at, width), value) for at, (value, width) in outputs.items()]
+        self._outputs = [(self.role(at, width), value) for at, (value, width) in outputs.items()]
         order = memory_order(graph)
         for node in graph.nodes:
-            edges: list[tuple[str, _Vertex]] = [("after", each) for each in order.get(node, ())]
-            edges += [(str(port), self._value(value)) for port, value in node.inputs.items()]
-            self._add(node, f"{node.pattern.form.name} {node.pattern.operands}", edges)
+            self._add_node(node, order.get(node, ()))
         for value, _ in outputs.values():
             self._value(value)
+
+    @staticmethod
+    def role(location: str, width: int) -> str:
+        return location if location in FLAGS else str(width)
+
+    def _add_node(self, node: Node, after: tuple[Node, ...]) -> None:
+        edges: list[tuple[str, _Vertex]] = [("after", each) for each in after]
+        edges += [(str(port), self._value(value)) for port, value in node.inputs.items()]
+        self._add(node, f"{node.pattern.form.name} {node.pattern.operands}", edges)
 
     def colours(self) -> dict[_Vertex, int]:
         """Where symmetry leaves two inputs alike, one is singled out, and all are refined again."""
@@ -125,3 +138,25 @@ class _Shape:
     def _add(self, vertex: _Vertex, label: str, operands: list[tuple[str, _Vertex]]) -> None:
         self.labels[vertex], self.operands[vertex] = label, operands
         self.depths[vertex] = 1 + max((self.depths[each] for _, each in operands), default=0)
+
+
+class _Outline(_Shape):
+    @staticmethod
+    def role(location: str, width: int) -> str:
+        return location if location in FLAGS else "register"
+
+    def _add_node(self, node: Node, after: tuple[Node, ...]) -> None:
+        pattern, memory = node.pattern, node.pattern.memory
+        if pattern.form.effect.load and is_plain_move(pattern.form):
+            self._entry.add(node.outputs[0])
+            return self._add(node.outputs[0], "input" + " vector" * node.outputs[0].is_vector, [])
+        label, commutes = pattern.mnemonic, roles_of(pattern.form).commutes
+        if memory and label == "lea":  # which may stand for a copy and an `add`
+            commutes = memory.scale == 1
+            terms = len(node.inputs) + bool(memory.displacement)
+            label = "add" if commutes and terms == 2 else f"lea {memory.scale}"
+        edges: list[tuple[str, _Vertex]] = [
+            ("operand" if commutes and port not in FLAGS else str(port), self._value(value))
+            for port, value in node.inputs.items()
+        ]
+        return self._add(node, label, edges)

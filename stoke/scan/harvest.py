@@ -12,11 +12,11 @@ import numpy as np
 from stoke.isa.code.packing import DISPLACEMENT_FIELD, SYMBOL_FIELD, Packed, with_field
 from stoke.isa.compiled.struct import Array
 from stoke.isa.forms.registers import GENERAL
-from stoke.isa.ir.renaming import renamed, renamed_register, renaming_for
+from stoke.isa.ir.renaming import renamed, renaming_for
 from stoke.scan.blocks import BasicBlock, Line, Routine, blocks_of
 from stoke.scan.masks import ALL_FLAGS, low_bits, registers_in
 from stoke.scan.noise import Standing
-from stoke.scan.slices import Slice
+from stoke.scan.slices import Slice, live_names
 
 LONGEST = 12
 WINDOW = 32  # instructions from a slice's first to its last
@@ -40,7 +40,7 @@ class Harvest:
     offsets: Array  # of each instruction within its routine, if it is in a slice
 
 
-def harvest(routines: Sequence[Routine], *_: object, **__: object) -> Harvest:
+def harvest(routines: Sequence[Routine]) -> Harvest:
     numbers: dict[Slice, int] = {}
     rows, offsets = [], list[int]()
     for position, routine in enumerate(routines):
@@ -155,11 +155,9 @@ class _Slicer:
             named += each.named
             pinned |= each.pinned
         names = renaming_for(named, pinned)
-        live = self._live[members[-1]]
-        registers = (renamed_register(each.name, names) for each in registers_in(live & touched))
         return Slice(
             renamed(self._code(members), names),
-            (*sorted(registers), *(each.name for each in registers_in(live & ALL_FLAGS))),
+            live_names(self._live[members[-1]] & (touched | ALL_FLAGS), names),
             self._widths(members, zero, names) if zero else (),
             self._is_ordinary and any(each.loads or each.stores for each in usages),
         )

@@ -73,6 +73,7 @@ class Usage:
     pinned: frozenset[str] = frozenset()
 
 
+@lru_cache(maxsize=1 << 10)
 def usage_of(instruction: Instruction) -> Usage:
     form, memory = instruction.form, instruction.memory
     roles, operands = roles_of(form), instruction.operands

@@ -1,0 +1,104 @@
+"""Where the slices stand, and from that the findings: merged, counted and ranked."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from stoke.isa.compiled.struct import Array
+from stoke.scan.harvest import WINDOW, Harvest
+from stoke.scan.inputs import Portion
+from stoke.scan.inventory import Inventory
+from stoke.scan.solving import ProvedRewrite, Solution
+
+
+@dataclass(frozen=True, slots=True)
+class Site:
+    unit: int
+    section: str
+    function: str
+    address: int
+    last_address: int
+    samples: int
+
+
+@dataclass
+class Family:
+    """The rewrites that differ only in registers and constants."""
+
+    sites: dict[ProvedRewrite, list[Site]] = field(default_factory=lambda: defaultdict(list))
+
+    @property
+    def ranked(self) -> list[ProvedRewrite]:
+        """The commonest first."""
+        return sorted(self.sites, key=lambda each: (-len(self.sites[each]), each.target.key))
+
+
+class SweptCode:
+    """A portion once it is harvested, in as little memory as will do."""
+
+    def __init__(
+        self, unit: int, portion: Portion, harvest: Harvest, samples: Mapping[int, int] | None, inventory: Inventory
+    ) -> None:
+        self.unit, self.instructions = unit, len(harvest.offsets)
+        self._functions = [
+            (each.section.name if each.section else "", each.name, each.address) for each in portion.functions
+        ]
+        self._rows, self._offsets = harvest.occurrences.copy(), harvest.offsets
+        self._samples = None if samples is None else self._sampled(samples)
+        self._rows["slice"] = inventory.add(harvest, self._samples)
+
+    def searched(self, is_searched: Array) -> int:
+        """The instructions that lie in one of these slices."""
+        rows, is_covered = self._rows[is_searched[self._rows["slice"]]], np.zeros(self.instructions, bool)
+        for distance in range(int(rows["members"].max(initial=0)).bit_length()):
+            is_covered[rows["last"][rows["members"] >> distance & 1 > 0] - distance] = True
+        return int(np.count_nonzero(is_covered))
+
+    def sites(
+        self, solved: Mapping[int, tuple[Solution, ProvedRewrite]], is_solved: Array
+    ) -> Iterator[tuple[ProvedRewrite, Site]]:
+        """An instruction counts once: for the largest gain, and of equals for the shortest."""
+        found = []
+        for row in np.flatnonzero(is_solved[self._rows["slice"]]).tolist():
+            number, routine, last, bits, _ = self._rows[row].item()
+            solution, proved = solved[number]
+            members = [last - n for n in reversed(range(WINDOW)) if bits >> n & 1]
+            for index in solution.dropped:
+                del members[index]
+            found.append((-proved.gain, len(members), members, row, routine, proved))
+        taken: set[int] = set()
+        for *_, members, row, routine, proved in sorted(found, key=lambda each: each[:4]):
+            if taken.isdisjoint(members):
+                taken.update(members)
+                section, name, start = self._functions[routine]
+                first, last = (start + int(self._offsets[members[n]]) for n in (0, -1))
+                samples = 0 if self._samples is None else int(self._samples[row])
+                yield proved, Site(self.unit, section, name, first, last, samples)
+
+    def _sampled(self, samples: Mapping[int, int]) -> Array:
+        """For each occurrence. A sample often lands just after the instruction that took the time."""
+        rows, addresses = self._rows, np.array(sorted(samples), np.uint64)
+        totals = np.cumsum([0, *(samples[each] for each in addresses.tolist())])
+        starts = np.array([start for *_, start in self._functions], np.uint64)[rows["routine"]]
+        first = self._offsets[rows["last"] + 1 - np.frexp(rows["members"])[1]]
+        after = np.maximum(self._offsets[rows["last"]], np.append(self._offsets, 0)[rows["last"] + 1])
+        low, high = addresses.searchsorted(starts + first), addresses.searchsorted(starts + after.astype(np.uint64), "right")
+        return np.asarray(totals[high] - totals[low])
+
+
+def families_in(code: list[SweptCode], inventory: Inventory) -> list[Family]:
+    """The most important first."""
+    is_solved, families = np.zeros(len(inventory), bool), defaultdict[str, Family](Family)
+    is_solved[list(inventory.solved)] = True
+    for swept in code:
+        for proved, site in swept.sites(inventory.solved, is_solved):
+            families[proved.family].sites[proved].append(site)
+    return sorted(families.values(), key=lambda each: (*(-n for n in scores_of(each)), each.ranked[0].target.key))
+
+
+def scores_of(family: Family) -> tuple[float, float]:
+    """The gain times the samples, and times the count."""
+    pairs = [(proved.gain, site.samples) for proved, sites in family.sites.items() for site in sites]
+    return round(sum(gain * samples for gain, samples in pairs), 2), round(sum(gain for gain, _ in pairs), 2)

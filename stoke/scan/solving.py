@@ -1,0 +1,145 @@
+"""A worker's share of a scan: slices to search, each find cut to its smallest form and proved."""
+
+import logging
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from stoke.isa.code.goal import Costs
+from stoke.isa.code.packing import Code, packed, unpacked
+from stoke.isa.code.program import Program
+from stoke.isa.errors import InputError, UnsupportedError
+from stoke.isa.ir.canonical import outline_of
+from stoke.isa.ir.fission import with_plain_accesses
+from stoke.isa.ir.lift import lift
+from stoke.isa.ir.renaming import renamed, renaming_of
+from stoke.options import Options
+from stoke.scan.searching import SliceSearch, gain_of
+from stoke.scan.slices import Slice, as_tuples
+
+_CUTTING_STEPS = 15_000
+_SHARE_OF_GAIN = 0.6  # that a smaller form has to keep
+_LONGEST_BY_REWRITE = 3
+
+_log = logging.getLogger(__name__)
+
+
+class Solution(NamedTuple):
+    """As the store has it. The rewrite is for what is left of a slice once these are taken out."""
+
+    dropped: tuple[int, ...]  # one after another
+    needs_widths: bool
+    rewrite: Code
+
+
+@dataclass(frozen=True)
+class ProvedRewrite:
+    """Two with the same `family` differ only in registers and constants."""
+
+    target: Slice
+    rewrite: Code
+    before: Costs = field(compare=False)
+    after: Costs = field(compare=False)
+    gain: float = field(compare=False)
+    family: str = field(compare=False)
+
+
+class Request(NamedTuple):
+    number: int
+    key: bytes
+    effort: int  # 0 if the stored solution only has to be proved
+    stored: Any
+
+
+class Reply(NamedTuple):
+    """`effort` is None if the search cannot take the slice."""
+
+    number: int
+    effort: int | None
+    solution: Solution | None = None
+    proved: ProvedRewrite | None = None
+
+
+def solve_all(requests: Sequence[Request], options: Options, seconds: float | None) -> list[Reply]:
+    """As many of them as there is time for."""
+    deadline, replies = time.monotonic() + (seconds or 0), []
+    for request in requests:
+        try:
+            replies.append(_solve(request, options))
+        except Exception as error:
+            report = _log.debug if isinstance(error, InputError) else _log.exception
+            report("%s is not searched: %s", request.key.decode(), error)
+            replies.append(Reply(request.number, None))
+        if seconds is not None and time.monotonic() > deadline:
+            break
+    return replies
+
+
+def _solve(request: Request, options: Options) -> Reply:
+    piece = Slice.of(request.key)
+    best = Reply(request.number, request.effort, *_recalled(piece, request.stored, options))
+    if request.effort:
+        search, least = SliceSearch(piece, options, request.effort), best.proved.gain if best.proved else 0
+        if (rewrite := search.search(request.effort, least)) is not None:
+            solution = _smallest(piece, rewrite, search.gain(rewrite), least, options)
+            if proved := _proved(*_canonical(piece, solution), options):
+                return Reply(request.number, request.effort, solution, proved)
+    return best
+
+
+def _recalled(piece: Slice, stored: Any, options: Options) -> tuple[Solution | None, ProvedRewrite | None]:
+    try:
+        solution = Solution(*as_tuples(stored)) if stored else None
+        proved = solution and _proved(*_canonical(piece, solution), options)
+    except Exception as error:  # the store may hold anything
+        _log.info("a stored rewrite is dropped: %s", error)
+        return None, None
+    return (solution, proved) if proved else (None, None)
+
+
+def _smallest(piece: Slice, rewrite: Program, gain: float, least: float, options: Options) -> Solution:
+    """Takes out one instruction after another, as long as most of the gain stays."""
+    dropped: list[int] = []
+    least, index = max(least, _SHARE_OF_GAIN * gain), len(piece.code) - 1
+    while index >= 0 and len(piece.code) > 1:
+        found = None
+        if smaller := piece.without(index):
+            taken = piece.code[index][0]
+            body = rewrite.instructions
+            like = [Program(body[:n] + body[n + 1 :]) for n, each in enumerate(body) if each.mnemonic == taken]
+            found = SliceSearch(smaller, options).search(_CUTTING_STEPS, least, [*like, rewrite])
+        if smaller and found is not None:
+            dropped.append(index)
+            piece, rewrite, index = smaller, found, len(smaller.code)
+        index -= 1
+    needs_widths = bool(piece.widths) and not SliceSearch(piece._replace(widths=()), options).proves(rewrite)
+    return Solution(tuple(dropped), needs_widths, tuple(map(packed, rewrite)))
+
+
+def _canonical(piece: Slice, solution: Solution) -> tuple[Slice, Code]:
+    for index in solution.dropped:
+        smaller = piece.without(index)
+        assert smaller
+        piece = smaller
+    piece = piece if solution.needs_widths else piece._replace(widths=())
+    names = renaming_of(unpacked(piece.code + solution.rewrite).instructions)
+    return piece.renamed(names), renamed(solution.rewrite, names)
+
+
+@lru_cache(maxsize=1 << 12)
+def _proved(target: Slice, code: Code, options: Options) -> ProvedRewrite | None:
+    """Of the very texts that the report shows."""
+    search, rewrite = SliceSearch(target, options), unpacked(code)
+    job = search.job
+    before, after = job.costs(job.target), job.costs(rewrite)
+    if not ((gain := gain_of(job.goal, before, after)) and search.proves(rewrite)):
+        return None
+    try:
+        family = outline_of(with_plain_accesses(lift(job.target, job.contract)))
+    except UnsupportedError:
+        family = " ".join(each.form.name for each in job.target)
+    if before.instructions <= _LONGEST_BY_REWRITE:  # its graph may not show what is wasted
+        family += str([[each.mnemonic for each in side] for side in (job.target, rewrite)])
+    return ProvedRewrite(target, code, before, after, gain, family)
