@@ -1,5 +1,6 @@
 """Makes tests/support importable, and shares a run of the whole suite among the cores."""
 
+import os
 import signal
 import sys
 import types
@@ -15,6 +16,9 @@ _MOST_WORKERS = 4
 # With tests/ itself on the path, tests/stoke would hide stoke.
 support = sys.modules["support"] = types.ModuleType("support")
 support.__path__ = [str(_TESTS / "support")]
+
+# No test or benchmark may gain from an earlier one. The store's own tests turn it on.
+os.environ["STOKE_STORE"] = "off"
 
 # A shell starts a background job with Ctrl-C ignored, which the commands under test would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)

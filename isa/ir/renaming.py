@@ -29,9 +29,16 @@ def locations_named(instruction: Instruction) -> list[str]:
 
 def locations_pinned(instruction: Instruction) -> set[str]:
     """Those that it implies, or names in a way that few others can be named."""
-    roles, pairs = roles_of(instruction.form), zip(instruction.form.kinds, instruction.operands, strict=True)
+    roles, pairs = (
+        roles_of(instruction.form),
+        zip(instruction.form.kinds, instruction.operands, strict=True),
+    )
     pinned = {port for port in roles.reads + roles.writes if port in _FILES}
-    named = (each.location for kind, each in pairs if isinstance(each, Register) and (kind.only or each.offset))
+    named = (
+        each.location
+        for kind, each in pairs
+        if isinstance(each, Register) and (kind.only or each.offset)
+    )
     return {*map(str, pinned), *named}
 
 

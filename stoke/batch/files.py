@@ -110,7 +110,7 @@ def _is_input(path: Path, suffixes: Collection[str]) -> bool:
         return ".py" in suffixes and _DECORATED.search(path.read_bytes()) is not None
     if path.suffix in suffixes or path.suffix.lower() in suffixes:
         return path.is_file() or not path.exists()  # a broken link is reported; a pipe would hang
-    if suffixes != SUFFIXES or not path.is_file() or not os.access(path, os.R_OK):
+    if not SUFFIXES.issubset(suffixes) or not path.is_file() or not os.access(path, os.R_OK):
         return False
     with path.open("rb") as stream:  # programs and libraries go by any name
         return stream.read(len(MAGIC)) == MAGIC

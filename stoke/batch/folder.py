@@ -10,7 +10,7 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from itertools import count
 from pathlib import Path, PurePosixPath
 
@@ -31,14 +31,14 @@ _REPORT_SIGNS = {JSON: b'"format": 1', CSV: b"name,file,status,", PAGE: b"<title
 class ResultsFolder:
     """Names are relative to `path`. `inputs` are never replaced, even if a batch wrote them."""
 
-    def __init__(self, path: Path, inputs: Iterable[str]) -> None:
+    def __init__(self, path: Path, inputs: Iterable[str], reports: Collection[str]) -> None:
         self.path, inputs = path, list(inputs)
         self._inputs = set(filter(None, map(_identity, inputs)))
         self._written = set(self._listed() if (path / _DIGESTS).exists() else self._unlisted())
-        for name in REPORTS:
+        for name in reports:
             check_destination(path / name, inputs)
             self.require_free(name)
-        make_folder(path / REWRITES)
+        make_folder(path / REWRITES if reports == REPORTS else path)
         current = sorted(each for each in self._written if self.digest(each[1]) == each[0])
         write_atomically(path / _DIGESTS, "".join(map(_line, current)))
 
@@ -95,7 +95,9 @@ class ResultsFolder:
 
 
 @contextlib.contextmanager
-def open_folder(path: Path, inputs: Iterable[str] = ()) -> Iterator[ResultsFolder]:
+def open_folder(
+    path: Path, inputs: Iterable[str] = (), reports: Collection[str] = REPORTS
+) -> Iterator[ResultsFolder]:
     """Keeps other batches out of the folder, until this process ends in any way."""
     make_folder(path)
     lock = os.open(path, os.O_RDONLY)
@@ -104,7 +106,7 @@ def open_folder(path: Path, inputs: Iterable[str] = ()) -> Iterator[ResultsFolde
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise InputError(f"{path}: another stoke is writing its results there") from None
-        yield ResultsFolder(path, inputs)
+        yield ResultsFolder(path, inputs, reports)
     finally:
         os.close(lock)
 

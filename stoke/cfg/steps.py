@@ -108,18 +108,28 @@ def first_step(function: Function) -> Step:
     return _step(function, function.disassemble(function.address))
 
 
+def bare_step(function: Function) -> Step:
+    """The first, with what it reaches but not what it does, which takes far longer to find."""
+    raw = function.disassemble(function.address)
+    flow, relocations = _flow(raw), tuple(function.relocations_in(raw))
+    return Step(raw, None, flow, _reached(function, raw, flow, relocations), relocations, False)
+
+
 def _step(function: Function, raw: capstone.CsInsn) -> Step:
     relocations = tuple(function.relocations_in(raw))
     try:
         instruction = function.translate(raw)
     except UnsupportedError:
         instruction = None
-    flow = flow_of(raw.mnemonic, is_direct=raw.op_str[:1].isdigit())
-    is_pinned = raw.address in function.pins
+    flow, is_pinned = _flow(raw), raw.address in function.pins
     if is_pinned and flow is Flow.JUMP:  # it may be patched into a nop
         flow = Flow.BRANCH
     reached = _reached(function, raw, flow, relocations)
     return Step(raw, instruction, flow, reached, relocations, is_pinned)
+
+
+def _flow(raw: capstone.CsInsn) -> Flow:
+    return flow_of(raw.mnemonic, is_direct=raw.op_str[:1].isdigit())
 
 
 def flow_of(mnemonic: str, *, is_direct: bool) -> Flow:

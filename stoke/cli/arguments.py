@@ -28,6 +28,7 @@ _SUMMARIES = {
     "batch": "optimize every function of some files or folders, and write a report",
     "compare": "optimize C, and set the results beside the compilers' own code",
 }
+_SCAN = "find the missed optimizations in all the code of some files or folders, and rank them"
 
 
 def parse(words: Sequence[str]) -> Namespace:
@@ -60,6 +61,11 @@ def parse(words: Sequence[str]) -> Namespace:
         _add_search(each, is_search=name != "verify")
         if name != "verify":
             _add_proposers(each)
+    _add_scan(
+        commands.add_parser(
+            "scan", help=_SCAN, description=_SCAN, epilog=_EXIT_STATUS, allow_abbrev=False
+        )
+    )
     return parser.parse_args(list(_with_cflags_joined(words)) or ["--help"])
 
 
@@ -100,6 +106,32 @@ def _add_batch(parser: ArgumentParser, command: str) -> None:
         add("--bench", metavar="COMMAND", help=text)
     else:
         parser.set_defaults(patch=False, bench=None)
+
+
+def _add_scan(parser: ArgumentParser) -> None:
+    parser.usage = "%(prog)s PATH... --out DIR [options]"
+    add = parser.add_argument
+    text = "a program, library, object, archive or source file, or a folder of them"
+    add("paths", metavar="PATH", nargs="+", type=Path, help=text)
+    add("--out", metavar="DIR", required=True, type=Path, help="for report.html and findings.json")
+    add("--time", metavar="S", type=float, help="seconds for the whole run (default: 600)")
+    add("--iterations", metavar="N", type=int, help="a budget of work, in place of --time")
+    add("--profile", metavar="FILE", help="from perf: search and rank by its samples")
+    add("--goal", metavar=_either(Goal), help="what to make least (default: speed)")
+    add(
+        "--march", metavar="NAME", help="what a rewrite may use (default: baseline and the slice's)"
+    )
+    add("--cpu", metavar=_either(CPUS), help="the timing model (default: by --march, or generic)")
+    add("--memory", metavar=_either(MemoryModel), help="as for optimize")
+    add("--abi", metavar=_either(ABIS), help="the calling convention (default: sysv)")
+    add("--cc", metavar="COMPILER", help="what compiles C (default: $CC, else cc)")
+    add("--cflags", metavar="FLAGS", help="how C is compiled, in place of the default: -O3")
+    add("--syntax", metavar=_either(Syntax), help="of assembly text, and of the findings")
+    add("-j", "--jobs", metavar="N", type=int, help="cores to use (default: all)")
+    add("--scheduler", metavar="ADDRESS", help="search on this Dask cluster")
+    add("--seed", metavar="N", type=int, help="the seed of every random choice (default: 0)")
+    add("--json", action="store_true", help="print findings.json too")
+    add("-v", "--verbose", action="count", default=0, help="log each step to standard error")
 
 
 def _add_input(parser: ArgumentParser, command: str) -> None:

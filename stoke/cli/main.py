@@ -56,6 +56,10 @@ def _dispatch(arguments: Namespace, options: "Options") -> ExitStatus:
         from stoke.cli.single import optimize, verify
 
         return (optimize if arguments.command == "optimize" else verify)(arguments, options)
+    if arguments.command == "scan":
+        from stoke.cli.scan import scan
+
+        return scan(arguments, options)
     from stoke.cli.many import batch, compare
 
     return (batch if arguments.command == "batch" else compare)(arguments, options)

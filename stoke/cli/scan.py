@@ -2,6 +2,7 @@
 
 from argparse import Namespace
 from functools import cache
+from itertools import zip_longest
 
 from stoke.batch.files import input_files
 from stoke.cli.console import COMPILING, emit, progress_bar, say
@@ -48,6 +49,9 @@ def _text_of(report: ScanReport) -> str:
         old, new = each.target.splitlines(), each.rewrite.splitlines()
         width = max(map(len, old))
         lines += [f"{rank}. {counted(each.count, 'place')}, such as {each.places[0]}"]
-        lines += [f"     {a:{width}}  {'  ' if n else '=>'}  {b}".rstrip() for n, (a, b) in enumerate(zip_longest(old, new, fillvalue=""))]
+        lines += [
+            f"     {a:{width}}  {'  ' if n else '=>'}  {b}".rstrip()
+            for n, (a, b) in enumerate(zip_longest(old, new, fillvalue=""))
+        ]
         lines += [f"   {each.costs}", ""]
     return printable("\n".join([*lines, *report.summary]))

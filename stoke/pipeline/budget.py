@@ -10,6 +10,7 @@ from stoke.isa.errors import InputError
 from stoke.llm.settings import ModelSettings
 from stoke.pipeline.cegis import Findings, Progress, superoptimize
 from stoke.pipeline.plan import Plan
+from stoke.pipeline.recall import with_store
 from stoke.search.statistics import SearchStatistics
 
 OnProgress = Callable[[Progress], None]
@@ -85,7 +86,7 @@ def search_in_turn(
             unit,
         )
         try:
-            found = search(replace(job, budget=budget.of(amount)), report, own_model)
+            found = with_store(replace(job, budget=budget.of(amount)), search, report, own_model)
         except InputError as error:
             outcomes.append(error)
             left -= time.monotonic() - started if is_timed else 0

@@ -19,15 +19,16 @@ from stoke.pipeline.store import Remembered, is_store_on, recall, record, store_
 ORIGIN = "store"
 
 
-def with_store(job: Job, search: Callable[[Job], Findings]) -> Findings:
+def with_store(job: Job, search: Callable[..., Findings], *arguments: object) -> Findings:
     """What it recalls joins the search as candidates, so the prover sees it first."""
     if not is_store_on(job.budget.iterations):
-        return search(job)
+        return search(job, *arguments)
     key, order = _canonical(job)
     known = recall([key]).get(key, Remembered(0, None))
     stored = [(each, ORIGIN) for each in _rewrites(known.found, order)]
     # Another seed, since the same walks would fail again.
-    findings = search(replace(job, inherited=(*job.inherited, *stored), seed=job.seed + known.effort))
+    job = replace(job, inherited=(*job.inherited, *stored), seed=job.seed + known.effort)
+    findings = search(job, *arguments)
     rewrites = [list(map(packed, each.program)) for each in findings.finalists]
     effort = known.effort + findings.statistics.proposals
     record({key: Remembered(effort, [order, rewrites] if rewrites else known.found)})

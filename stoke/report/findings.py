@@ -40,6 +40,11 @@ class GeneralRule:
     rewrite: str
     conditions: tuple[str, ...]
 
+    def __str__(self) -> str:
+        return f"{self.target}# =>\n{self.rewrite}" + "".join(
+            f"# if {each}\n" for each in self.conditions
+        )
+
 
 @dataclass(frozen=True, kw_only=True)
 class MissedOptimization:
@@ -69,7 +74,9 @@ class MissedOptimization:
         if not (self.before and self.after):
             return ""
         old, new = self.before, self.after
-        sizes = f"instructions {old.instructions} → {new.instructions}, bytes {old.bytes} → {new.bytes}"
+        sizes = (
+            f"instructions {old.instructions} → {new.instructions}, bytes {old.bytes} → {new.bytes}"
+        )
         latency = f"latency {cycles(old.latency)} → {cycles(new.latency)}"
         throughput = f"throughput {cycles(old.throughput)} → {cycles(new.throughput)}"
         return f"{sizes}; modelled {latency}, {throughput}"
@@ -83,10 +90,8 @@ class MissedOptimization:
             f"{self.costs.capitalize()}. This proves it, given what is live afterwards:",
             f"```bash\n{self.command}\n```",
         ]
-        if rule := self.rule:
-            condition = f"whenever `{' and '.join(rule.conditions)}`" if rule.conditions else "always"
-            parts.append(f"For other constants, this holds {condition}:")
-            parts.append(f"```asm\n{rule.target}# =>\n{rule.rewrite}```")
+        if self.rule:
+            parts.append(f"It is also proved for other constants:\n\n```asm\n{self.rule}```")
         parts.append(f"Found in {counted(self.count, 'place')}, such as:")
         parts.append("\n".join(f"    {each}" for each in self.places[:_PLACES_IN_MARKDOWN]))
         return "\n\n".join(parts) + "\n"
@@ -125,7 +130,10 @@ class ScanReport:
 
     @property
     def summary(self) -> list[str]:
-        size, read = sum(each.bytes or 0 for each in self.files), sum(each.bytes_read for each in self.files)
+        size, read = (
+            sum(each.bytes or 0 for each in self.files),
+            sum(each.bytes_read for each in self.files),
+        )
         unopened = sum(each.bytes is None and not each.error for each in self.files)
         places = sum(each.count for each in self.findings)
         return [

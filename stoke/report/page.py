@@ -1,14 +1,18 @@
 """A run as one HTML page that needs no network, and its chart as an image of its own."""
 
+import shlex
 from functools import cache
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from stoke.report import charts, figures, gains, wording
+from stoke.report.findings import FINDINGS, MissedOptimization, ScanReport
 from stoke.report.gains import Standings
 from stoke.report.run import Run
 from stoke.result import Listing, Result, Status
+
+_PLACES_ON_A_PAGE = 20
 
 
 def page_of(run: Run) -> str:
@@ -18,6 +22,34 @@ def page_of(run: Run) -> str:
     return page.render(
         run=run, everything=everything, number_of=lambda r: numbers[id(r)], listings_of=_listings_of
     )
+
+
+def scan_page_of(report: ScanReport) -> str:
+    cards = [_card(rank, each) for rank, each in enumerate(report.findings, 1)]
+    is_sampled = any(each.samples is not None for each in report.findings)
+    page = _templates().get_template("scan.html")
+    return page.render(report=report, cards=cards, is_sampled=is_sampled)
+
+
+def _card(rank: int, finding: MissedOptimization) -> dict[str, object]:
+    """What the page's script sorts by, filters on and shows. It shows all of it as plain text."""
+    shown, rest = finding.places[:_PLACES_ON_A_PAGE], finding.places[_PLACES_ON_A_PAGE:]
+    facts = [f"{wording.counted(finding.count, 'place')}", f"gain {finding.gain:g}"]
+    facts += [wording.counted(finding.variants, "variant")] * (finding.variants > 1)
+    facts += [] if finding.samples is None else [wording.counted(finding.samples, "sample")]
+    names = (name for each in rest for name in (each.file, each.function, each.source or ""))
+    more = [f"and {len(rest):,} more in {FINDINGS}"] if rest else []
+    return {
+        **{name: getattr(finding, name) for name in ("score", "count", "gain", "samples")},
+        **{name: getattr(finding, name) for name in ("target", "rewrite", "costs", "markdown")},
+        "brevity": -finding.target.count("\n"),
+        "title": f"{rank}. {', '.join(facts)}",
+        "terms": shlex.join(finding.options),
+        "rule": str(finding.rule or ""),
+        "example": "".join(map(str, shown[:1])),
+        "places": "\n".join([*map(str, shown), *more]),
+        "elsewhere": " ".join(dict.fromkeys(names)),
+    }
 
 
 def chart_of(run: Run) -> str:

@@ -5,6 +5,7 @@ import platform
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 
@@ -15,6 +16,7 @@ from stoke.result import FORMAT, Result
 
 # Reports get passed around, and a server's address is nobody else's business.
 _PRIVATE = {"scheduler": None, "endpoint": None}
+_Stored = TypeVar("_Stored")
 
 
 @dataclass(frozen=True)
@@ -56,15 +58,19 @@ class Run:
 
     @staticmethod
     def load(path: Path) -> "Run":
-        try:
-            stored = json.loads(path.read_bytes())
-            if isinstance(stored, dict) and stored.get("format") != FORMAT:
-                raise ValueError(f"its format is {stored.get('format')}, and we read {FORMAT}")
-            return msgspec.convert(stored, Run)
-        except OSError as error:
-            raise InputError(f"{path}: {error.strerror}") from None
-        except (ValueError, msgspec.ValidationError) as error:
-            raise InputError(f"{path}: cannot read it as stoke's results: {error}") from None
+        return load_stored(path, Run)
+
+
+def load_stored(path: Path, kind: type[_Stored]) -> _Stored:
+    try:
+        stored = json.loads(path.read_bytes())
+        if isinstance(stored, dict) and stored.get("format") != FORMAT:
+            raise ValueError(f"its format is {stored.get('format')}, and we read {FORMAT}")
+        return msgspec.convert(stored, kind)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+    except (ValueError, msgspec.ValidationError) as error:
+        raise InputError(f"{path}: cannot read it as stoke's results: {error}") from None
 
 
 def _processor() -> str:

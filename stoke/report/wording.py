@@ -28,6 +28,8 @@ _MEMORY = {
 
 def printable(text: str) -> str:
     """A user's text with control characters spelled out, so that it cannot drive a terminal."""
+    if text.isprintable():
+        return text
     return "".join(
         ascii(each)[1:-1] if each != "\n" and unicodedata.category(each)[0] == "C" else each
         for each in text.expandtabs(4)

@@ -79,7 +79,9 @@ def blocks_of(routine: Routine) -> tuple[list[BasicBlock], int]:
     is_wide = any("ymm" in each[3] or "zmm" in each[3] for each in listing)
     _find_live(ordered, graph, routine, ALL if is_wide else ALL & ~_UPPER_HALVES)
     has_table = any(each.flow is Flow.INDIRECT for each in ordered)
-    entered = range(end) if has_table else [0, *(numbers[at] for at in routine.entries if at in numbers)]
+    entered = (
+        range(end) if has_table else [0, *(numbers[at] for at in routine.entries if at in numbers)]
+    )
     _find_zeroes(ordered, graph, set(entered))
     return ordered, len(listing)
 
@@ -116,7 +118,9 @@ def _split(
                 displacement += address + size
             elif usage.memory and not usage.memory.registers:
                 displacement = usage.memory.displacement
-            elif is_relocated or (routine.fixed_addresses and _holds_address(usage, displacement, routine)):
+            elif is_relocated or (
+                routine.fixed_addresses and _holds_address(usage, displacement, routine)
+            ):
                 standing = Standing.KEPT
             block.lines.append(Line(number, address, usage, standing, displacement))
             continue
@@ -151,7 +155,12 @@ def _successors(number: int, block: BasicBlock, numbers: dict[int, int]) -> list
     onward = [number + 1] if block.flow in (Flow.ON, Flow.CALL, Flow.BRANCH) else []
     if block.flow in (Flow.CALL, Flow.ON, Flow.RETURN):
         return onward
-    return [*onward, numbers.get(block.destination, len(numbers)) if block.destination is not None else len(numbers)]
+    return [
+        *onward,
+        numbers.get(block.destination, len(numbers))
+        if block.destination is not None
+        else len(numbers),
+    ]
 
 
 def _find_live(blocks: list[BasicBlock], graph: FlowGraph, routine: Routine, anything: int) -> None:

@@ -71,7 +71,9 @@ class _Slicer:
             self._zero.append(self._zero[-1] & ~each.writes | each.zeroes)  # before each
         # A zero that nothing reads wipes a secret, or breaks a false dependency.
         self._standings = [
-            Standing.KEPT if line.usage.is_zeroing and not line.usage.writes & live else line.standing
+            Standing.KEPT
+            if line.usage.is_zeroing and not line.usage.writes & live
+            else line.standing
             for line, live in zip(block.lines, self._live, strict=True)
         ]
 
@@ -149,7 +151,9 @@ class _Slicer:
         named: list[str] = []
         pinned: frozenset[str] = frozenset()
         for index, each in zip(members, usages, strict=True):
-            is_extension = each.is_move and not each.memory and len(set(each.named)) < len(each.named)
+            is_extension = (
+                each.is_move and not each.memory and len(set(each.named)) < len(each.named)
+            )
             zero |= self._zero[index] & ~written & (each.touches if is_extension else each.operands)
             touched, written = touched | each.touches, written | each.writes
             named += each.named
@@ -162,7 +166,9 @@ class _Slicer:
             self._is_ordinary and any(each.loads or each.stores for each in usages),
         )
 
-    def _widths(self, members: tuple[int, ...], zero: int, names: dict[str, str]) -> tuple[tuple[str, int], ...]:
+    def _widths(
+        self, members: tuple[int, ...], zero: int, names: dict[str, str]
+    ) -> tuple[tuple[str, int], ...]:
         """Of the inputs whose known zeroes it reads."""
         widths = []
         for at in (each.location for each in registers_in(zero) if each.location in GENERAL):

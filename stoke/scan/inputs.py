@@ -11,12 +11,13 @@ from itertools import groupby
 from pathlib import Path
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from stoke.batch.files import InputFile
-from stoke.cfg.neighbours import far_targets
 from stoke.cfg.steps import bare_step
 from stoke.cfg.tables import tables_named_by
 from stoke.isa.code.contract import MemoryModel
+from stoke.isa.compiled.struct import Array
 from stoke.isa.errors import InputError, UnsupportedError
 from stoke.options import Options
 from stoke.read import limits
@@ -98,7 +99,9 @@ def _unit(name: str, source: Source, options: Options, sampler: Sampler | None) 
         stretches = list(_stretches(elf))
         random.Random(0).shuffle(stretches)  # so that a part is a fair sample of the whole
         if samples:
-            stretches.sort(key=lambda each: -np.ptp(weights[hot.searchsorted([each[1][0], each[1][-1]])]))
+            stretches.sort(
+                key=lambda each: -np.ptp(weights[hot.searchsorted([each[1][0], each[1][-1]])])
+            )
         size = sum(starts[-1] - starts[0] for _, starts in stretches)
         portions = [partial(reader.stretch, elf, *each) for each in stretches]
     else:
@@ -142,14 +145,18 @@ class _Reader:
     def __init__(self, source: Source, options: Options) -> None:
         self._source, self._abi = source, options.abi
         self._is_ordinary = (options.memory or source.memory) == MemoryModel.ORDINARY
-        self._far_targets = cache(far_targets)
+        self._far_targets = cache(_far_targets)
 
     def stretch(self, elf: Elf, section: Section, starts: list[int]) -> Portion:
         """What no symbol or unwind entry calls code may be data, unless the file has neither."""
         functions, done, frames = [], 0, frames_of(elf)
         for start, following in zip(starts, starts[1:], strict=False):
-            symbols = [e for e in elf.symbols_within(section, start, start + 1) if e.kind != "object"]
-            symbol = min(symbols, key=lambda each: (not each.size, each.name.startswith("_")), default=None)
+            symbols = [
+                e for e in elf.symbols_within(section, start, start + 1) if e.kind != "object"
+            ]
+            symbol = min(
+                symbols, key=lambda each: (not each.size, each.name.startswith("_")), default=None
+            )
             end = following if (symbol and symbol.is_function) or not frames.section else start
             with contextlib.suppress(UnsupportedError):
                 frame = frames.at(section, start)
@@ -168,24 +175,61 @@ class _Reader:
     def _routine(self, function: Function) -> Routine:
         elf, section = function.elf, function.section
         abi = None if foreign_language(elf, function.name) else self._abi
-        routine = Routine(function.code[:_LONGEST_ROUTINE], function.address, abi=abi, is_ordinary=self._is_ordinary)
+        routine = Routine(
+            function.code[:_LONGEST_ROUTINE],
+            function.address,
+            abi=abi,
+            is_ordinary=self._is_ordinary,
+        )
         if elf is None or section is None:
             return routine
         targets = self._far_targets(elf, section)
-        first, last = targets.searchsorted([function.address + 1, function.end])
-        loaded = [each for each in elf.sections if each.is_loaded] if elf.has_fixed_addresses else []
+        offset = function.address - section.address
+        first, last = targets.searchsorted([offset + 1, offset + len(function.code)])
+        loaded = (
+            [each for each in elf.sections if each.is_loaded] if elf.has_fixed_addresses else []
+        )
         return replace(
             routine,
-            entries=frozenset([*targets[first:last].tolist(), *_cases(function, elf)]),
+            entries=frozenset(
+                [
+                    *(section.address + each for each in targets[first:last].tolist()),
+                    *_cases(function, elf),
+                ]
+            ),
             relocated=frozenset(() if elf.is_linked else (e.address for e in function.relocations)),
-            fixed_addresses=range(loaded[0].address, max(each.end for each in loaded) + 1) if loaded else range(0),
+            fixed_addresses=range(loaded[0].address, max(each.end for each in loaded) + 1)
+            if loaded
+            else range(0),
         )
+
+
+def _far_targets(elf: Elf, section: Section) -> Array:
+    """As offsets, in order: where a cold part may jump back to, and a few places more."""
+    if not elf.is_linked:
+        fields = (e for s in elf.sections if s.is_code for e in elf.relocations(s, 0, s.size))
+        return np.sort(
+            [e.symbol.address + e.addend + 4 for e in fields if e.symbol.section is section]
+        )
+    found = [np.zeros(0, int)]
+    for other in (each for each in elf.sections if each.is_code):
+        code = np.frombuffer(elf.image, "u1", other.size, other.offset)
+        at = np.flatnonzero((code[1:-4] == 0xE9) | (code[:-5] == 0x0F) & (code[1:-4] >> 4 == 8))
+        distances = (
+            sliding_window_view(code, min(4, len(code)))[at + 2].view("<i4").ravel()
+            if len(at)
+            else at
+        )
+        found.append(at + 6 + distances + (other.address - section.address))
+    return np.sort(np.concatenate(found))
 
 
 def _cases(function: Function, elf: Elf) -> Iterator[int]:
     """Of whatever looks like a jump table. One too many only cuts a block in two."""
     steps = []
-    for found in _NAMES_A_TABLE.finditer(function.code) if _INDIRECT_JUMP.search(function.code) else ():
+    for found in (
+        _NAMES_A_TABLE.finditer(function.code) if _INDIRECT_JUMP.search(function.code) else ()
+    ):
         code, address = function.code[found.start() :][:8], function.address + found.start()
         with contextlib.suppress(UnsupportedError):
             steps.append(bare_step(replace(function, code=code, address=address)))

@@ -48,9 +48,13 @@ class Inventory:
         return len(self._keys)
 
     @property
+    def searched(self) -> int:
+        return int(np.count_nonzero(self.state["searches"]))
+
+    @property
     def backlog(self) -> float:
         """About the seconds that one core needs to search each slice once."""
-        return float(np.count_nonzero(self.state["searches"] == 0) * _SECONDS[0])
+        return float((len(self) - self.searched) * _SECONDS[0])
 
     def add(self, harvest: Harvest, samples: Array | None) -> Array:
         """The number of each occurrence's slice. `samples` are those of each occurrence."""
@@ -64,7 +68,9 @@ class Inventory:
         numbers = np.array([self._numbers[key] for key in harvest.slices], np.uint32)[rows["slice"]]
         sizes = self.state["size"][numbers] = np.bitwise_count(rows["members"])
         weights = sizes if samples is None else samples + _COLD_WEIGHT * sizes
-        np.add.at(self.state["weight"], numbers, weights * np.where(rows["is_inner"], _INNER_WEIGHT, 1))
+        np.add.at(
+            self.state["weight"], numbers, weights * np.where(rows["is_inner"], _INNER_WEIGHT, 1)
+        )
         self._recall(range(first, len(self)))
         return numbers
 
@@ -74,14 +80,21 @@ class Inventory:
         waiting = [n for n in self.unproved if not state["is_busy"][n]]
         if waiting:
             waiting.sort(key=lambda number: -state["weight"][number])
-            return [self._request(n, 0, self.unproved[n][1]) for n in waiting[: int(seconds / _SECONDS[0] / 2) + 1]]
+            return [
+                self._request(n, 0, self.unproved[n][1])
+                for n in waiting[: int(seconds / _SECONDS[0] / 2) + 1]
+            ]
         level = np.minimum(state["searches"], len(EFFORTS) - 1)
         is_open = ~state["is_busy"] & (state["searches"] < np.minimum(state["size"], len(EFFORTS)))
         is_open &= (_SECONDS[level] <= longest) & (EFFORTS[level] <= most_steps)
-        worth = np.where(level, _REPEAT_WEIGHT * state["size"], 1) * state["weight"] / _SECONDS[level]
+        worth = (
+            np.where(level, _REPEAT_WEIGHT * state["size"], 1) * state["weight"] / _SECONDS[level]
+        )
         numbers = np.flatnonzero(is_open)
         if len(numbers) > _MOST_IN_A_BATCH:
-            numbers = np.sort(numbers[np.argpartition(-worth[numbers], _MOST_IN_A_BATCH)[:_MOST_IN_A_BATCH]])
+            numbers = np.sort(
+                numbers[np.argpartition(-worth[numbers], _MOST_IN_A_BATCH)[:_MOST_IN_A_BATCH]]
+            )
         batch = []
         for number in numbers[np.argsort(-worth[numbers], kind="stable")].tolist():
             effort = int(EFFORTS[level[number]])
@@ -123,7 +136,10 @@ class Inventory:
             if found:
                 self.unproved[number] = searches, found
             else:
-                self.state[number]["searches"], self.state[number]["is_from_store"] = searches, searches > 0
+                self.state[number]["searches"], self.state[number]["is_from_store"] = (
+                    searches,
+                    searches > 0,
+                )
 
     def _store_key(self, number: int) -> bytes:
         return store_key(self._keys[number], self._terms)

@@ -60,10 +60,16 @@ class SourceLines:
                 copy.write(path)
                 copy.flush()
                 path = Path(copy.name)
-            command = ["addr2line", f"--exe={path}", *[f"--section={section}"] * (not self._is_linked)]
+            command = [
+                "addr2line",
+                f"--exe={path}",
+                *[f"--section={section}"] * (not self._is_linked),
+            ]
             request = "".join(f"{each:#x}\n" for each in addresses).encode()
             try:
-                answer = subprocess.run(command, input=request, capture_output=True, timeout=seconds).stdout
+                answer = subprocess.run(
+                    command, input=request, capture_output=True, timeout=seconds
+                ).stdout
             except subprocess.TimeoutExpired as late:
                 answer = (late.stdout or b"").rpartition(b"\n")[0]
             except OSError as error:

@@ -117,7 +117,8 @@ def usage_of(instruction: Instruction) -> Usage:
         loads=bool(form.effect.load),
         stores=bool(form.effect.store),
         is_move=bool(_PLAIN_MOVE.fullmatch(form.mnemonic)),
-        is_zeroing=(cancels and not reads) or (form.mnemonic == "mov" and operands[1] == Immediate(0) and not memory),
+        is_zeroing=(cancels and not reads)
+        or (form.mnemonic == "mov" and operands[1] == Immediate(0) and not memory),
         code=packed(instruction),
         memory=memory,
         named=tuple(locations_named(instruction)),

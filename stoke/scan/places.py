@@ -39,11 +39,17 @@ class SweptCode:
     """A portion once it is harvested, in as little memory as will do."""
 
     def __init__(
-        self, unit: int, portion: Portion, harvest: Harvest, samples: Mapping[int, int] | None, inventory: Inventory
+        self,
+        unit: int,
+        portion: Portion,
+        harvest: Harvest,
+        samples: Mapping[int, int] | None,
+        inventory: Inventory,
     ) -> None:
         self.unit, self.instructions = unit, len(harvest.offsets)
         self._functions = [
-            (each.section.name if each.section else "", each.name, each.address) for each in portion.functions
+            (each.section.name if each.section else "", each.name, each.address)
+            for each in portion.functions
         ]
         self._rows, self._offsets = harvest.occurrences.copy(), harvest.offsets
         self._samples = None if samples is None else self._sampled(samples)
@@ -51,7 +57,10 @@ class SweptCode:
 
     def searched(self, is_searched: Array) -> int:
         """The instructions that lie in one of these slices."""
-        rows, is_covered = self._rows[is_searched[self._rows["slice"]]], np.zeros(self.instructions, bool)
+        rows, is_covered = (
+            self._rows[is_searched[self._rows["slice"]]],
+            np.zeros(self.instructions, bool),
+        )
         for distance in range(int(rows["members"].max(initial=0)).bit_length()):
             is_covered[rows["last"][rows["members"] >> distance & 1 > 0] - distance] = True
         return int(np.count_nonzero(is_covered))
@@ -83,8 +92,13 @@ class SweptCode:
         totals = np.cumsum([0, *(samples[each] for each in addresses.tolist())])
         starts = np.array([start for *_, start in self._functions], np.uint64)[rows["routine"]]
         first = self._offsets[rows["last"] + 1 - np.frexp(rows["members"])[1]]
-        after = np.maximum(self._offsets[rows["last"]], np.append(self._offsets, 0)[rows["last"] + 1])
-        low, high = addresses.searchsorted(starts + first), addresses.searchsorted(starts + after.astype(np.uint64), "right")
+        after = np.maximum(
+            self._offsets[rows["last"]], np.append(self._offsets, 0)[rows["last"] + 1]
+        )
+        low, high = (
+            addresses.searchsorted(starts + first),
+            addresses.searchsorted(starts + after.astype(np.uint64), "right"),
+        )
         return np.asarray(totals[high] - totals[low])
 
 
@@ -95,10 +109,17 @@ def families_in(code: list[SweptCode], inventory: Inventory) -> list[Family]:
     for swept in code:
         for proved, site in swept.sites(inventory.solved, is_solved):
             families[proved.family].sites[proved].append(site)
-    return sorted(families.values(), key=lambda each: (*(-n for n in scores_of(each)), each.ranked[0].target.key))
+    return sorted(
+        families.values(),
+        key=lambda each: (*(-n for n in scores_of(each)), each.ranked[0].target.key),
+    )
 
 
 def scores_of(family: Family) -> tuple[float, float]:
     """The gain times the samples, and times the count."""
-    pairs = [(proved.gain, site.samples) for proved, sites in family.sites.items() for site in sites]
-    return round(sum(gain * samples for gain, samples in pairs), 2), round(sum(gain for gain, _ in pairs), 2)
+    pairs = [
+        (proved.gain, site.samples) for proved, sites in family.sites.items() for site in sites
+    ]
+    return round(sum(gain * samples for gain, samples in pairs), 2), round(
+        sum(gain for gain, _ in pairs), 2
+    )

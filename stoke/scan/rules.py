@@ -6,7 +6,6 @@ relations that hold in the examples: each counterexample adds the most general o
 
 import operator
 import re
-import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -16,18 +15,17 @@ from typing import Any
 from stoke.isa.bitvector.evaluate import evaluator
 from stoke.isa.bitvector.expr import TRUE, Expr, const, var
 from stoke.isa.bitvector.operators import mask, signed
-from stoke.isa.code.contract import Contract
 from stoke.isa.code.instruction import Instruction, bind
 from stoke.isa.code.packing import unpacked
 from stoke.isa.code.program import Program
-from stoke.isa.code.syntax import Syntax, listing
+from stoke.isa.code.syntax import Syntax
 from stoke.isa.forms.effect import is_undefined
-from stoke.isa.forms.operands import Immediate, Memory, Operand
+from stoke.isa.forms.operands import Immediate, Memory
 from stoke.isa.forms.registers import WIDTHS
 from stoke.isa.machine.symbolic import execute
 from stoke.options import Options
 from stoke.report.findings import GeneralRule
-from stoke.scan.solving import ProvedRewrite
+from stoke.scan.solving import ProvedRewrite, text_of_code
 from stoke.validate.smt.backend import Satisfiability
 from stoke.validate.smt.solver import Solver, Stopped
 from stoke.validate.verdict import Budget
@@ -60,17 +58,15 @@ class _Constant:
 
 
 def rules_for(
-    families: Sequence[tuple[Sequence[ProvedRewrite], Any]], options: Options, seconds: float | None
+    families: Sequence[tuple[Sequence[ProvedRewrite], Any]], options: Options
 ) -> list[GeneralRule | None]:
-    """For as many as there is time for. Each comes with the conditions that the store has for it."""
-    deadline, rules = time.monotonic() + (seconds or 0), list[GeneralRule | None]()
+    """Each family comes with the conditions that the store has for it."""
+    rules: list[GeneralRule | None] = []
     for examples, stored in families:
         try:
             rules.append(_Generalization(examples, options).rule(stored))
         except Stopped:
             rules.append(None)
-        if seconds is not None and time.monotonic() > deadline:
-            break
     return rules
 
 
@@ -81,16 +77,25 @@ class _Generalization:
         first, self._syntax = examples[0], Syntax(options.syntax or Syntax.INTEL)
         job = first.target.job(options)
         self._contract, self._split = job.contract, len(first.target.code)
-        codes = [unpacked(each.target.code + each.rewrite).for_cpus_with(job.features).instructions for each in examples]
+        codes = [
+            unpacked(each.target.code + each.rewrite).for_cpus_with(job.features).instructions
+            for each in examples
+        ]
         self._code, self._constants = codes[0], _constants_in(codes[0])
         marked = self._marked(codes[0])
-        alike = [each for each in codes if _constants_in(each) == self._constants and self._marked(each) == marked]
+        alike = [
+            each
+            for each in codes
+            if _constants_in(each) == self._constants and self._marked(each) == marked
+        ]
         self._examples = [{c.name: c.value_in(each) for c in self._constants} for each in alike]
         self._solver = Solver(Budget(work=_WORK))
 
     def rule(self, stored: Any) -> GeneralRule | None:
         free = [each for each in self._constants if each.line < self._split]
-        failure = self._failure() if 0 < len(free) and len(self._constants) <= _MOST_CONSTANTS else None
+        failure = (
+            self._failure() if 0 < len(free) and len(self._constants) <= _MOST_CONSTANTS else None
+        )
         if failure is None:
             return None
         first = self._examples[0]
@@ -99,11 +104,17 @@ class _Generalization:
         formulas: _Relations = {}
         for each in self._constants[len(free) :]:
             formulas |= [next(iter(self._true(_formulas(each, free)).items()), pins[each.name])]
-        chosen = {text: each for text, each in relations.items() if isinstance(stored, list) and text in stored}
+        chosen = {
+            text: each
+            for text, each in relations.items()
+            if isinstance(stored, list) and text in stored
+        }
         known = len(chosen)
         while (model := self._counterexample(failure, formulas | chosen)) is not None:
             holds = evaluator(list(relations.values()))(dict.fromkeys(first, 0) | model)
-            text = next((text for text, is_so in zip(relations, holds, strict=True) if not is_so), None)
+            text = next(
+                (text for text, is_so in zip(relations, holds, strict=True) if not is_so), None
+            )
             if text is None:
                 return None
             chosen[text] = relations[text]
@@ -133,10 +144,14 @@ class _Generalization:
     def _failure(self) -> Expr | None:
         """When the two sides differ. None unless they make the same accesses in the same order."""
         lines = range(len(self._code))
-        (old, old_faults), (new, new_faults) = map(self._observed, (lines[: self._split], lines[self._split :]))
+        (old, old_faults), (new, new_faults) = map(
+            self._observed, (lines[: self._split], lines[self._split :])
+        )
         if [(kind, each.width) for kind, each in old] != [(kind, each.width) for kind, each in new]:
             return None
-        same = reduce(operator.and_, (a.eq(b) for (_, a), (_, b) in zip(old, new, strict=True)), TRUE)
+        same = reduce(
+            operator.and_, (a.eq(b) for (_, a), (_, b) in zip(old, new, strict=True)), TRUE
+        )
         premises = (each.condition for each in self._contract.assumptions)
         return reduce(operator.and_, premises, ~old_faults & (new_faults | ~same))
 
@@ -156,10 +171,16 @@ class _Generalization:
             return var(f"loaded.{len(seen)}", 8 * size)
 
         for line in lines:
-            constants = {each.position: each.variable for each in self._constants if each.line == line}
+            constants = {
+                each.position: each.variable for each in self._constants if each.line == line
+            }
             effect = execute(bind(self._code[line], constants), read, load)
             values |= {str(each.target): each.value for each in effect.writes}
-            seen += [("store", effect.store.address), ("value", effect.store.value)] if effect.store else []
+            seen += (
+                [("store", effect.store.address), ("value", effect.store.value)]
+                if effect.store
+                else []
+            )
             faults |= effect.faults
         for at, bits in self._contract.live_out.items():
             seen.append((at, read(var(at, WIDTHS[at])) & bits))
@@ -170,7 +191,9 @@ class _Generalization:
         for mark, each in enumerate(self._constants, _FIRST_MARK):
             operands = list(marked[each.line].operands)
             old = operands[each.position]
-            operands[each.position] = replace(old, displacement=mark) if isinstance(old, Memory) else Immediate(mark)
+            operands[each.position] = (
+                replace(old, displacement=mark) if isinstance(old, Memory) else Immediate(mark)
+            )
             marked[each.line] = replace(marked[each.line], operands=tuple(operands))
         return marked
 
@@ -178,14 +201,14 @@ class _Generalization:
         names = {str(mark): each.name for mark, each in enumerate(self._constants, _FIRST_MARK)}
         code = self._marked(self._code)
         target, rewrite = (
-            re.sub(r"\b\d+\b", lambda n: names.get(n[0], n[0]), text_of_code(Program(tuple(side)), self._syntax))
+            re.sub(
+                r"\b\d+\b",
+                lambda n: names.get(n[0], n[0]),
+                text_of_code(Program(tuple(side)), self._syntax),
+            )
             for side in (code[: self._split], code[self._split :])
         )
         return target, rewrite
-
-
-def text_of_code(program: Program, syntax: Syntax) -> str:
-    return "".join(f"{line}\n" for line in listing(program, syntax) or ["nop"])
 
 
 def _constants_in(code: Sequence[Instruction]) -> list[_Constant]:
@@ -198,7 +221,9 @@ def _constants_in(code: Sequence[Instruction]) -> list[_Constant]:
                 found.append(_Constant(line, position, kind.width, kind.encoded_width, name))
             elif isinstance(operand, Memory) and operand.displacement and not operand.symbol:
                 if all(each.width == 64 for each in operand.registers):
-                    found.append(_Constant(line, position, 64 if operand.width else kinds[0].width, 32, name))
+                    found.append(
+                        _Constant(line, position, 64 if operand.width else kinds[0].width, 32, name)
+                    )
     return found
 
 
@@ -217,7 +242,9 @@ def _relations(constants: Sequence[_Constant]) -> Iterator[tuple[str, Expr]]:
         yield f"{a} <= {b}", ~y.slt(x)
         yield f"{a} & {b} == {a}", (x & y).eq(x)
     for limit in (1 << 32, 1 << 31, 1 << 16, 1 << 15, 256, 128, 64, 32, 16, 8, 4):
-        yield from ((f"0 <= {a} < {limit if limit < 999 else hex(limit)}", x.ult(limit)) for a, x in named)
+        yield from (
+            (f"0 <= {a} < {limit if limit < 999 else hex(limit)}", x.ult(limit)) for a, x in named
+        )
     for (a, x), (b, y) in combinations(named, 2):
         yield f"{a} & {b} == 0", (x & y).eq(0)
         yield f"{a} == {b}", x.eq(y)

@@ -62,7 +62,10 @@ def run_scan(
     with open_folder(out, [each.name for each in files], (FINDINGS, PAGE)) as folder:
         survey = Survey([each.name for each in files], options, is_sampled=sampler is not None)
         try:
-            with contextlib.suppress(KeyboardInterrupt), open_pool(options, listener.on_compiling) as pool:
+            with (
+                contextlib.suppress(KeyboardInterrupt),
+                open_pool(options, listener.on_compiling) as pool,
+            ):
                 _Scan(files, options, pool, survey, folder, listener, sampler).run()
         finally:
             report = _write(folder, survey.report(with_lines=True))
@@ -128,8 +131,10 @@ class _Scan:
         own: set[Ticket] = set()
         while self._share < until:
             self._cores = self._pool.capacity()
-            while len(self._running) <= self._cores and self._share < until and (work := following()):
-                ticket = self._pool.submit(partial(run_task, work.call), self._options.timeout or _PATIENCE)
+            while (
+                len(self._running) <= self._cores and self._share < until and (work := following())
+            ):
+                ticket = self._pool.submit(partial(run_task, work.call), _PATIENCE)
                 self._running[ticket] = work
                 own.add(ticket)
             if own.isdisjoint(self._running) and len(self._running) <= self._cores:
@@ -150,7 +155,9 @@ class _Scan:
 
     def _show_progress(self) -> None:
         survey, iterations = self._survey, self._options.iterations
-        self._listener.on_progress(1 - self._steps_left / iterations if iterations else self._share, survey)
+        self._listener.on_progress(
+            1 - self._steps_left / iterations if iterations else self._share, survey
+        )
         if (start := survey.seconds) >= self._reports_due and self._share < _SEARCHING:
             _write(self._folder, survey.report(with_lines=False))
             rest = _REST_BETWEEN_REPORTS * (survey.seconds - start)
@@ -172,7 +179,11 @@ class _Scan:
                     except Exception as error:
                         fail(error)
                         break
-                    yield _Work(partial(harvest, portion.routines), partial(survey.add, number, portion, unit.samples), fail)
+                    yield _Work(
+                        partial(harvest, portion.routines),
+                        partial(survey.add, number, portion, unit.samples),
+                        fail,
+                    )
 
     def _may_read(self) -> bool:
         keeps_up = self._inventory.backlog < self._cores * (self._seconds - self._survey.seconds)
@@ -204,4 +215,6 @@ class _Scan:
         for start in range(0, len(families), _RULES_IN_A_BATCH):
             some = families[start : start + _RULES_IN_A_BATCH]
             fail = partial(_log.warning, "some findings are not generalized: %s")
-            yield _Work(partial(rules_for, some, self._options), partial(self._survey.add_rules, some), fail)
+            yield _Work(
+                partial(rules_for, some, self._options), partial(self._survey.add_rules, some), fail
+            )

@@ -54,7 +54,9 @@ class SliceSearch:
         is_too_long = rewrite.instruction_count > job.target.instruction_count
         if (is_too_long and job.goal is Goal.SPEED) or objection(job, rewrite):
             return 0
-        if any("rsp" in each.reads for each in rewrite) or {*rewrite.symbols} - {*job.target.symbols}:
+        if any("rsp" in each.reads for each in rewrite) or {*rewrite.symbols} - {
+            *job.target.symbols
+        }:
             return 0  # a slice has no stack of its own, and no pool of constants
         return gain_of(job.goal, self._state.target.costs, job.costs(rewrite))
 

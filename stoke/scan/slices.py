@@ -66,7 +66,9 @@ class Slice(NamedTuple):
 
     def renamed(self, names: Renaming) -> "Slice":
         widths = tuple(sorted((names[at], width) for at, width in self.widths))
-        return Slice(renamed(self.code, names), live_names(self.live, names), widths, self.is_ordinary)
+        return Slice(
+            renamed(self.code, names), live_names(self.live, names), widths, self.is_ordinary
+        )
 
     def without(self, index: int) -> "Slice | None":
         """What is left, in the same registers, if that instruction can go before or after it."""
@@ -103,6 +105,10 @@ def as_tuples(value: object) -> Any:
 
 
 def _commute(first: Usage, second: Usage, live_after: int) -> bool:
-    may_alias = (first.stores and (second.loads or second.stores)) or (first.loads and second.stores)
-    shared = first.writes & (second.reads | second.writes & live_after) | first.reads & second.writes
+    may_alias = (first.stores and (second.loads or second.stores)) or (
+        first.loads and second.stores
+    )
+    shared = (
+        first.writes & (second.reads | second.writes & live_after) | first.reads & second.writes
+    )
     return not (may_alias or shared)

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from stoke.isa.code.goal import Costs
 from stoke.isa.code.packing import Code, packed, unpacked
 from stoke.isa.code.program import Program
+from stoke.isa.code.syntax import Syntax, listing
 from stoke.isa.errors import InputError, UnsupportedError
 from stoke.isa.ir.canonical import outline_of
 from stoke.isa.ir.fission import with_plain_accesses
@@ -40,6 +41,7 @@ class ProvedRewrite:
 
     target: Slice
     rewrite: Code
+    texts: tuple[str, str] = field(compare=False)
     before: Costs = field(compare=False)
     after: Costs = field(compare=False)
     gain: float = field(compare=False)
@@ -77,11 +79,18 @@ def solve_all(requests: Sequence[Request], options: Options, seconds: float | No
     return replies
 
 
+def text_of_code(program: Program, syntax: Syntax) -> str:
+    return "".join(f"{line}\n" for line in listing(program, syntax) or ["nop"])
+
+
 def _solve(request: Request, options: Options) -> Reply:
     piece = Slice.of(request.key)
     best = Reply(request.number, request.effort, *_recalled(piece, request.stored, options))
     if request.effort:
-        search, least = SliceSearch(piece, options, request.effort), best.proved.gain if best.proved else 0
+        search, least = (
+            SliceSearch(piece, options, request.effort),
+            best.proved.gain if best.proved else 0,
+        )
         if (rewrite := search.search(request.effort, least)) is not None:
             solution = _smallest(piece, rewrite, search.gain(rewrite), least, options)
             if proved := _proved(*_canonical(piece, solution), options):
@@ -89,7 +98,9 @@ def _solve(request: Request, options: Options) -> Reply:
     return best
 
 
-def _recalled(piece: Slice, stored: Any, options: Options) -> tuple[Solution | None, ProvedRewrite | None]:
+def _recalled(
+    piece: Slice, stored: Any, options: Options
+) -> tuple[Solution | None, ProvedRewrite | None]:
     try:
         solution = Solution(*as_tuples(stored)) if stored else None
         proved = solution and _proved(*_canonical(piece, solution), options)
@@ -99,7 +110,9 @@ def _recalled(piece: Slice, stored: Any, options: Options) -> tuple[Solution | N
     return (solution, proved) if proved else (None, None)
 
 
-def _smallest(piece: Slice, rewrite: Program, gain: float, least: float, options: Options) -> Solution:
+def _smallest(
+    piece: Slice, rewrite: Program, gain: float, least: float, options: Options
+) -> Solution:
     """Takes out one instruction after another, as long as most of the gain stays."""
     dropped: list[int] = []
     least, index = max(least, _SHARE_OF_GAIN * gain), len(piece.code) - 1
@@ -108,13 +121,19 @@ def _smallest(piece: Slice, rewrite: Program, gain: float, least: float, options
         if smaller := piece.without(index):
             taken = piece.code[index][0]
             body = rewrite.instructions
-            like = [Program(body[:n] + body[n + 1 :]) for n, each in enumerate(body) if each.mnemonic == taken]
+            like = [
+                Program(body[:n] + body[n + 1 :])
+                for n, each in enumerate(body)
+                if each.mnemonic == taken
+            ]
             found = SliceSearch(smaller, options).search(_CUTTING_STEPS, least, [*like, rewrite])
         if smaller and found is not None:
             dropped.append(index)
             piece, rewrite, index = smaller, found, len(smaller.code)
         index -= 1
-    needs_widths = bool(piece.widths) and not SliceSearch(piece._replace(widths=()), options).proves(rewrite)
+    needs_widths = bool(piece.widths) and not SliceSearch(
+        piece._replace(widths=()), options
+    ).proves(rewrite)
     return Solution(tuple(dropped), needs_widths, tuple(map(packed, rewrite)))
 
 
@@ -142,4 +161,6 @@ def _proved(target: Slice, code: Code, options: Options) -> ProvedRewrite | None
         family = " ".join(each.form.name for each in job.target)
     if before.instructions <= _LONGEST_BY_REWRITE:  # its graph may not show what is wasted
         family += str([[each.mnemonic for each in side] for side in (job.target, rewrite)])
-    return ProvedRewrite(target, code, before, after, gain, family)
+    syntax = Syntax(options.syntax or Syntax.INTEL)
+    texts = text_of_code(job.target, syntax), text_of_code(rewrite, syntax)
+    return ProvedRewrite(target, code, texts, before, after, gain, family)

@@ -9,8 +9,6 @@ from typing import Any
 import msgspec
 
 from stoke import __version__
-from stoke.isa.code.packing import unpacked
-from stoke.isa.code.syntax import Syntax
 from stoke.options import Options
 from stoke.pipeline.store import Remembered, is_store_on, recall, record, store_key
 from stoke.report.findings import (
@@ -26,12 +24,22 @@ from stoke.scan.inputs import Portion, Unit
 from stoke.scan.inventory import Inventory
 from stoke.scan.lines import SourceLines, Spot
 from stoke.scan.places import Family, SweptCode, families_in, scores_of
-from stoke.scan.rules import text_of_code
 from stoke.scan.solving import ProvedRewrite
 
 Examples = tuple[list[ProvedRewrite], Any]  # of a family, with the store's conditions for its rule
 
-_SHOWN_OPTIONS = ("goal", "march", "cpu", "memory", "abi", "cc", "cflags", "time", "iterations", "seed")
+_SHOWN_OPTIONS = (
+    "goal",
+    "march",
+    "cpu",
+    "memory",
+    "abi",
+    "cc",
+    "cflags",
+    "time",
+    "iterations",
+    "seed",
+)
 _MOST_EXAMPLES = 12
 _SHARE_FOR_LINES, _LEAST_SECONDS_FOR_LINES = 0.02, 2.0
 
@@ -63,16 +71,27 @@ class Survey:
     def fail(self, unit: int, error: Exception) -> None:
         self._files[unit] = replace(self._files[unit], error=cause_of(error))
 
-    def add(self, unit: int, portion: Portion, samples: Mapping[int, int], harvest: Harvest) -> None:
-        swept = SweptCode(unit, portion, harvest, samples if self._is_sampled else None, self.inventory)
+    def add(
+        self, unit: int, portion: Portion, samples: Mapping[int, int], harvest: Harvest
+    ) -> None:
+        swept = SweptCode(
+            unit, portion, harvest, samples if self._is_sampled else None, self.inventory
+        )
         self._code.append(swept)
         self.instructions += swept.instructions
         row = self._files[unit]
-        self._files[unit] = replace(row, bytes_read=row.bytes_read + portion.size, instructions=row.instructions + swept.instructions)
+        self._files[unit] = replace(
+            row,
+            bytes_read=row.bytes_read + portion.size,
+            instructions=row.instructions + swept.instructions,
+        )
 
     def to_generalize(self) -> list[Examples]:
         """The most important first, but for those in which an earlier scan found no rule."""
-        families = {_rule_key(each.ranked[0]): each.ranked[:_MOST_EXAMPLES] for each in families_in(self._code, self.inventory)}
+        families = {
+            _rule_key(each.ranked[0]): each.ranked[:_MOST_EXAMPLES]
+            for each in families_in(self._code, self.inventory)
+        }
         known = recall(families) if is_store_on(self._options.iterations) else {}
         return [
             (examples, known[key].found if key in known else None)
@@ -84,7 +103,12 @@ class Survey:
         news = {examples[0]: rule for (examples, _), rule in zip(families, rules, strict=True)}
         self._rules |= news
         if is_store_on(self._options.iterations):
-            record({_rule_key(each): Remembered(1, rule and rule.conditions) for each, rule in news.items()})
+            record(
+                {
+                    _rule_key(each): Remembered(1, rule and rule.conditions)
+                    for each, rule in news.items()
+                }
+            )
 
     def report(self, *, with_lines: bool) -> ScanReport:
         state, families = self.inventory.state, families_in(self._code, self.inventory)
@@ -114,20 +138,23 @@ class Survey:
         seconds = max(_SHARE_FOR_LINES * self.seconds, _LEAST_SECONDS_FOR_LINES)
         return {unit: self._lines[unit].of(own, seconds) for unit, own in spots.items()}
 
-    def _finding(self, family: Family, lines: Mapping[int, Mapping[Spot, str]]) -> MissedOptimization:
-        variants, options = family.ranked, self._options
-        first, syntax = variants[0], Syntax(options.syntax or Syntax.INTEL)
+    def _finding(
+        self, family: Family, lines: Mapping[int, Mapping[Spot, str]]
+    ) -> MissedOptimization:
+        first, *_ = variants = family.ranked
         sites = [
             site
             for each in variants
-            for site in sorted(family.sites[each], key=lambda s: (-s.samples, s.unit, s.section, s.address))
+            for site in sorted(
+                family.sites[each], key=lambda s: (-s.samples, s.unit, s.section, s.address)
+            )
         ]
         words = ["--live-out", ",".join(first.target.live_out)]
         words += [word for each in first.target.assumptions for word in ("--assume", each)]
         words += ["--memory", "ordinary"] * first.target.is_ordinary
         return MissedOptimization(
-            target=text_of_code(first.programs[0], syntax),
-            rewrite=text_of_code(first.programs[1], syntax),
+            target=first.texts[0],
+            rewrite=first.texts[1],
             options=tuple(words),
             count=len(sites),
             gain=first.gain,

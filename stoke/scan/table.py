@@ -79,7 +79,11 @@ def looked_up(job: Job) -> Program | None:
         state = _run(instruction, state)
     width = next(each for each in _WIDTHS if each >= result.width)
     found = _table(job.features).find(int(_fingerprints(state.get(result.location, _JUNK), width)))
-    return _in_place(job, found, [each.location for each in sources], result.location) if found else None
+    return (
+        _in_place(job, found, [each.location for each in sources], result.location)
+        if found
+        else None
+    )
 
 
 def _in_place(job: Job, code: Sequence[Instruction], sources: list[str], result: str) -> Program:
@@ -137,7 +141,11 @@ class _ResultTable:
                 state = _run(last, {at: values[rows] for at, values in stacked.items()})
                 add(np.array(firsts)[rows], number, state[_destination(last)])
         distinct, first_seen = np.unique(np.concatenate(fingerprints), return_index=True)
-        np.savez(saved := io.BytesIO(), fingerprints=distinct, programs=np.concatenate(programs)[first_seen])
+        np.savez(
+            saved := io.BytesIO(),
+            fingerprints=distinct,
+            programs=np.concatenate(programs)[first_seen],
+        )
         return saved.getvalue()
 
 

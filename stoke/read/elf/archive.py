@@ -18,7 +18,11 @@ def members_of(image: bytes, file: str) -> Iterator[tuple[str, bytes]]:
         size = int(header[_SIZE]) if header[_SIZE].strip().isdigit() else len(image)
         if header[_END] != b"`\n" or start + size > len(image):
             raise InputError(f"{file}: this archive is truncated or damaged at byte {at:,}")
-        name, contents, at = header[_NAME].strip(), image[start : start + size], start + size + size % 2
+        name, contents, at = (
+            header[_NAME].strip(),
+            image[start : start + size],
+            start + size + size % 2,
+        )
         if name == b"//":
             long_names = contents
         elif name not in (b"/", b"/SYM64/"):  # the index of symbols
