@@ -7,7 +7,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
-from itertools import groupby
+from itertools import groupby, pairwise
 from pathlib import Path
 
 import numpy as np
@@ -150,7 +150,7 @@ class _Reader:
     def stretch(self, elf: Elf, section: Section, starts: list[int]) -> Portion:
         """What no symbol or unwind entry calls code may be data, unless the file has neither."""
         functions, done, frames = [], 0, frames_of(elf)
-        for start, following in zip(starts, starts[1:], strict=False):
+        for start, following in pairwise(starts):
             symbols = [
                 e for e in elf.symbols_within(section, start, start + 1) if e.kind != "object"
             ]

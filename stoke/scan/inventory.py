@@ -17,9 +17,9 @@ EFFORTS = np.array([24_000, 150_000, 1_000_000, 5_000_000, 25_000_000])
 
 _ONE_INSTRUCTION_SHARE = 4  # so few steps try all that there is
 _STEPS_PER_SECOND = 3e6
-_SECONDS = EFFORTS / _STEPS_PER_SECOND + np.where(EFFORTS > LONGEST_WALK, 0.2, 0.015)
+_SECONDS = EFFORTS / _STEPS_PER_SECOND + np.where(EFFORTS > LONGEST_WALK, 0.3, 0.03)
 _INNER_WEIGHT = 0.4
-_REPEAT_WEIGHT = 0.08  # for each instruction, against a first search
+_REPEAT_WEIGHT = 0.03  # for each instruction, against a first search
 _COLD_WEIGHT = 0.01  # of a place, against a sample
 _MOST_IN_A_BATCH = 100
 
@@ -82,7 +82,7 @@ class Inventory:
             waiting.sort(key=lambda number: -state["weight"][number])
             return [
                 self._request(n, 0, self.unproved[n][1])
-                for n in waiting[: int(seconds / _SECONDS[0] / 2) + 1]
+                for n in waiting[: int(seconds / _SECONDS[0]) + 1]
             ]
         level = np.minimum(state["searches"], len(EFFORTS) - 1)
         is_open = ~state["is_busy"] & (state["searches"] < np.minimum(state["size"], len(EFFORTS)))

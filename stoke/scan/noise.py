@@ -2,13 +2,29 @@
 
 from enum import IntEnum
 
+from stoke.isa.bitvector.operators import signed
 from stoke.isa.code.instruction import Instruction
+from stoke.isa.code.program import Program
 from stoke.isa.forms.operands import Immediate, Memory
 from stoke.isa.forms.registers import REGISTERS, Register
 
 _RSP, _RBP = REGISTERS["rsp"], REGISTERS["rbp"]
 _FRAME = ("push", "pop", "leave", "nop", "endbr64")
 _CANARY = 0x28
+
+
+def is_avoided(rewrite: Program, target: Program) -> bool:
+    """Whether it adds what compilers shun on purpose, and the cost model does not see."""
+    return any(sum(map(is_so, rewrite)) > sum(map(is_so, target)) for is_so in (_stalls_decoder,))
+
+
+def _stalls_decoder(instruction: Instruction) -> bool:
+    """On Intel's cores, as a prefix that changes the length of its immediate does."""
+    pairs = zip(instruction.form.kinds, instruction.operands, strict=True)
+    values = [e.value for kind, e in pairs if isinstance(e, Immediate) and kind.width == 16]
+    return any(
+        instruction.mnemonic in ("mov", "test") or signed(n, 16) != signed(n, 8) for n in values
+    )
 
 
 class Standing(IntEnum):

@@ -87,7 +87,7 @@ class SweptCode:
                 yield proved, Site(self.unit, section, name, first, last, samples)
 
     def _sampled(self, samples: Mapping[int, int]) -> Array:
-        """For each occurrence. A sample often lands just after the instruction that took the time."""
+        """For each occurrence. A sample often lands just after the instruction that it is for."""
         rows, addresses = self._rows, np.array(sorted(samples), np.uint64)
         totals = np.cumsum([0, *(samples[each] for each in addresses.tolist())])
         starts = np.array([start for *_, start in self._functions], np.uint64)[rows["routine"]]

@@ -93,9 +93,7 @@ class _Generalization:
 
     def rule(self, stored: Any) -> GeneralRule | None:
         free = [each for each in self._constants if each.line < self._split]
-        failure = (
-            self._failure() if 0 < len(free) and len(self._constants) <= _MOST_CONSTANTS else None
-        )
+        failure = self._failure() if free and len(self._constants) <= _MOST_CONSTANTS else None
         if failure is None:
             return None
         first = self._examples[0]
@@ -219,8 +217,9 @@ def _constants_in(code: Sequence[Instruction]) -> list[_Constant]:
             name = f"C{len(found) + 1}"
             if isinstance(operand, Immediate) and not (kind.only or instruction.form.is_vector):
                 found.append(_Constant(line, position, kind.width, kind.encoded_width, name))
-            elif isinstance(operand, Memory) and operand.displacement and not operand.symbol:
-                if all(each.width == 64 for each in operand.registers):
+            elif isinstance(operand, Memory) and operand.displacement:
+                is_narrow = any(each.width < 64 for each in operand.registers)
+                if not (is_narrow or operand.symbol):
                     found.append(
                         _Constant(line, position, 64 if operand.width else kinds[0].width, 32, name)
                     )

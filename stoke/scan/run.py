@@ -28,6 +28,7 @@ from stoke.scan.rules import rules_for
 from stoke.scan.solving import Reply, Request, solve_all
 from stoke.scan.survey import Survey
 from stoke.scan.tasks import run_task
+from stoke.search.engine.build import load_engine
 from stoke.write.atomic import write_atomically
 
 SCAN_SECONDS = 600.0
@@ -66,6 +67,8 @@ def run_scan(
                 contextlib.suppress(KeyboardInterrupt),
                 open_pool(options, listener.on_compiling) as pool,
             ):
+                if not options.scheduler:
+                    load_engine(listener.on_compiling, vectors=True)
                 _Scan(files, options, pool, survey, folder, listener, sampler).run()
         finally:
             report = _write(folder, survey.report(with_lines=True))

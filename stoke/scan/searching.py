@@ -13,6 +13,7 @@ from stoke.isa.code.program import Program
 from stoke.isa.errors import UnsupportedError
 from stoke.options import Options
 from stoke.pipeline.cegis import superoptimize
+from stoke.scan.noise import is_avoided
 from stoke.scan.slices import Slice
 from stoke.scan.table import looked_up
 from stoke.search.lowering import simplified
@@ -58,6 +59,8 @@ class SliceSearch:
             *job.target.symbols
         }:
             return 0  # a slice has no stack of its own, and no pool of constants
+        if job.goal.is_timed and is_avoided(rewrite, job.target):
+            return 0
         return gain_of(job.goal, self._state.target.costs, job.costs(rewrite))
 
     def proves(self, rewrite: Program) -> bool:

@@ -61,7 +61,7 @@ def _cases() -> Array:
 
 
 def looked_up(job: Job) -> Program | None:
-    """A guess at a rewrite, for code on general registers with one result and two inputs at most."""
+    """A guess, for code on general registers with one result and two inputs at most."""
     live = sum(low_bits(each.location, each.width) for each in job.contract.results)
     inputs = written = 0
     for each in map(usage_of, job.target):
