@@ -116,7 +116,7 @@ def _add_scan(parser: ArgumentParser) -> None:
     add("--out", metavar="DIR", required=True, type=Path, help="for report.html and findings.json")
     add("--time", metavar="S", type=float, help="seconds for the whole run (default: 600)")
     add("--iterations", metavar="N", type=int, help="a budget of work, in place of --time")
-    add("--profile", metavar="FILE", help="from perf: search and rank by its samples")
+    add("--profile", metavar="FILE", type=Path, help="from perf: search and rank by its samples")
     add("--goal", metavar=_either(Goal), help="what to make least (default: speed)")
     add(
         "--march", metavar="NAME", help="what a rewrite may use (default: baseline and the slice's)"

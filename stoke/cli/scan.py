@@ -8,6 +8,7 @@ from stoke.batch.files import input_files
 from stoke.cli.console import COMPILING, emit, progress_bar, say
 from stoke.cli.status import ExitStatus
 from stoke.options import Options
+from stoke.read.profile import read_profile
 from stoke.read.source import SUFFIXES
 from stoke.report.files import PAGE
 from stoke.report.findings import ScanReport
@@ -21,6 +22,7 @@ _FINDINGS_SHOWN = 5
 
 def scan(arguments: Namespace, options: Options) -> ExitStatus:
     files = input_files(arguments.paths, arguments.out, SUFFIXES | {".a"})
+    profile = arguments.profile and read_profile(arguments.profile)
     with progress_bar() as bar:
         task = bar.add_task("starting", total=1)
 
@@ -31,7 +33,7 @@ def scan(arguments: Namespace, options: Options) -> ExitStatus:
             bar.update(task, completed=share, description=text)
 
         listener = ScanListener(show_progress, cache(lambda: say(COMPILING)))
-        report = run_scan(files, options, arguments.out, listener)
+        report = run_scan(files, options, arguments.out, listener, profile)
     emit(json_of(report) if arguments.json else _text_of(report))
     errors = [each.error for each in report.files if each.error]
     for error in errors:

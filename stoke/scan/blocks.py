@@ -43,7 +43,6 @@ class Routine:
 
 class Line(NamedTuple):
     number: int  # among the function's instructions
-    address: int
     usage: Usage
     standing: Standing
     displacement: int
@@ -69,8 +68,8 @@ def _capstone() -> capstone.Cs:
     return sweep
 
 
-def blocks_of(routine: Routine) -> tuple[list[BasicBlock], int]:
-    """With the number of its instructions."""
+def blocks_of(routine: Routine) -> tuple[list[BasicBlock], list[int]]:
+    """With the offset of each instruction."""
     listing = list(_capstone().disasm_lite(routine.code, routine.address))
     blocks = dict(_split(routine, listing))
     numbers = {address: number for number, address in enumerate(blocks)}
@@ -83,7 +82,7 @@ def blocks_of(routine: Routine) -> tuple[list[BasicBlock], int]:
         range(end) if has_table else [0, *(numbers[at] for at in routine.entries if at in numbers)]
     )
     _find_zeroes(ordered, graph, set(entered))
-    return ordered, len(listing)
+    return ordered, [each[0] - routine.address for each in listing]
 
 
 def _split(
@@ -122,7 +121,7 @@ def _split(
                 routine.fixed_addresses and _holds_address(usage, displacement, routine)
             ):
                 standing = Standing.KEPT
-            block.lines.append(Line(number, address, usage, standing, displacement))
+            block.lines.append(Line(number, usage, standing, displacement))
             continue
         block.flow, block.last_reads = flow, usage.reads
         if spelling == "0" and not is_relocated:

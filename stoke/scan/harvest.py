@@ -37,19 +37,17 @@ class Harvest:
 
     slices: list[bytes]
     occurrences: Array
-    offsets: Array  # of each instruction within its routine, if it is in a slice
+    offsets: Array  # of each instruction within its routine
 
 
 def harvest(routines: Sequence[Routine]) -> Harvest:
     numbers: dict[Slice, int] = {}
     rows, offsets = [], list[int]()
     for position, routine in enumerate(routines):
-        blocks, count = blocks_of(routine)
+        blocks, own = blocks_of(routine)
         first = len(offsets)
-        offsets += [0] * count
+        offsets += own
         for block in blocks:
-            for line in block.lines:
-                offsets[first + line.number] = line.address - routine.address
             for piece, lines, is_inner in _Slicer(block, routine).slices() if block.lines else ():
                 last = lines[-1].number
                 members = sum(1 << last - each.number for each in lines)
@@ -201,7 +199,7 @@ class _Slicer:
 def _is_only_a_base(location: str, lines: list[Line], position: int) -> bool:
     """Whether it is an input at this line, and serves for nothing but the base of accesses."""
     bits = low_bits(location, 64)
-    for index, (_, _, usage, _, _) in enumerate(lines):
+    for index, (_, usage, _, _) in enumerate(lines):
         memory = usage.memory
         if usage.operands & bits or (memory and memory.index and memory.index.location == location):
             return False

@@ -28,6 +28,7 @@ from stoke.read.elf.frames import frames_of
 from stoke.read.elf.source import ElfSource
 from stoke.read.evidence.toolchains import foreign_language
 from stoke.read.function import Function
+from stoke.read.profile import Profile
 from stoke.read.source import Source, read_bytes
 from stoke.scan.blocks import Routine
 
@@ -49,6 +50,7 @@ class Portion:
     size: int
     functions: list[Function]
     routines: list[Routine]
+    samples: list[Mapping[int, int]] | None  # of each function, by offset
 
 
 @dataclass(frozen=True)
@@ -60,18 +62,14 @@ class Unit:
     source: Source | None = None
     size: int = 0
     portions: list[Callable[[], Portion]] = field(default_factory=list)
-    samples: Mapping[int, int] = field(default_factory=dict)  # by address
 
 
-Sampler = Callable[[Source], Mapping[int, int]]
-
-
-def units_of(file: InputFile, options: Options, sampler: Sampler | None) -> Iterator[Unit]:
+def units_of(file: InputFile, options: Options, profile: Profile | None) -> Iterator[Unit]:
     """What cannot be read is a unit with an error."""
     try:
         for name, read in _readers(file, options):
             try:
-                yield _unit(name, read(), options, sampler)
+                yield _unit(name, read(), options, profile)
             except Exception as error:
                 yield Unit(name, error)
     except Exception as error:
@@ -91,17 +89,12 @@ def _readers(file: InputFile, options: Options) -> Iterator[tuple[str, Callable[
     yield file.name, lambda: file.read(options.reading).exposing(None)
 
 
-def _unit(name: str, source: Source, options: Options, sampler: Sampler | None) -> Unit:
-    reader, samples = _Reader(source, options), sampler(source) if sampler else {}
+def _unit(name: str, source: Source, options: Options, profile: Profile | None) -> Unit:
+    reader = _Reader(source, options, profile)
     if isinstance(source, ElfSource) and source.elf.is_linked:
-        elf, hot = source.elf, np.array(sorted(samples), np.uint64)
-        weights = np.cumsum([0, *(samples[at] for at in hot.tolist())])
-        stretches = list(_stretches(elf))
+        elf, stretches = source.elf, list(_stretches(source.elf))
         random.Random(0).shuffle(stretches)  # so that a part is a fair sample of the whole
-        if samples:
-            stretches.sort(
-                key=lambda each: -np.ptp(weights[hot.searchsorted([each[1][0], each[1][-1]])])
-            )
+        stretches.sort(key=lambda each: -sum(reader.samples_at(each[1][0], each[1][-1]).values()))
         size = sum(starts[-1] - starts[0] for _, starts in stretches)
         portions = [partial(reader.stretch, elf, *each) for each in stretches]
     else:
@@ -110,7 +103,7 @@ def _unit(name: str, source: Source, options: Options, sampler: Sampler | None) 
         ends = np.cumsum([len(each.code) for each in functions]) // _PORTION_BYTES
         groups = groupby(zip(ends, functions, strict=True), lambda pair: pair[0])
         portions = [partial(reader.portion, [each for _, each in group]) for _, group in groups]
-    return Unit(name, None, source, size, [*portions], samples)
+    return Unit(name, None, source, size, [*portions])
 
 
 def _functions_of(source: Source) -> Iterator[Function]:
@@ -142,10 +135,21 @@ def _stretches(elf: Elf) -> Iterator[tuple[Section, list[int]]]:
 
 
 class _Reader:
-    def __init__(self, source: Source, options: Options) -> None:
-        self._source, self._abi = source, options.abi
+    def __init__(self, source: Source, options: Options, profile: Profile | None) -> None:
+        self._abi, self._is_sampled = options.abi, profile is not None
+        self._by_name: Mapping[str, Mapping[int, int]] = {}
+        self._by_address: list[tuple[int, int]] = []
+        if profile and isinstance(source, ElfSource) and source.elf.is_linked:
+            self._by_address = sorted(profile.addresses_in(source.elf).items())
+        elif profile:
+            self._by_name = profile.samples_in(source)
         self._is_ordinary = (options.memory or source.memory) == MemoryModel.ORDINARY
         self._far_targets = cache(_far_targets)
+
+    def samples_at(self, start: int, end: int) -> dict[int, int]:
+        """Of a linked file, by the distance from `start`."""
+        first, last = (bisect_left(self._by_address, (at, 0)) for at in (start, end))
+        return {address - start: count for address, count in self._by_address[first:last]}
 
     def stretch(self, elf: Elf, section: Section, starts: list[int]) -> Portion:
         """What no symbol or unwind entry calls code may be data, unless the file has neither."""
@@ -170,7 +174,11 @@ class _Reader:
 
     def portion(self, functions: list[Function]) -> Portion:
         routines = list(map(self._routine, functions))
-        return Portion(sum(len(each.code) for each in functions), functions, routines)
+        samples = (
+            self._by_name.get(e.name) or self.samples_at(e.address, e.end) for e in functions
+        )
+        size = sum(len(each.code) for each in functions)
+        return Portion(size, functions, routines, [*samples] if self._is_sampled else None)
 
     def _routine(self, function: Function) -> Routine:
         elf, section = function.elf, function.section

@@ -43,7 +43,6 @@ class SweptCode:
         unit: int,
         portion: Portion,
         harvest: Harvest,
-        samples: Mapping[int, int] | None,
         inventory: Inventory,
     ) -> None:
         self.unit, self.instructions = unit, len(harvest.offsets)
@@ -52,7 +51,7 @@ class SweptCode:
             for each in portion.functions
         ]
         self._rows, self._offsets = harvest.occurrences.copy(), harvest.offsets
-        self._samples = None if samples is None else self._sampled(samples)
+        self._samples = None if portion.samples is None else self._sampled(portion.samples)
         self._rows["slice"] = inventory.add(harvest, self._samples)
 
     def searched(self, is_searched: Array) -> int:
@@ -86,19 +85,15 @@ class SweptCode:
                 samples = 0 if self._samples is None else int(self._samples[row])
                 yield proved, Site(self.unit, section, name, first, last, samples)
 
-    def _sampled(self, samples: Mapping[int, int]) -> Array:
+    def _sampled(self, samples: list[Mapping[int, int]]) -> Array:
         """For each occurrence. A sample often lands just after the instruction that it is for."""
-        rows, addresses = self._rows, np.array(sorted(samples), np.uint64)
-        totals = np.cumsum([0, *(samples[each] for each in addresses.tolist())])
-        starts = np.array([start for *_, start in self._functions], np.uint64)[rows["routine"]]
-        first = self._offsets[rows["last"] + 1 - np.frexp(rows["members"])[1]]
-        after = np.maximum(
-            self._offsets[rows["last"]], np.append(self._offsets, 0)[rows["last"] + 1]
-        )
-        low, high = (
-            addresses.searchsorted(starts + first),
-            addresses.searchsorted(starts + after.astype(np.uint64), "right"),
-        )
+        counts = {n << 32 | at: each[at] for n, each in enumerate(samples) for at in sorted(each)}
+        places, totals = np.array(list(counts), np.int64), np.cumsum([0, *counts.values()])
+        rows, offsets = self._rows, np.append(self._offsets, 0)
+        starts, last = rows["routine"].astype(np.int64) << 32, rows["last"]
+        first = offsets[last + 1 - np.frexp(rows["members"])[1]]
+        after = np.maximum(offsets[last], offsets[last + 1])
+        low, high = places.searchsorted([starts + first, starts + after + 1])
         return np.asarray(totals[high] - totals[low])
 
 

@@ -18,12 +18,13 @@ from stoke.batch.folder import ResultsFolder, open_folder
 from stoke.batch.pool import Ticket, WorkerPool, open_pool
 from stoke.batch.workers import WorkerError
 from stoke.options import Options
+from stoke.read.profile import Profile
 from stoke.report.files import PAGE
 from stoke.report.findings import FINDINGS, ScanReport
 from stoke.report.page import scan_page_of
 from stoke.result import json_of
 from stoke.scan.harvest import harvest
-from stoke.scan.inputs import Sampler, units_of
+from stoke.scan.inputs import units_of
 from stoke.scan.rules import rules_for
 from stoke.scan.solving import Reply, Request, solve_all
 from stoke.scan.survey import Survey
@@ -57,11 +58,11 @@ def run_scan(
     options: Options,
     out: Path,
     listener: ScanListener,
-    sampler: Sampler | None = None,
+    profile: Profile | None = None,
 ) -> ScanReport:
     """The reports hold whatever was found, however this ends."""
     with open_folder(out, [each.name for each in files], (FINDINGS, PAGE)) as folder:
-        survey = Survey([each.name for each in files], options, is_sampled=sampler is not None)
+        survey = Survey([each.name for each in files], options, is_sampled=profile is not None)
         try:
             with (
                 contextlib.suppress(KeyboardInterrupt),
@@ -69,7 +70,7 @@ def run_scan(
             ):
                 if not options.scheduler:
                     load_engine(listener.on_compiling, vectors=True)
-                _Scan(files, options, pool, survey, folder, listener, sampler).run()
+                _Scan(files, options, pool, survey, folder, listener, profile).run()
         finally:
             report = _write(folder, survey.report(with_lines=True))
     return report
@@ -100,9 +101,9 @@ class _Scan:
         survey: Survey,
         folder: ResultsFolder,
         listener: ScanListener,
-        sampler: Sampler | None,
+        profile: Profile | None,
     ) -> None:
-        self._files, self._options, self._pool, self._sampler = files, options, pool, sampler
+        self._files, self._options, self._pool, self._profile = files, options, pool, profile
         self._survey, self._inventory = survey, survey.inventory
         self._folder, self._listener = folder, listener
         self._is_timed = options.iterations is None
@@ -171,7 +172,7 @@ class _Scan:
         for file in self._files:
             if not self._may_read():
                 return
-            for unit in units_of(file, self._options, self._sampler):
+            for unit in units_of(file, self._options, self._profile):
                 number = survey.open(file.name, unit)
                 fail = partial(survey.fail, number)
                 for read in unit.portions:
@@ -184,7 +185,7 @@ class _Scan:
                         break
                     yield _Work(
                         partial(harvest, portion.routines),
-                        partial(survey.add, number, portion, unit.samples),
+                        partial(survey.add, number, portion),
                         fail,
                     )
 

@@ -71,12 +71,8 @@ class Survey:
     def fail(self, unit: int, error: Exception) -> None:
         self._files[unit] = replace(self._files[unit], error=cause_of(error))
 
-    def add(
-        self, unit: int, portion: Portion, samples: Mapping[int, int], harvest: Harvest
-    ) -> None:
-        swept = SweptCode(
-            unit, portion, harvest, samples if self._is_sampled else None, self.inventory
-        )
+    def add(self, unit: int, portion: Portion, harvest: Harvest) -> None:
+        swept = SweptCode(unit, portion, harvest, self.inventory)
         self._code.append(swept)
         self.instructions += swept.instructions
         row = self._files[unit]

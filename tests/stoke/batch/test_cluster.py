@@ -49,6 +49,14 @@ def test_one_function_on_both_workers(cluster):
     assert result.search.proposals >= 2 * 40_000
 
 
+def test_a_scan_on_both_workers(cluster, capsys, tmp_path):
+    (tmp_path / "f.s").write_text(wasteful("f") + wasteful("g", 2))
+    words = ["--out", tmp_path / "out", "--iterations", 100_000, "--scheduler", cluster[0].address]
+    report = run_stoke(capsys, "scan", tmp_path / "f.s", *words, "--json").json
+    assert sum(each["count"] for each in report["findings"]) == 2
+    assert cluster[0].address not in (tmp_path / "out/findings.json").read_text()
+
+
 def test_a_batch_outlives_a_worker(cluster, tmp_path, capsys):
     scheduler, workers = cluster
     (tmp_path / "a.s").write_text("".join(wasteful(f"f{n}", n + 1) for n in range(3)))
