@@ -6,10 +6,11 @@ from typing import Any
 
 from stoke.isa.code.instruction import Instruction, build
 from stoke.isa.code.program import Program
-from stoke.isa.forms.operands import Immediate, Label, Memory, Operand, Symbol
+from stoke.isa.forms.operands import Decorator, Immediate, Label, Memory, Operand, Symbol
 from stoke.isa.forms.registers import REGISTERS, Register
 
-# The mnemonic, then each operand: a register's name, an immediate, or the fields of a `Memory`.
+# The mnemonic, then each operand: a register's name, a decorator, an immediate, or
+# the fields of a `Memory`.
 Packed = tuple[Any, ...]
 Code = tuple[Packed, ...]
 
@@ -42,6 +43,8 @@ def _packed(part: object) -> object:
             return tuple(_packed(getattr(part, name)) for name in _FIELDS)
         case Symbol():
             return part.name, None if part.data is None else part.data.hex(), part.alignment
+        case Decorator():
+            return part.value
         case Label():
             return float(part.index)
     return part
@@ -49,7 +52,7 @@ def _packed(part: object) -> object:
 
 def _operand(part: Any) -> Operand:
     if isinstance(part, str):
-        return REGISTERS[part]
+        return REGISTERS.get(part) or Decorator(part)
     return Immediate(part) if isinstance(part, int) else Memory(*map(_field, part))
 
 

@@ -8,7 +8,15 @@ from functools import cache
 
 from stoke.isa.code.instruction import Instruction
 from stoke.isa.code.packing import BASE_FIELD, INDEX_FIELD, Code, Packed
-from stoke.isa.forms.registers import GENERAL, REGISTERS, VECTOR, Register, part_of
+from stoke.isa.forms.registers import (
+    EVEX_VECTOR,
+    GENERAL,
+    MASKS,
+    REGISTERS,
+    VEX_VECTOR,
+    Register,
+    part_of,
+)
 from stoke.isa.forms.roles import roles_of
 
 Renaming = Mapping[str, str]  # of locations
@@ -17,7 +25,7 @@ _FIRST_CHOICES = ("rax", "rcx", "rdx", "rsi", "rdi")
 _GENERAL_NAMES = tuple(at for at in dict.fromkeys([*_FIRST_CHOICES, *GENERAL[8:], *GENERAL]))
 _FILES = {
     **dict.fromkeys(GENERAL, tuple(at for at in _GENERAL_NAMES if at != "rsp")),
-    **dict.fromkeys(VECTOR, VECTOR),
+    **{at: file for file in (VEX_VECTOR, EVEX_VECTOR, MASKS[1:]) for at in file},
 }
 
 
@@ -62,7 +70,7 @@ def renamed(code: Iterable[Packed], names: Renaming) -> Code:
 
 
 def renamed_register(name: str, names: Renaming) -> str:
-    location = names.get(REGISTERS[name].location)
+    location = names.get(REGISTERS[name].location) if name in REGISTERS else None
     return _moved(name, location) if location else name
 
 

@@ -11,7 +11,7 @@ from stoke.isa.code.encode import encode
 from stoke.isa.code.job import Job
 from stoke.isa.code.packing import packed, unpacked
 from stoke.isa.code.program import Program
-from stoke.isa.forms.registers import GENERAL, VECTOR
+from stoke.isa.forms.registers import ALL_REGISTERS
 from stoke.isa.ir.renaming import renamed, renaming_for, renaming_of
 from stoke.pipeline.cegis import Findings
 from stoke.pipeline.store import Remembered, is_store_on, recall, record, store_key
@@ -38,14 +38,14 @@ def with_store(job: Job, search: Callable[..., Findings], *arguments: object) ->
 def _canonical(job: Job) -> tuple[bytes, list[str]]:
     """The key, and the job's registers in an order in which they match those of any with that key."""
     contract, live = job.contract, job.contract.live_out
-    pinned = (*GENERAL, *VECTOR) if contract.assumptions else ["rsp"]
+    pinned = ALL_REGISTERS if contract.assumptions else ["rsp"]
     used = renaming_of(job.target.instructions, pinned)
 
     def role(location: str) -> tuple[int, bool]:
         is_spared = location in contract.reserved or location not in (job.writable or [location])
         return live.get(location, 0), is_spared
 
-    idle = sorted((at for at in (*GENERAL, *VECTOR) if at not in used), key=role)
+    idle = sorted((at for at in ALL_REGISTERS if at not in used), key=role)
     names = renaming_for([*used, *idle], [at for at in used if used[at] == at])
     order = sorted(names, key=names.__getitem__)
     terms = (

@@ -24,7 +24,6 @@ from stoke.scan.noise import Standing, standing_of
 _DISPLACEMENT = re.compile(r" ([+-]) (0x[0-9a-f]+|\d)\]")
 _UNKNOWN = Usage(reads=ALL, writes=ALL, loads=True, stores=True)
 _PADDING = Usage()
-_UPPER_HALVES = whole(VECTOR) & ~sum(low_bits(at, 128) for at in VECTOR)
 _RESULTS = whole(["rax", "rdx", *VECTOR[:4]])
 
 
@@ -75,8 +74,11 @@ def blocks_of(routine: Routine) -> tuple[list[BasicBlock], list[int]]:
     numbers = {address: number for number, address in enumerate(blocks)}
     ordered, end = list(blocks.values()), len(blocks)
     graph = FlowGraph([_successors(n, each, numbers) for n, each in enumerate(ordered)])
-    is_wide = any("ymm" in each[3] or "zmm" in each[3] for each in listing)
-    _find_live(ordered, graph, routine, ALL if is_wide else ALL & ~_UPPER_HALVES)
+    text = " ".join(each[3] for each in listing)
+    width = 512 if "zmm" in text else 256 if "ymm" in text else 128
+    _find_live(
+        ordered, graph, routine, ALL & ~whole(VECTOR) | sum(low_bits(at, width) for at in VECTOR)
+    )
     has_table = any(each.flow is Flow.INDIRECT for each in ordered)
     entered = (
         range(end) if has_table else [0, *(numbers[at] for at in routine.entries if at in numbers)]

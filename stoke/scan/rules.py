@@ -142,6 +142,8 @@ class _Generalization:
     def _failure(self) -> Expr | None:
         """When the two sides differ. None unless they make the same accesses in the same order."""
         lines = range(len(self._code))
+        if any(each.is_evex and each.memory for each in self._code):  # which may be masked
+            return None
         (old, old_faults), (new, new_faults) = map(
             self._observed, (lines[: self._split], lines[self._split :])
         )

@@ -12,7 +12,7 @@ from stoke.isa.code.job import Job
 from stoke.isa.code.packing import Code, unpacked
 from stoke.isa.cost.cpu import load_cpu
 from stoke.isa.forms.features import features_of
-from stoke.isa.forms.registers import GENERAL, REGISTERS, VECTOR
+from stoke.isa.forms.registers import ALL_REGISTERS, GENERAL, MASKS, REGISTERS, VECTOR
 from stoke.isa.ir.renaming import Renaming, renamed, renamed_register
 from stoke.options import Options
 from stoke.scan.masks import ALL_FLAGS, Usage, low_bits, registers_in, usage_of
@@ -50,18 +50,19 @@ class Slice(NamedTuple):
         return sum(low_bits(each.location, each.width) for each in registers)
 
     def job(self, options: Options) -> Job:
-        """A rewrite may use one more register, and one more vector if the slice has any."""
+        """A rewrite may use one more register of each kind, but no vector in scalar code."""
         target, allowed = unpacked(self.code), features_of(options.march or "x86-64")
         features = target.for_cpus_with(frozenset()).features | allowed
         target = target.for_cpus_with(features)
         live_out = tuple(REGISTERS[name] for name in self.live_out)
         used = {"rsp", *(at for each in target for at in each.reads | each.writes)}
         used.update(each.location for each in live_out)
-        general, vector = ([at for at in file if at not in used] for file in (GENERAL, VECTOR))
+        files = (GENERAL, VECTOR, MASKS[1:]) if target.has_vectors else (GENERAL,)
+        used.update([next((at for at in file if at not in used), "rsp") for file in files])
         contract = contract_for(
             target, None, live_out, self.memory, assumptions=parse_assumptions(self.assumptions)
         )
-        contract = replace(contract, reserved=frozenset(general[1:] + vector[target.has_vectors :]))
+        contract = replace(contract, reserved=frozenset(ALL_REGISTERS) - used)
         return Job(target, contract, Goal(options.goal), features, load_cpu(options.cpu))
 
     def renamed(self, names: Renaming) -> "Slice":

@@ -177,7 +177,7 @@ def _instructions(features: Features) -> Iterator[Instruction]:
     for form in (form for mnemonic in _MNEMONICS for form in forms_of(mnemonic)):
         is_usual = form.kinds[0].width >= 32 or form.mnemonic.startswith("set")
         is_implicit = len(form.kinds) == 1 and form.mnemonic == "imul"
-        if form.feature in features and is_usual and not is_implicit:
+        if form.features <= features and is_usual and not is_implicit:
             choices = [_operands(kind) for kind in form.kinds]
             yield from (build(form.mnemonic, *each) for each in product(*choices))
 

@@ -3,12 +3,8 @@
 import csv
 import io
 import json
-import os
 import re
-import shutil
-import subprocess
 from dataclasses import replace
-from html import unescape
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -25,10 +21,10 @@ from stoke.report.spreadsheet import spreadsheet_of
 from stoke.report.table import run_view
 from stoke.report.terminal import result_view
 from stoke.result import Bottleneck, Result, Status, json_of
+from support.browser import needs_chromium, seen_in_browser
 
 STORED = Run.load(Path(__file__).with_name("format1.json"))
 HOSTILE = "=1+1</script><img src=x onerror=\"document.title='run'\">[red]\x1b[2J\udc80"
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 
 
 def with_hostile_text(run):
@@ -157,16 +153,9 @@ document.body.textContent = "SEEN" + JSON.stringify(seen) + "END";
 </script>"""
 
 
-@pytest.mark.skipif(not CHROMIUM, reason="needs Chromium")
+@needs_chromium
 def test_the_page_in_a_browser(tmp_path):
-    page = tmp_path / "report.html"
-    page.write_text(page_of(with_hostile_text(STORED)) + PROBE, "utf-8")
-    flags = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"]
-    flags += ["--disable-background-networking", "--disable-component-update"]
-    flags += ["--no-sandbox"] if os.geteuid() == 0 else []
-    command = [CHROMIUM, *flags, f"--user-data-dir={tmp_path}/user", "--dump-dom", page.as_uri()]
-    dom = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True).stdout
-    seen = json.loads(unescape(re.search("SEEN(.*)END", dom)[1]))
+    seen = seen_in_browser(page_of(with_hostile_text(STORED)) + PROBE, tmp_path)
     assert seen["title"].startswith("stoke compare")
     assert (seen["images"], seen["remote"], seen["hasName"], seen["histories"]) == (0, 0, True, 4)
     assert min(seen["bars"]) > 100
