@@ -5,7 +5,6 @@ offsets at which the code loads and stores through it may. They are found by abs
 interpretation, over intervals.
 """
 
-import heapq
 import re
 from collections import defaultdict
 from collections.abc import Collection, Mapping
@@ -68,6 +67,8 @@ class _Interpreter:
                 break  # data after the code; a jump to it counts as one that leaves
             self._code[raw.address] = raw
             offset += raw.size
+        jumps = (each for each in self._code.values() if each.mnemonic.endswith("jmp"))
+        self._indirect = {x.address for x in jumps if x.operands[0].type != x86.X86_OP_IMM}
         texts = {f"{each.mnemonic} {each.op_str}" for each in self._code.values()}
         with_frame = (text for text in texts if re.search(r"\b[er]?bpl?\b", text))
         # Unoptimized code keeps its pointers in slots, which nothing else can reach.
@@ -76,17 +77,18 @@ class _Interpreter:
     def run(self) -> Mapping[int, AddressUse]:
         before: dict[int, _State] = {}
         for entry in self._code:  # what nothing here leads to is entered from elsewhere
-            pending = [] if entry in before else [entry]
+            pending = set() if entry in before else {entry}
             before.setdefault(entry, {})
             while pending:
-                raw = self._code[heapq.heappop(pending)]  # in order, so that joins settle early
+                # In order, but last a jump that may lead to every instruction.
+                raw = self._code[min(pending - self._indirect or pending)]
+                pending.remove(raw.address)
                 after = self._execute(raw, before[raw.address])
                 for address in self._successors(raw, after):
                     joined = _join(before[address], after) if address in before else after
                     if joined != before.get(address):
                         before[address] = joined
-                        if address not in pending:
-                            heapq.heappush(pending, address)
+                        pending.add(address)
         return self._uses
 
     def _successors(self, raw: capstone.CsInsn, state: _State) -> list[int]:
@@ -191,7 +193,7 @@ def _join(one: _State, other: _State) -> _State:
     joined: dict[str | range, _Value] = {}
     for name in one.keys() | other.keys():
         a, b = one.get(name, _ANY), other.get(name, _ANY)
-        if (value := a if a == b else _ANY._replace(origins=a.origins | b.origins)) != _ANY:
+        if (value := a if a == b else _Value(_ANY.low, _ANY.high, a.origins | b.origins)) != _ANY:
             joined[name] = value
     return joined
 
