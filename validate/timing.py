@@ -25,9 +25,9 @@ def find_leak(claim: Claim) -> str | None:
     public: set[Input] | None = None
     seen: set[Expr] = set()
     for index, kind, term in claim.run.observations:
-        for variable, byte in _inputs([term], seen):
+        for variable, byte in inputs_of([term], seen):
             if public is None:
-                public = set(_inputs(observed, set()))
+                public = set(inputs_of(observed, set()))
             if (variable, byte) not in public:
                 instruction = text_of(claim.rewrite.instructions[index])
                 source = _described(variable, byte, claim.memory)
@@ -35,7 +35,7 @@ def find_leak(claim: Claim) -> str | None:
     return None
 
 
-def _inputs(roots: Iterable[Expr], seen: set[Expr]) -> Iterator[Input]:
+def inputs_of(roots: Iterable[Expr], seen: set[Expr]) -> Iterator[Input]:
     """Those that no term in `seen` has led to already."""
 
     def is_part(node: Expr) -> bool:
@@ -46,12 +46,12 @@ def _inputs(roots: Iterable[Expr], seen: set[Expr]) -> Iterator[Input]:
     seen.update(nodes)
     for leaf in dict.fromkeys([*roots, *(arg for node in nodes for arg in node.args)]):
         variable = leaf.args[0] if is_part(leaf) else leaf
-        if variable.op is Op.VAR and _may_be_secret(variable):
+        if variable.op is Op.VAR and may_be_secret(variable):
             offsets = range(leaf.value // 8, (leaf.value + leaf.width + 7) // 8)
             yield from ((variable, at) for at in ([0] if variable.name in WIDTHS else offsets))
 
 
-def _may_be_secret(variable: Expr) -> bool:
+def may_be_secret(variable: Expr) -> bool:
     """Where the stack and the symbols lie is not, and an interference only comes with its load."""
     name = variable.name
     is_layout = name in ("rsp", FS_BASE) or name.startswith("&")

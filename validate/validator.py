@@ -60,11 +60,14 @@ class Validator:
         self, rewrite: Program, budget: Budget, on_query: QueryObserver | None = None
     ) -> Verdict:
         """`on_query` is given a file name and the SMT-LIB text of each query."""
-        return self._decide(rewrite, budget, on_query, emulates=True)
+        return self._decide(rewrite, Solver(budget), on_query, emulates=True)
 
     def prove(self, rewrite: Program, budget: Budget) -> Verdict:
         """As `check`, by our own semantics alone: nothing is assembled, or run in Unicorn."""
-        return self._decide(rewrite, budget, None, emulates=False)
+        return self.prove_with(rewrite, Solver(budget))
+
+    def prove_with(self, rewrite: Program, solver: Solver) -> Verdict:
+        return self._decide(rewrite, solver, None, emulates=False)
 
     def mending_assumptions(self, rewrite: Program, failure: Verdict, budget: Budget) -> list[str]:
         """Those of `disjoint` under which a rewrite that has failed is proved, if there are any."""
@@ -88,7 +91,7 @@ class Validator:
     def interrupt(self) -> None:
         """From another thread: the check under way soon returns `Undecided`."""
         if self._solver:
-            self._solver.is_interrupted = True
+            self._solver.interrupt()
 
     @cached_property
     def _emulation(self) -> EmulationCheck:
@@ -113,13 +116,12 @@ class Validator:
         return self._specification
 
     def _decide(
-        self, rewrite: Program, budget: Budget, on_query: QueryObserver | None, *, emulates: bool
+        self, rewrite: Program, solver: Solver, on_query: QueryObserver | None, *, emulates: bool
     ) -> Verdict:
         if rewrite.is_function != self._target.is_function:
             returns, other = ("rewrite", "target") if rewrite.is_function else ("target", "rewrite")
             raise InputError(f"the {returns} ends in `ret` and the {other} does not")
-        self._solver = solver = Solver(budget)
-        leak = None
+        self._solver, leak = solver, None
         try:
             claim = Claim(self._study(solver), rewrite, solver.meter(math.inf))
             leak = find_leak(claim)

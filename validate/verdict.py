@@ -62,6 +62,7 @@ class Refuted:
     inputs: dict[str, int]
     interference: dict[tuple[int, int], int] = field(default_factory=dict)
     leak: str | None = None
+    round: int | None = None  # how many the target's outermost loops had begun when it showed
 
 
 @dataclass(frozen=True)

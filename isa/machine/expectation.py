@@ -56,6 +56,7 @@ class Rule(StrEnum):
     FOOTPRINT = "footprint"
     ORDER = "order"
     UNDEFINED = "undefined"
+    CALL = "call"
 
 
 @dataclass

@@ -97,7 +97,7 @@ def _interference(
     for (access, _), is_made, address, turn in zip(ordered, numbers, numbers, numbers, strict=True):
         if is_made and (bits := values.get(interference_name(turn, 8 * access.size), 0)):
             flips[address, loads[address]] = bits
-            place = _place(address, 8 * access.size)
+            place = memory_name(address, 8 * access.size)
             described[f"bits of {place} flipped at access {turn + 1}"] = bits
         loads[address] += is_made
     return flips, described
@@ -171,9 +171,9 @@ def _inputs(claim: Claim, terms: list[Expr], values: Mapping[str, int]) -> dict[
             inputs[register.name] = values.get(location, 0) & shown
     inputs |= {name: values.get(name, 0) for name in widths if name.startswith("&")}
     for cell, start in zip(cells, evaluate(places, values), strict=True):
-        inputs[_place(start, cell.width)] = values[cell.name]
+        inputs[memory_name(start, cell.width)] = values[cell.name]
     return inputs
 
 
-def _place(address: int, width: int) -> str:
+def memory_name(address: int, width: int) -> str:
     return f"{SIZE_NAMES.get(width, f'{width // 8} bytes')} [{address:#x}]"

@@ -28,7 +28,7 @@ class Segment:
 
     program: Program
     exits: dict[int, int]
-    nodes: frozenset[int]
+    nodes: dict[int, int]  # that each of its other instructions is a copy of
 
     @cached_property
     def used(self) -> list[str]:
@@ -87,7 +87,7 @@ class _Layout:
         program = Program(tuple(code))
         if program.flow.loops:
             raise Mismatch("its loops enter one another")
-        return Segment(program, exits, frozenset(x.node for x in places if isinstance(x, _Copy)))
+        return Segment(program, exits, {at: x.node for x, at in places.items() if isinstance(x, _Copy)})
 
     def _follow(self, copy: _Copy | int) -> None:
         """Along the way that no jump takes."""

@@ -1,27 +1,51 @@
-"""The whole check of a function with loops or calls."""
+"""The whole check of a function with loops or calls: run both sides, prove, or else refute."""
 
 import logging
+import math
 import time
+from dataclasses import replace
 
-from stoke.isa.code.contract import Contract
+from stoke.isa.code.encode import EncodingError
 from stoke.validate.induction.attempts import attempts
+from stoke.validate.induction.bounded import refute_within
 from stoke.validate.induction.frames import Escape, frames_for
+from stoke.validate.induction.leaks import find_leak
 from stoke.validate.induction.product import Product
-from stoke.validate.induction.routine import Mismatch, Routine
+from stoke.validate.induction.routine import Mismatch
+from stoke.validate.induction.trials import Tester
 from stoke.validate.induction.visit import Subject
 from stoke.validate.portfolio import TERMS
-from stoke.validate.smt.solver import OutOfBudget, Solver, Stopped
-from stoke.validate.verdict import Proved, Undecided, Verdict
+from stoke.validate.smt.solver import OutOfBudget, Stopped
+from stoke.validate.verdict import Proved, Refuted, Undecided, Verdict, Witness
 
 INDUCTION = "induction"
+
+_FIRST_TRIALS, _LATER_TRIALS = 12, 150
+_SHARE_OF_PROOF, _SHARE_OF_BOUND = 0.7, 0.2
+_BOUNDS = (1, 3)  # rounds
 
 _log = logging.getLogger(__name__)
 
 
-def prove(target: Routine, rewrite: Routine, contract: Contract, solver: Solver) -> Verdict:
-    """Never refutes."""
-    subject, failures = Subject((target, rewrite), contract, solver), []
-    ways = frames_for(target, rewrite, contract)
+def check(subject: Subject, seed: int) -> Verdict:
+    solver, verdict = subject.solver, None
+    try:
+        tester = Tester(subject, seed, solver.meter(math.inf))
+        if refuted := tester.briefly(_FIRST_TRIALS):
+            return refuted
+        verdict = prove(replace(subject, solver=solver.share(_SHARE_OF_PROOF)))
+        if isinstance(verdict, Proved):
+            witness = Witness.UNICORN if tester.agreements else Witness.NONE
+            return replace(verdict, seconds=time.monotonic() - solver.started, witness=witness)
+        return _refute(subject, tester, seed) or verdict
+    except (Stopped, EncodingError) as obstacle:
+        return verdict or Undecided(str(obstacle), isinstance(obstacle, OutOfBudget))
+
+
+def prove(subject: Subject) -> Proved | Undecided:
+    """By our own semantics alone, and without a search for a counterexample."""
+    (target, rewrite), failures = subject.routines, []
+    ways = frames_for(target, rewrite, subject.contract)
     try:
         for attempt in attempts(subject.routines):
             for frames in list(ways):
@@ -36,7 +60,17 @@ def prove(target: Routine, rewrite: Routine, contract: Contract, solver: Solver)
                         ways.remove(frames)
                 else:
                     steps = " + ".join([INDUCTION, *sorted(product.tactics - {TERMS})])
-                    return Proved(steps, time.monotonic() - solver.started)
+                    seconds = time.monotonic() - subject.solver.started
+                    return Proved(steps, seconds, leak=find_leak(product))
     except Stopped as obstacle:
         return Undecided(str(obstacle), isinstance(obstacle, OutOfBudget))
     return Undecided(max(failures, key=lambda each: each[0])[1])
+
+
+def _refute(subject: Subject, tester: Tester, seed: int) -> Refuted | None:
+    if refuted := tester.briefly(_LATER_TRIALS):
+        return refuted
+    for rounds in _BOUNDS:
+        if refuted := refute_within(subject, rounds, subject.solver.share(_SHARE_OF_BOUND), seed):
+            return refuted
+    return tester.at_length()

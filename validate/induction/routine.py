@@ -54,6 +54,11 @@ class Opaque:
         return self.stack in (StackUse.CALL, StackUse.ARGUMENTS)
 
     @property
+    def may_call(self) -> bool:
+        """Also if the callee is not known to keep the ABI."""
+        return self.is_call or self.text.startswith("call ")
+
+    @property
     def inputs(self) -> Live:
         return union(self.reads, {each.name: each.width for each in variables(self.operands)})
 
@@ -128,6 +133,11 @@ class Routine:
     @cached_property
     def inner_loops(self) -> list[NaturalLoop]:
         return [x for x in self.loops if not any(y.body < x.body for y in self.loops)]
+
+    @cached_property
+    def outer_loops(self) -> list[NaturalLoop]:
+        """With or without opaque steps."""
+        return [x for x in self.flow.loops if not any(x.body < y.body for y in self.flow.loops)]
 
     @cached_property
     def rank(self) -> dict[int, int]:

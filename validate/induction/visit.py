@@ -100,7 +100,7 @@ class Visit:
         self.edges: list[Edge] = []
         self.rules: dict[Obligation, str] = {}
         self.proved: set[Obligation] = set()
-        self._subject, self._frames, self._segments = subject, frames, segments
+        self._subject, self._frames, self.segments = subject, frames, segments
         self._matches: set[Exits] = set()
         self._ones = PossibleOnes()
         assumptions = subject.contract.assumptions if source == 0 else ()
@@ -133,7 +133,7 @@ class Visit:
 
     @property
     def has_vectors(self) -> bool:
-        return any(each.program.has_vectors for each in self._segments)
+        return any(each.program.has_vectors for each in self.segments)
 
     @property
     def layout(self) -> list[Expr]:
@@ -172,7 +172,7 @@ class Visit:
         )
 
     def _nodes(self, exits: Exits) -> tuple[int, int]:
-        return self._segments[0].exits[exits[0]], self._segments[1].exits[exits[1]]
+        return self.segments[0].exits[exits[0]], self.segments[1].exits[exits[1]]
 
     @cached_property
     def _rules(self) -> Rules:
@@ -187,12 +187,12 @@ class Visit:
                 raise (Escape if self._frames.is_private else Mismatch)("the frames differ")
 
     def _run(self, *, is_precise: bool) -> list[SegmentRun]:
-        subject, segments, states = self._subject, self._segments, self.invariant.states
+        subject, segments, states = self._subject, self.segments, self.invariant.states
         live = [
             {name for node in segments[side].exits.values() for name in subject.live(side, node)}
             for side in SIDES
         ]
-        reached = {*segments[TARGET].nodes, *segments[TARGET].exits.values()}
+        reached = {*segments[TARGET].nodes.values(), *segments[TARGET].exits.values()}
         is_published = not self._frames.published.isdisjoint(reached)
         setting = Setting(self._frames, subject.constants[TARGET], (), is_precise, is_published)
         if (

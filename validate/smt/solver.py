@@ -1,9 +1,11 @@
 """Puts queries to Z3 under one budget."""
 
 import math
+import threading
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import wait
+from copy import copy
 
 from stoke.isa.bitvector.expr import Expr, variables
 from stoke.validate.smt.backend import RunningQuery, Satisfiability, SolverResult
@@ -35,12 +37,28 @@ class Exhausted(Exception):
 class Solver:
     def __init__(self, budget: Budget) -> None:
         self.started = time.monotonic()
-        self.is_interrupted = False  # set from any thread
+        self._interruption = threading.Event()
+        self._whole: Solver | None = None  # whose share this is
         self.on_query: QueryObserver | None = None
         self._budget = budget
         self._deadline = math.inf if budget.seconds is None else self.started + budget.seconds
         self._work_left = math.inf if budget.work is None else budget.work
         self._file_names: dict[tuple[Query, str], str] = {}
+
+    @property
+    def is_interrupted(self) -> bool:
+        return self._interruption.is_set()
+
+    def interrupt(self) -> None:
+        """From any thread."""
+        self._interruption.set()
+
+    def share(self, part: float) -> "Solver":
+        """One that may spend this part of what is left. It is interrupted along with this one."""
+        share, now = copy(self), time.monotonic()
+        share._deadline = now + part * (self._deadline - now)
+        share._work_left, share._whole = part * self._work_left, self
+        return share
 
     def checkpoint(self) -> None:
         """Raises `Stopped` if it is time to."""
@@ -58,7 +76,7 @@ class Solver:
         def spend(work: int) -> None:
             nonlocal spent
             spent += work
-            self._work_left -= work
+            self._charge(work)
             self.checkpoint()
             if spent > effort:
                 raise Exhausted
@@ -77,7 +95,7 @@ class Solver:
             weight = _WEIGHTS.get(query.logic, 1)
             allowed = math.ceil(min(effort, self._work_left, 2**63) / weight)
             answer = self._await(RunningQuery(query, allowed), deadline)
-            self._work_left -= max(answer.work * weight, _LEAST_WORK)
+            self._charge(max(answer.work * weight, _LEAST_WORK))
         self.report(query, label, answer.status)
         return answer
 
@@ -92,6 +110,11 @@ class Solver:
             number = len(self._file_names)
             name = self._file_names.setdefault((query, label), f"{number:03}-{label}.smt2")
             self.on_query(name, f"; Z3 answered: {status}\n{query}" if status else str(query))
+
+    def _charge(self, work: int) -> None:
+        self._work_left -= work
+        if self._whole:
+            self._whole._charge(work)
 
     def _await(self, run: RunningQuery, deadline: float) -> SolverResult:
         try:
