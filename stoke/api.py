@@ -13,7 +13,7 @@ from stoke.isa.errors import InputError, UnsupportedError
 from stoke.options import Options
 from stoke.pipeline.interpreter import tuned_interpreter
 from stoke.pipeline.outputs import Ending, output_for, patch_for
-from stoke.pipeline.plan import Plan, Regions, check_patchable, plan_for, whole_for
+from stoke.pipeline.plan import Plan, Regions, check_patchable, pair_for, plan_for
 from stoke.pipeline.start import names_target, read_attempts, with_start
 from stoke.read.c.compiler import LANGUAGES
 from stoke.read.elf.names import selected
@@ -192,15 +192,13 @@ def verify(
     if target == rewrite == "-":
         raise InputError("only one of the two programs can come from standard input")
     targets = _read(target, options, is_verified=True).exposing(function)
-    before = whole_for(targets, function, options)
     rewrites = _read(rewrite, options).exposing(function)
-    name = None if len(rewrites.names) == 1 else function or before.name
-    after = whole_for(rewrites, name, options, before.contract)
+    pair = pair_for(targets, rewrites, function, options)
 
     from stoke.pipeline.verification import judge
 
     if smt is None:
-        return judge(before, after)
+        return judge(pair)
     make_folder(Path(smt))
 
     def save(name: str, text: str) -> None:
@@ -208,7 +206,7 @@ def verify(
         check_destination(path, _files_of([(target, targets), (rewrite, rewrites)], path))
         write_atomically(path, text)
 
-    return judge(before, after, save)
+    return judge(pair, save)
 
 
 def _search(plan: Plan, on_progress: "Callable[[Progress], None] | None") -> Ending:

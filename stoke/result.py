@@ -198,6 +198,7 @@ class Counterexample:
     place: str
     target: str
     rewrite: str
+    round: int | None = None  # how many the target's outermost loops had begun when it showed
 
 
 @dataclass(frozen=True, kw_only=True)

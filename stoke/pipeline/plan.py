@@ -18,6 +18,7 @@ from stoke.pipeline.contract import contract_of, terms_of
 from stoke.pipeline.extensions import first_beyond, lowering_error
 from stoke.pipeline.job import Part, part_for
 from stoke.read.elf.source import ElfSource
+from stoke.read.evidence.findings import Evidence
 from stoke.read.function import Function
 from stoke.read.profile import Samples
 from stoke.read.target import Source, Target
@@ -79,6 +80,15 @@ class Regions(_Subject):
         return self.cfg.steps[part.region.steps.start].address - self.cfg.function.address
 
 
+@dataclass(frozen=True)
+class Uncut(_Subject):
+    """A function with its loops and calls, to verify. `part` has its code, less the jumps."""
+
+    cfg: Cfg
+    part: Part
+    has_aligned_stack: bool
+
+
 Plan = Whole | Regions
 
 
@@ -129,6 +139,38 @@ def whole_for(
     return whole
 
 
+def pair_for(
+    targets: Source, rewrites: Source, name: str | None, options: Options
+) -> tuple[Whole, Whole] | tuple[Uncut, Uncut]:
+    """Under the target's contract. A loop is unrolled only if the other side has none."""
+    target = targets.function(name)
+    names = name, None if len(rewrites.names) == 1 else name or target.name
+    sources, graphs = (targets, rewrites), list[Cfg | None]()
+    planners = [
+        _Planner(source, source.function(each), options, is_patch=False)
+        for source, each in zip(sources, names, strict=True)
+    ]
+    for planner in planners:
+        try:
+            planner.source.program(planner.function)
+            graphs.append(None)
+        except UnsupportedError as obstacle:
+            is_rewrite = planner is planners[1]
+            evidence = targets.evidence(target) if is_rewrite else None
+            graphs.append(planner.cfg_despite(obstacle, evidence))
+    if None in graphs and all(each is None or each.looping_program() for each in graphs):
+        try:
+            before = whole_for(targets, names[0], options)
+            return before, whole_for(rewrites, names[1], options, before.contract)
+        except UnsupportedError as error:
+            if not any(graphs):
+                raise
+            _log.info("%s is not verified without its loops: %s", target.name, error)
+    one = planners[0].uncut(graphs[0] or Cfg(targets, target))
+    cfg = graphs[1] or Cfg(rewrites, planners[1].function, one.cfg.evidence)
+    return one, replace(planners[1], contract=one.contract).uncut(cfg)
+
+
 @dataclass(frozen=True)
 class _Planner:
     source: Source
@@ -165,10 +207,17 @@ class _Planner:
             return plan
         raise obstacle
 
-    def cfg_despite(self, obstacle: UnsupportedError) -> Cfg:
+    def cfg_despite(self, obstacle: UnsupportedError, evidence: Evidence | None = None) -> Cfg:
         if obstacle.address is None:  # no instruction is to blame, so no cut can help
             raise obstacle
-        return Cfg(self.source, self.function)
+        return Cfg(self.source, self.function, evidence)
+
+    def uncut(self, cfg: Cfg) -> Uncut:
+        target = self._evidence(cfg)
+        flowing = replace(target, program=cfg.looping_program() or target.program)
+        contract = self.contract or contract_of(flowing, self.options)
+        part = part_for(target, self.options, contract)
+        return Uncut(*self._subject(target, contract, [part]), cfg, part, target.has_aligned_stack)
 
     def unrolled(self, cfg: Cfg, obstacle: UnsupportedError) -> Whole | None:
         looping = cfg.looping_program()

@@ -11,9 +11,10 @@ from stoke.isa.code.instruction import Instruction
 from stoke.isa.code.program import Program
 from stoke.isa.errors import UnsupportedError
 from stoke.isa.forms.features import Features
-from stoke.read.comparison import with_tables_of
+from stoke.read.comparison import with_own_tables, with_tables_of
 from stoke.validate.induction.prover import prove
 from stoke.validate.induction.routine import Routine
+from stoke.validate.induction.visit import Subject
 from stoke.validate.smt.solver import Solver
 from stoke.validate.verdict import Budget, Undecided, Verdict
 
@@ -29,7 +30,7 @@ def prove_whole(cfg: Cfg, after: Cfg | Rewrites, contract: Contract, budget: Bud
         for program in () if isinstance(after, Cfg) else after.values():
             for each in (each for each in program if not each.label):
                 encode_instruction(each)
-        return prove(*routines_of(cfg, after, contract), contract, solver)
+        return prove(Subject(routines_of(cfg, after, contract), contract, solver))
     except (UnsupportedError, EncodingError) as obstacle:
         return Undecided(str(obstacle))
 
@@ -47,6 +48,8 @@ def routines_of(
     own = cfg.source.target_for(cfg.function, codes[0])
     features |= own.features | own.program.features | codes[1].for_cpus_with(frozenset()).features
     before, changed = (each.for_cpus_with(features) for each in codes)
+    if isinstance(after, Cfg):
+        changed = with_own_tables(changed, after.function, cfg.function)
     return _with_code(target, before), _with_code(rewrite, with_tables_of(before, changed))
 
 

@@ -26,6 +26,7 @@ _RULES = {
     "footprint": "the rewrite touches memory that the target does not",
     "order": "the memory accesses differ in order or width",
     "undefined": "a live output depends on an undefined result",
+    "call": "the calls differ",
 }
 _GAP = Text()
 _PAGE_WIDTH = 100
@@ -121,6 +122,7 @@ def _example_rows(example: Counterexample) -> list[tuple[str, str]]:
     return [
         ("rule", example.rule),
         *(("" if index else "input", text) for index, text in enumerate(inputs)),
+        *([("round", f"{example.round:,}")] if example.round else []),
         ("target", f"{example.place}: {_lanes(example.place, example.target)}"),
         ("rewrite", f"{example.place}: {_lanes(example.place, example.rewrite)}"),
     ]

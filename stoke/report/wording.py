@@ -170,6 +170,7 @@ def proof_notes(proof: Proof) -> list[tuple[str, str]]:
     if proof.witness != "none":
         return []
     cause = "neither Unicorn nor this CPU can run its vector instructions"
+    cause = "no test ran it to its end" if proof.step.startswith("induction") else cause
     return [("note", f"only the proof stands behind this: {cause}")]
 
 

@@ -70,6 +70,8 @@ def attempts(routines: _Routines) -> Iterator[Attempt]:
         plain = Attempt(_cuttings(routines, (frozenset(), frozenset()), [set(), set()]))
         yield replace(plain, has_strides=True)
         yield from (replace(plain, peeled=side) for side in SIDES)
+    if (everything := (frozenset(routines[0].loops), frozenset(routines[1].loops))) not in choices:
+        yield Attempt(_cuttings(routines, everything, [set(), set()]))
 
 
 def _cuttings(
@@ -82,8 +84,8 @@ def _cuttings(
         inside = {node for each in loops for node in each.body}
         kept = (each for each in routine.loops if each not in loops)
         heads = {_after_test(routine, each) if is_rotated else each.header for each in kept}
-        size = max((len(each.body) for each in loops), default=1)
-        rounds = min(_MOST_ROUNDS, _MOST_UNROLLED // size)
+        is_nested = any(one.body < other.body for one in loops for other in loops)
+        rounds = min(_MOST_ROUNDS << 2 * is_nested, _MOST_UNROLLED // (len(inside) + 1))
         return Cutting(routine, frozenset(heads | extra - inside), loops, rounds)
 
     one, other = map(cutting, routines, unrolled, joins, rotations)

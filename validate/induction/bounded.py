@@ -26,7 +26,10 @@ def refute_within(subject: Subject, rounds: int, solver: Solver, seed: int) -> R
     (target, rewrite), contract = subject.routines, subject.contract
     with contextlib.suppress(Mismatch, InputError):
         one, other = _unrolled(target, rounds - 1), _unrolled(rewrite, 2 * rounds - 1)
-        before, after = _program(target, one, contract.is_function), _program(rewrite, other, contract.is_function)
+        before, after = (
+            _program(target, one, contract.is_function),
+            _program(rewrite, other, contract.is_function),
+        )
         if len(before.instructions) + len(after.instructions) > _MOST_INSTRUCTIONS:
             return None
         verdict = Validator(before, contract, seed).prove_with(after, solver)
@@ -41,7 +44,9 @@ def refute_within(subject: Subject, rounds: int, solver: Solver, seed: int) -> R
 
 
 def _unrolled(routine: Routine, rounds: int) -> Segment:
-    return Cutting(routine, frozenset(), frozenset(routine.loops), rounds).segment(0, leaves_cut=False)
+    return Cutting(routine, frozenset(), frozenset(routine.loops), rounds).segment(
+        0, leaves_cut=False
+    )
 
 
 def _program(routine: Routine, segment: Segment, is_function: bool) -> Program:

@@ -87,7 +87,9 @@ class _Layout:
         program = Program(tuple(code))
         if program.flow.loops:
             raise Mismatch("its loops enter one another")
-        return Segment(program, exits, {at: x.node for x, at in places.items() if isinstance(x, _Copy)})
+        return Segment(
+            program, exits, {at: x.node for x, at in places.items() if isinstance(x, _Copy)}
+        )
 
     def _follow(self, copy: _Copy | int) -> None:
         """Along the way that no jump takes."""

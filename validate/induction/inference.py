@@ -114,8 +114,7 @@ class Inference:
         first = self._values(self._first)
         draft = _Draft(self._outlook, self._first)
         draft.inherit({x: term for x, term in first.items() if x not in self._varying})
-        if self._outlook.limits is not None:
-            draft.facts = [each for each in draft.inherited_facts() if each not in self._varying]
+        draft.facts = [each for each in draft.inherited_facts() if each not in self._varying]
         self._kept = {*draft.terms, *draft.facts}
         if varying := [each for each in first if each not in draft.terms]:
             (self._by_spelling if self._outlook.limits is None else self._by_samples)(
@@ -229,8 +228,11 @@ class _Draft:
 
     def inherited_facts(self) -> Iterator[Expr]:
         """Those of the first way in that speak of something that is still known."""
+        guards = () if self._outlook.limits is None else conjuncts(self._first.guard)
+        if not (facts := (*self._first.context.facts, *guards)):
+            return
         used = {each for each in variables(self.terms.values()) if not self.is_fixed(each)} | {RSP}
-        for fact in (*self._first.context.facts, *conjuncts(self._first.guard)):
+        for fact in facts:
             if len(list(walk([fact]))) <= _MOST_FACT_NODES:
                 renamed = (rename(fact) for rename in self._renamings)
                 yield from (each for each in renamed if used.issuperset(variables([each])))

@@ -42,7 +42,9 @@ def find_leak(product: Product) -> str | None:
                 if value not in sources:
                     instruction = text_of(visit.segments[REWRITE].program.instructions[index])
                     source = _described(value[1].name)
-                    return f"{kind} of `{instruction}` depends on {source}; the target's time does not"
+                    return (
+                        f"{kind} of `{instruction}` depends on {source}; the target's time does not"
+                    )
     return None
 
 
@@ -51,5 +53,9 @@ def _values(source: Point | int, terms: Iterable[Expr]) -> list[_Value]:
 
 
 def _described(name: str) -> str:
-    kinds = {"memory": "a value in memory", "contents": "a value in memory", "result": "a call's result"}
+    kinds = {
+        "memory": "a value in memory",
+        "contents": "a value in memory",
+        "result": "a call's result",
+    }
     return kinds.get(name.partition(".")[0], name)

@@ -137,7 +137,9 @@ class Runner(Emulator):
         places = list(accumulate((1 + (at in counted) for at in range(len(nodes))), initial=0))
         code: list[Instruction] = []
         for at, node in enumerate(nodes):
-            own = node if isinstance(node, Instruction) and at in self._routine.rank else build("nop")
+            own = (
+                node if isinstance(node, Instruction) and at in self._routine.rank else build("nop")
+            )
             label = own.label and Label(places[own.label.index])
             code += [_ROOM_TO_COUNT] * (at in counted)
             code.append(replace(own, operands=(label,)) if label else own)
@@ -149,7 +151,11 @@ class Runner(Emulator):
             own = places[at + 1] - 1
             if at in counted:
                 pieces[own - 1] = _assembled(_COUNT)
-            if isinstance(node, Opaque) or node.mnemonic == "ret" or self._steps_around(node, pieces[own]):
+            if (
+                isinstance(node, Opaque)
+                or node.mnemonic == "ret"
+                or self._steps_around(node, pieces[own])
+            ):
                 self._halts[starts[own]], pieces[own] = at, harness.HALT * len(pieces[own])
         self._write(harness.BODY, b"".join(pieces))
         self._snippets = {_START: harness.HARNESS, _READ_COUNT: harness.SAVE}
@@ -185,7 +191,9 @@ class Runner(Emulator):
         operands = evaluator(step.operands)(registers) if step else []
         if step and step.tables:
             tables = ((self._symbols.get(name, 0), cases) for name, cases in step.tables.items())
-            found = (x[operands[0] - start] for start, x in tables if 0 <= operands[0] - start < len(x))
+            found = (
+                x[operands[0] - start] for start, x in tables if 0 <= operands[0] - start < len(x)
+            )
             return next((step.successors[each] for each in found), None)
         history.stops.append(
             Stop(step, registers, operands, dict(self._changes()), history.accesses, self._rounds())
@@ -243,7 +251,10 @@ class Runner(Emulator):
 
     def _changes(self) -> Iterator[tuple[int, bytes]]:
         for start, initial in self._chunks.items():
-            if start not in DEAD_STACK and (now := self._uc.mem_read(start, len(initial))) != initial:
+            if (
+                start not in DEAD_STACK
+                and (now := self._uc.mem_read(start, len(initial))) != initial
+            ):
                 yield start, bytes(now)
 
     def _map(self, address: int) -> bool:
@@ -263,7 +274,9 @@ class Runner(Emulator):
 
     def _map_memory(self) -> None:
         self._uc.mem_map(harness.HARNESS, PAGE_SIZE, unicorn.UC_PROT_READ | unicorn.UC_PROT_EXEC)
-        self._uc.mem_map(harness.BODY, CODE.stop - harness.BODY, unicorn.UC_PROT_READ | unicorn.UC_PROT_EXEC)
+        self._uc.mem_map(
+            harness.BODY, CODE.stop - harness.BODY, unicorn.UC_PROT_READ | unicorn.UC_PROT_EXEC
+        )
         self._uc.hook_add(unicorn.UC_HOOK_MEM_UNMAPPED, lambda _, __, at, *___: self._map(at))
 
     def _write(self, address: int, data: bytes) -> None:

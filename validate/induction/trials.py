@@ -21,7 +21,15 @@ from stoke.isa.machine.steering import Steering
 from stoke.isa.machine.values import Values
 from stoke.validate.concrete.replay import memory_name
 from stoke.validate.induction.routine import TARGET
-from stoke.validate.induction.running import DEAD_STACK, ENTRY_RSP, PERIOD, History, Runner, Stop, Trial
+from stoke.validate.induction.running import (
+    DEAD_STACK,
+    ENTRY_RSP,
+    PERIOD,
+    History,
+    Runner,
+    Stop,
+    Trial,
+)
 from stoke.validate.induction.visit import Subject
 from stoke.validate.smt.solver import OutOfBudget
 from stoke.validate.verdict import Meter, Refuted
@@ -47,7 +55,9 @@ class Tester:
         code = Program(tuple(each for side in subject.routines for each in side.modelled))
         self._symbols = place_symbols(code, self._rng)
         self._runners = [Runner(each, self._symbols, spend) for each in subject.routines]
-        self._numbers = {x.value for each in code for x in each.operands if isinstance(x, Immediate)}
+        self._numbers = {
+            x.value for each in code for x in each.operands if isinstance(x, Immediate)
+        }
         self._values = Values(self._rng, self._numbers)
         self._facts = entry_facts(Program(()), self._contract)
         self._steering = Steering(self._facts.condition, self._values, {"rsp", FS_BASE})
@@ -58,7 +68,7 @@ class Tester:
     def briefly(self, count: int) -> Refuted | None:
         for _ in range(count):
             if (trial := self._draw()) and (found := self._test(trial, is_short=True)):
-                return self._refutation(self._shrunk(found), is_short=True)
+                return self._refutation(self._shrunk(found))
         return None
 
     def at_length(self) -> Refuted | None:
@@ -69,7 +79,7 @@ class Tester:
         for length in lengths:
             for trial, name, step in counts[:_MOST_TEMPLATES]:
                 if found := self._test(_raised(trial, name, step * length), is_short=False):
-                    return self._refutation(self._earliest(trial, name, step, length, found))
+                    return self._refutation(self._least(trial, name, step, length, found))
         endless = (trial for rounds, trial in self._templates if rounds < 0 and not counts)
         trial = next(endless, None)
         found = self._test(replace(trial, pattern=b""), is_short=False) if trial else None
@@ -82,17 +92,26 @@ class Tester:
         may_alias = rng.random() < 0.3 and not any(x.restricted for x in contract.assumptions)
         pointers: list[int] = []
         for name, width in self._inputs.items():
-            is_pointer = types[name] == "ptr" if name in types else width == 64 and rng.random() < 0.5
+            is_pointer = (
+                types[name] == "ptr" if name in types else width == 64 and rng.random() < 0.5
+            )
             if name not in GENERAL:
                 registers[name] = values.telling(WIDTHS[name])
             elif not is_pointer:
-                registers[name] = rng.choice((rng.randrange(5), rng.randrange(40), values.telling(64)))
+                registers[name] = rng.choice(
+                    (rng.randrange(5), rng.randrange(40), values.telling(64))
+                )
             elif pointers and may_alias:
                 registers[name] = rng.choice(pointers) + rng.choice((0, 1, 4, 8, 16, 64, 96))
             else:
                 registers[name] = values.pointer() & -64
                 pointers.append(registers[name])
-        registers |= {**self._symbols, "rsp": ENTRY_RSP, FS_BASE: values.pointer() & -64, HAS_BMI: 1}
+        registers |= {
+            **self._symbols,
+            "rsp": ENTRY_RSP,
+            FS_BASE: values.pointer() & -64,
+            HAS_BMI: 1,
+        }
         if self._facts.loads or not self._steering.reach(1, registers, moves=20):
             return None
         return Trial(registers, self._pattern(), seed=rng.getrandbits(32))
@@ -139,51 +158,62 @@ class Tester:
         return next(((trial, x, wanted.stops[: at + 1]) for x, at in defined), None)
 
     def _shrunk(self, found: _Finding) -> _Finding:
-        """With each small number as small as it can be."""
+        """With smaller numbers, and if much memory is read, a plainer pattern in it."""
         for name in self._inputs:
-            trial, value = found[0], found[0].registers[name]
-            smaller = (_raised(trial, name, each - value) for each in range(value if value < 64 else 0))
-            found = next(filter(None, (self._test(x, is_short=True) for x in smaller)), found)
-        return found
+            if (value := found[0].registers[name]) < _SHORT_STEPS:
+                found = self._least(_raised(found[0], name, -value), name, 1, value, found)
+        trial, _, stops = found
+        words = (trial.pattern[at : at + 8] for at in range(0, len(trial.pattern), 8))
+        plainer = (replace(trial, pattern=each) for each in (b"", *words))
+        tests = (self._test(each, is_short=True) for each in plainer)
+        return next(filter(None, tests), found) if len(_loads(stops)) > _MOST_LISTED else found
 
     def _counts(self, trial: Trial) -> Iterator[tuple[Trial, str, int]]:
         """The registers that bound a loop, each with what it takes for one more round."""
         trial = replace(trial, pattern=b"", flips={})
         for name in self._inputs.keys() & GENERAL:
             runs = [self._follow(0, _raised(trial, name, x), is_short=True) for x in (0, 64)]
-            if all(each.has_ended for each in runs):
-                if (more := runs[1].stops[-1].rounds - runs[0].stops[-1].rounds) > 0:
-                    yield trial, name, max(1, 64 // more)
+            ended = [each.stops[-1].rounds for each in runs if each.has_ended]
+            if len(ended) == 2 and ended[1] > ended[0]:
+                yield trial, name, max(1, 64 // (ended[1] - ended[0]))
 
-    def _earliest(self, trial: Trial, name: str, step: int, length: int, found: _Finding) -> _Finding:
-        """Halves the range, but first at the numbers in the code and at powers of two."""
+    def _least(self, trial: Trial, name: str, step: int, length: int, found: _Finding) -> _Finding:
+        """`found` is for the register raised by `length` steps. Finds the fewest that will do.
+
+        The range is halved first at the numbers in the code, and at powers of two.
+        """
         start = trial.registers[name] // step * (trial.registers[name] not in HEAP)
         hunches = {*self._numbers, *(1 << bits for bits in (8, 15, 16, 20))}
         pivots = {each + near - start for each in hunches for near in (-1, 0, 1, 2)}
-        low, high = -1, length
+        low, high, is_short = (
+            -1,
+            length,
+            any(each.accesses for each in found[2]) or length < _LENGTHS[0],
+        )
         for _ in range(_MOST_HALVINGS):
             inside = sorted(each for each in pivots if low < each < high) or range(low + 1, high)
             if not inside:
                 break
             middle = inside[len(inside) // 2]
             try:
-                earlier = self._test(_raised(trial, name, step * middle), is_short=False)
+                earlier = self._test(_raised(trial, name, step * middle), is_short=is_short)
             except OutOfBudget:
                 break
             low, high, found = (low, middle, earlier) if earlier else (middle, high, found)
         return found
 
-    def _refutation(self, found: _Finding, *, is_short: bool = False) -> Refuted:
+    def _refutation(self, found: _Finding) -> Refuted:
         trial, violation, stops = found
         inputs = {}
         for name, width in self._inputs.items():
             inputs[part_of(name, width).name] = trial.registers[name] & mask(width)
-        inputs |= dict(_words(trial, stops)) if is_short else {}
-        inputs |= {} if trial.pattern else {"each byte of memory: its address modulo": PERIOD}
+        inputs |= dict(_memory_of(trial, stops))
         for number in range(min(len(stops) - 1, _MOST_LISTED)):
             inputs[f"result of call {number + 1}"] = trial.result(number)
             flipped = trial.flips.get(number, ())
-            inputs |= {f"call {number + 1} inverts what was read, bytes": len(flipped)} if flipped else {}
+            inputs |= (
+                {f"call {number + 1} inverts what was read, bytes": len(flipped)} if flipped else {}
+            )
         return Refuted(State(dict(trial.registers)), violation, inputs, round=stops[-1].rounds)
 
 
@@ -214,7 +244,9 @@ class _Comparison:
         if found.has_faulted and found.stray is None:
             yield Violation(Rule.FAULT, "execution", "completes", "faults")
         elif found.has_faulted:
-            yield Violation(Rule.FOOTPRINT, f"the byte at {found.stray:#x}", "not accessed", "accessed")
+            yield Violation(
+                Rule.FOOTPRINT, f"the byte at {found.stray:#x}", "not accessed", "accessed"
+            )
         yield from self._footprint(wanted.accesses, found.accesses)
 
     def _values(self, one: Stop, other: Stop, number: int) -> Iterator[Violation]:
@@ -226,21 +258,29 @@ class _Comparison:
             passed = (x for x in step.reads if step.is_call or x in contract.abi.integer_arguments)
             parts = tuple(part_of(name, step.reads[name]) for name in passed if step.may_call)
             rule, where = Rule.CALL, f" at call {number + 1}, `{step.text}`"
-        pairs = [("the destination", *each) for each in zip(one.operands, other.operands, strict=False)]
+        pairs = [
+            ("the destination", *each) for each in zip(one.operands, other.operands, strict=False)
+        ]
         for part in (x for x in parts if x.location not in FLAGS):
             values = (x.registers.get(part.location) for x in (one, other))
             if None not in (both := list(values)):
                 pairs.append((part.name, *((x & part.mask) >> part.offset for x in both)))  # type: ignore[operator]
         for name, ours, theirs in pairs:
-            if ours != theirs and not (name != "rsp" and all(map(_is_placed_by_us, (ours, theirs)))):
+            if ours != theirs and not (
+                name != "rsp" and all(map(_is_placed_by_us, (ours, theirs)))
+            ):
                 yield Violation(rule, name + where, hex(ours), hex(theirs))
 
     def _memory(self, one: Stop, other: Stop) -> Iterator[Violation]:
         for start in sorted(one.memory.keys() | other.memory.keys()):
             size = len(one.memory.get(start) or other.memory[start])
-            ours, theirs = (x.memory.get(start) or self._trial.initial(start, size) for x in (one, other))
+            ours, theirs = (
+                x.memory.get(start) or self._trial.initial(start, size) for x in (one, other)
+            )
             if ours != theirs:
-                at = int(np.flatnonzero(np.frombuffer(ours, "u1") != np.frombuffer(theirs, "u1"))[0])
+                at = int(
+                    np.flatnonzero(np.frombuffer(ours, "u1") != np.frombuffer(theirs, "u1"))[0]
+                )
                 words = (int.from_bytes(x[at & -8 :][:8], "little") for x in (ours, theirs))
                 if not all(map(_is_placed_by_us, words)):
                     place = f"the byte at {start + at:#x}"
@@ -249,10 +289,17 @@ class _Comparison:
     def _accesses(self, wanted: list[Access], found: list[Access]) -> Iterator[Violation]:
         yield from self._footprint(wanted, found)
         if self._contract.memory is MemoryModel.ORDERED:
-            ours, theirs = ([x for x in _bytes(each) if x.address not in _ARGUMENTS] for each in (wanted, found))
+            ours, theirs = (
+                [x for x in _bytes(each) if x.address not in _ARGUMENTS] for each in (wanted, found)
+            )
             for one, other in zip_longest(ours, theirs):
                 if one != other:
-                    texts = (f"{'store to' if x.is_store else 'load from'} {x.address:#x}" if x else "none" for x in (one, other))
+                    texts = (
+                        f"{'store to' if x.is_store else 'load from'} {x.address:#x}"
+                        if x
+                        else "none"
+                        for x in (one, other)
+                    )
                     yield Violation(Rule.ORDER, "the next memory access", *texts)
                     return
 
@@ -268,7 +315,9 @@ class _Comparison:
 
 
 def _raised(trial: Trial, name: str, by: int) -> Trial:
-    return replace(trial, registers={**trial.registers, name: trial.registers[name] + by & mask(64)})
+    return replace(
+        trial, registers={**trial.registers, name: trial.registers[name] + by & mask(64)}
+    )
 
 
 def _is_placed_by_us(value: int) -> bool:
@@ -285,16 +334,24 @@ def _bytes(accesses: list[Access]) -> Iterator[Access]:
 
 def _flips(history: History) -> Mapping[int, frozenset[int]]:
     """Each callee changes what was read since the last."""
-    loads = ([x.address for x in _bytes(stop.accesses) if not x.is_store] for stop in history.stops[:-1])
+    loads = (
+        [x.address for x in _bytes(stop.accesses) if not x.is_store] for stop in history.stops[:-1]
+    )
     return {number: frozenset(each) for number, each in enumerate(loads) if each}
 
 
-def _words(trial: Trial, stops: list[Stop]) -> Iterator[tuple[str, int]]:
-    """The memory that the target reads, or the last of it."""
+def _loads(stops: list[Stop]) -> list[Access]:
     accesses = (each for stop in stops for each in stop.accesses if each.address not in DEAD_STACK)
-    loads = [x for x in dict.fromkeys(accesses) if not x.is_store and x.address not in SYMBOLS]
-    if len(loads) > _MOST_LISTED:
-        yield f"memory, repeated from address 0, {len(trial.pattern)} bytes", int.from_bytes(trial.pattern, "little")
-        return
-    for address, size, _ in loads:
-        yield memory_name(address, 8 * size), int.from_bytes(trial.initial(address, size), "little")
+    return [x for x in dict.fromkeys(accesses) if not x.is_store and x.address not in SYMBOLS]
+
+
+def _memory_of(trial: Trial, stops: list[Stop]) -> Iterator[tuple[str, int]]:
+    """What the target reads, or if that is much or unknown, what all memory is filled with."""
+    if len(loads := _loads(stops)) <= _MOST_LISTED and (loads or trial.pattern):
+        for address, size, _ in loads:
+            value = int.from_bytes(trial.initial(address, size), "little")
+            yield memory_name(address, 8 * size), value
+    elif size := len(trial.pattern):
+        yield f"every {size} bytes from address 0", int.from_bytes(trial.pattern, "little")
+    else:
+        yield "every byte is its address modulo", PERIOD
