@@ -21,11 +21,11 @@ from stoke.read.evidence.findings import Reliance
 from stoke.validate.induction.routine import Opaque, StackUse
 
 # Functions of the C and C++ runtimes, by how many arguments they take, all in general registers.
+# None of those that do not return throws: an unwinder would need the frame.
 _NO_RETURN = {
-    0: "abort __stack_chk_fail __chk_fail __cxa_rethrow __cxa_pure_virtual _ZSt9terminatev",
-    1: "exit _exit _Exit quick_exit pthread_exit _Unwind_Resume _ZSt20__throw_length_errorPKc",
+    0: "abort __stack_chk_fail __chk_fail __cxa_pure_virtual _ZSt9terminatev",
+    1: "exit _exit _Exit quick_exit",
     2: "longjmp _longjmp siglongjmp __longjmp_chk",
-    3: "__cxa_throw",
     4: "__assert_fail",
 }
 _RETURN = {
@@ -55,6 +55,7 @@ class Callees:
 
     def __init__(self, target: Cfg, contract: Contract) -> None:
         self._target, self._contract = target, contract
+        self.saved = {each.location: each.width for each in contract.abi.callee_saved}
         self._known: dict[Hashable, tuple[Opaque | None, bool]] = {}
 
     def transfer(self, cfg: Cfg, step: Step) -> tuple[Opaque, bool]:

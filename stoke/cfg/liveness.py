@@ -29,7 +29,7 @@ def live_before(cfg: Cfg, on_return: Live) -> list[Live]:
         step = cfg.steps[index]
         after = union(
             after,
-            _read_on_return(cfg.steps, index, on_return) if step.flow is Flow.RETURN else {},
+            read_on_return(cfg.steps, index, on_return) if step.flow is Flow.RETURN else {},
             at_end if cfg.falls_off(step) and step.flow is not Flow.CALL else {},
             _read_elsewhere(cfg, step, on_return),
         )
@@ -38,7 +38,7 @@ def live_before(cfg: Cfg, on_return: Live) -> list[Live]:
     return liveness(cfg.flow, transfer, at_end)
 
 
-def _read_on_return(steps: Sequence[Step], index: int, on_return: Live) -> Live:
+def read_on_return(steps: Sequence[Step], index: int, on_return: Live) -> Live:
     """A `ret` is a jump to anywhere if the code before it supplies the address."""
     for step in reversed(steps[:index]):
         if step.mnemonic == "push" or "ptr [rsp]," in step.raw.op_str:

@@ -8,7 +8,7 @@ from capstone import x86
 
 from stoke.cfg.conventions import Callees, is_through_pointer
 from stoke.cfg.graph import Cfg, Jump, Rewrites
-from stoke.cfg.liveness import live_before_step
+from stoke.cfg.liveness import live_before_step, read_on_return
 from stoke.cfg.naming import data_of, name_at
 from stoke.cfg.steps import Flow, Step
 from stoke.cfg.tables import Dispatch, Table
@@ -24,7 +24,7 @@ from stoke.read.elf.file import Relocation
 from stoke.read.elf.frames import frames_of
 from stoke.read.elf.place import Place
 from stoke.read.elf.references import with_memory
-from stoke.validate.induction.routine import CASES, Node, Opaque, Routine, StackUse
+from stoke.validate.induction.routine import Node, Opaque, Routine, StackUse
 
 _MOVES_RSP = re.compile(
     r"(push|pop|enter|leave)(f[dq]?)?\b|\S+ [re]?spl?\b|(xchg|xadd).*, [re]?spl?$"
@@ -48,7 +48,7 @@ class _Builder:
         self._added: dict[_Name, tuple[Opaque, list[_Name], int]] = {}
         dispatch = Dispatch(cfg.steps, cfg.flow.predecessors, cfg.tables)
         jumps = (at for at, step in enumerate(cfg.steps) if step.flow is Flow.INDIRECT)
-        self._dispatches = {at: found for at in jumps if (found := dispatch.uses(at))}
+        self._dispatches = {at: dispatch.uses(at) for at in jumps if dispatch.is_through_table(at)}
         self._tables: dict[Table, list[_Name]] = {}
         for at, uses in self._dispatches.items():
             for table in (
@@ -56,7 +56,7 @@ class _Builder:
             ):
                 self._tables[table] = self._cases(table, at)
         self._tables = {x: y for x, y in self._tables.items() if y}
-        self._symbols = {x: Symbol(f"{CASES}{number}") for number, x in enumerate(self._tables)}
+        self._symbols = {x: Symbol(f"jump table {number}") for number, x in enumerate(self._tables)}
 
     def routine(self, rewrites: Rewrites) -> Routine:
         cfg, last = self._cfg, len(self._cfg.steps)
@@ -71,8 +71,8 @@ class _Builder:
         self._places[last] = len(self._code)
         overrun = Opaque("overrun", "the end of its code", reads=EVERYTHING, stack=StackUse.ANY)
         flows = [step.flow for step in cfg.steps if not step.is_padding]
-        ends_in_call = flows[-1:] == [Flow.CALL]  # which does not return
-        overrun = Opaque(overrun.key, overrun.text) if ends_in_call else overrun
+        ends_in_call = flows[-1:] == [Flow.CALL]  # which does not return, but may throw
+        overrun = replace(overrun, reads=self._callees.saved) if ends_in_call else overrun
         self._add(last - 1, build("ret") if cfg.is_snippet else overrun, [])
         for name, added in self._added.items():
             self._places[name] = len(self._code)
@@ -132,7 +132,7 @@ class _Builder:
 
     def _node(self, index: int, step: Step) -> tuple[Node, list[_Name]]:
         table = self._cfg.tables.get(step)
-        if index in self._dispatches and self._tables:
+        if any(self._cfg.tables[x] in self._tables for x in self._dispatches.get(index, ())):
             return self._dispatch(step)
         if table in self._symbols and step.mnemonic == "lea":
             return self._naming(step.instruction or translate(step.raw), table), []
@@ -145,6 +145,8 @@ class _Builder:
             return self._transfer(index, step)
         if step.flow in (Flow.JUMP, Flow.BRANCH):
             return self._jump(index, step)
+        if step.flow is Flow.RETURN and read_on_return(self._cfg.steps, index, {}):
+            return self._unmodelled(step, [])
         if step.instruction or (step.text == "ret" and not step.is_pinned):
             return step.instruction or build("ret"), []
         return self._unmodelled(step, [index + 1] if step.flow is Flow.ON else [])
@@ -232,7 +234,8 @@ class _Builder:
         for table, entries in tables.items():
             spans[self._symbols[table].variable] = range(len(cases), len(cases) + len(entries))
             cases += entries
-        return Opaque(CASES, step.text, operands=_operands(step), tables=spans), cases
+        key = "dispatch", step.raw.operands[0].type
+        return Opaque(key, step.text, operands=_operands(step), tables=spans), cases
 
     def _cases(self, table: Table, jump: int) -> list[_Name]:
         """Up to the last that is the function's own, or that the index is compared with."""

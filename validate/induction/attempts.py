@@ -69,7 +69,11 @@ def attempts(routines: _Routines) -> Iterator[Attempt]:
     if all(each.loops for each in routines):
         plain = Attempt(_cuttings(routines, (frozenset(), frozenset()), [set(), set()]))
         yield replace(plain, has_strides=True)
-        yield from (replace(plain, peeled=side) for side in SIDES)
+        for side, is_rotated in product(SIDES, (True, False)):
+            rotations = (is_rotated and side == 1, is_rotated and side == 0)
+            cuttings = _cuttings(routines, (frozenset(), frozenset()), [set(), set()], rotations)
+            if not is_rotated or cuttings[1 - side].heads != plain.cuttings[1 - side].heads:
+                yield Attempt(cuttings, peeled=side)
     if (everything := (frozenset(routines[0].loops), frozenset(routines[1].loops))) not in choices:
         yield Attempt(_cuttings(routines, everything, [set(), set()]))
 

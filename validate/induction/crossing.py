@@ -1,6 +1,6 @@
 """What both sides must agree on at an opaque step or at the end, and their states after a step."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 from stoke.isa.bitvector.expr import FALSE, TRUE, Expr, ite, substitution, var
@@ -68,7 +68,8 @@ class Crossing:
         registers = dict(state.registers)
         for name in self._step.may_write.intersection(registers):
             old, new = registers[name], var(f"result.{name}", WIDTHS[name])
-            is_known_equal = self._step.reads.get(name, 0) >= old.width and name != "rsp"
+            widest = max(each.registers.get(name, old).width for each in self._states)
+            is_known_equal = self._step.reads.get(name, 0) >= widest and name != "rsp"
             is_written = TRUE if is_known_equal else var(f"result.has_{name}", 1)
             registers[name] = ite(is_written, new.low(old.width), old)
         overwritten = self._step.overwrites & tracked
@@ -107,7 +108,9 @@ class Crossing:
                 raise Mismatch("a callee's part of the stack reaches out of the frame")
             self._slots[side] = dict(self._above(rsp + shadow + size, self._states[side]))
             for offset, value in arguments.items():  # they are the callee's to change
-                self._slots[side][rsp + shadow + offset] = var(f"result.{offset}", value.width)
+                self._slots[side][rsp + shadow + offset] = var(
+                    f"result.{offset}.{value.width}", value.width
+                )
 
     def _arguments(self, start: Address) -> dict[int, Expr]:
         """All that the target has written from `start` up to its first saved register."""
@@ -131,6 +134,18 @@ class Crossing:
                 yield address, value
             elif distance.within(1 - size, STACK_SIZE) is not FALSE:
                 raise Escape("a slot lies partly in a callee's stack")
+
+
+def unsaved(state: Snapshot, written: Collection[str], frames: Frames) -> set[str]:
+    """The caller's registers that an exception could not get back, as far as can be seen.
+
+    A way to the end would show that too, but there may be none.
+    """
+    own = (each for each in frames.contract.abi.callee_saved if each.location in written)
+    if not frames.is_private:
+        return {each.name for each in own if each.location not in state.registers}
+    held = {*state.slots.values(), *state.registers.values()}
+    return {each.name for each in own if value_of(each) not in held}
 
 
 def with_flags_chosen(states: States) -> States:

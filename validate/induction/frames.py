@@ -72,6 +72,7 @@ def _may_use_red_zone(target: Routine, contract: Contract) -> bool:
         return True
     memories = filter(None, (each.memory for each in target.modelled))
     is_below = any(each.base == REGISTERS["rsp"] and each.displacement < 0 for each in memories)
+    is_below |= any("[rsp - " in each.text for each in target.opaques)
     return is_below or any(sets_frame_pointer(x) and x.mnemonic == "mov" for x in target.modelled)
 
 

@@ -71,13 +71,10 @@ class Inference:
             grown, last = wrong & self._kept, self.invariant
             self._varying |= grown
             self._guess(edge)
-            if not grown and _is_same(last, self.invariant):
+            if not grown and last == self.invariant:
                 break
-        if not (has_changed := not _is_same(before, self.invariant)):
-            self._checked.add(arrival)
-        else:
-            self._checked = {arrival}
-        return has_changed
+        self._checked = {arrival, *(self._checked if before == self.invariant else ())}
+        return before != self.invariant
 
     def _gains_locations(self, edge: Edge) -> bool:
         locations = []
@@ -296,7 +293,3 @@ class _Draft:
             return names[term]
 
         return rename
-
-
-def _is_same(one: Invariant, other: Invariant) -> bool:
-    return (one.terms, one.facts) == (other.terms, other.facts)

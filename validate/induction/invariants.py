@@ -10,13 +10,13 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-from stoke.isa.bitvector.expr import FALSE, TRUE, Expr, substitution, variables
+from stoke.isa.bitvector.expr import FALSE, TRUE, Expr, const, substitution, variables
 from stoke.isa.bitvector.operators import Op
 from stoke.isa.forms.registers import FLAGS
 from stoke.validate.induction.crossing import States
 from stoke.validate.induction.execution import Location, Snapshot
 from stoke.validate.induction.frames import Escape, Frames
-from stoke.validate.induction.routine import REWRITE, SIDES, TARGET
+from stoke.validate.induction.routine import REWRITE, SIDES, TARGET, Mismatch
 from stoke.validate.induction.samples import Samples
 from stoke.validate.symbolic.addresses import RSP, Addresses
 from stoke.validate.symbolic.known_bits import PossibleOnes
@@ -93,7 +93,7 @@ class Edge:
         return values
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Invariant:
     """`own` are the variables that stand for bits of a location, from the given one up.
 
@@ -102,9 +102,9 @@ class Invariant:
 
     terms: Mapping[Location, Expr]
     facts: tuple[Expr, ...] = ()
-    own: Mapping[Expr, tuple[Location, int]] = field(default_factory=dict)
-    ghosts: Mapping[Expr, Expr] = field(default_factory=dict)
-    origin: tuple[object, ...] = ()
+    own: Mapping[Expr, tuple[Location, int]] = field(default_factory=dict, compare=False)
+    ghosts: Mapping[Expr, Expr] = field(default_factory=dict, compare=False)
+    origin: tuple[object, ...] = field(default=(), compare=False)
 
     @cached_property
     def variables(self) -> frozenset[Expr]:
@@ -129,8 +129,8 @@ class Invariant:
         """`values` need only be like the locations' own."""
         chosen = {x: values[at].bits(low, x.width) for x, (at, low) in self.own.items()}
         for ghost, value in self.ghosts.items():
-            is_carried = ghost in edge.context.carried and edge.key != self.origin
-            chosen[ghost] = ghost if is_carried else value
+            known = (each for each in (ghost, value) if each in edge.context.carried)
+            chosen[ghost] = value if edge.key == self.origin else next(known, const(0, ghost.width))
         return chosen
 
     def wanted(
@@ -140,11 +140,7 @@ class Invariant:
         witness = self.witness(edge, values)
         instance = substitution(witness)
         for location, term in self.terms.items():
-            wanted, found = (
-                witness.get(term) if term in witness else instance(term),
-                values[location],
-            )
-            assert wanted is not None
+            wanted, found = witness[term] if term in witness else instance(term), values[location]
             if wanted is not found and not _is_extension(wanted, found, edge.context.ones):
                 yield location, wanted, found
         for fact in self.facts:
@@ -152,17 +148,17 @@ class Invariant:
                 yield fact, TRUE, instance(fact)
 
     def demands(self, edge: Edge) -> Iterator[Obligation]:
-        """All that the edge must show. Raises `Escape`."""
+        """All that the edge must show. Raises `Mismatch`."""
         frames, values = edge.context.frames, {each: edge.value(each) for each in self.terms}
         witness = self.witness(edge, values)
-        # Any other name would mean something else in the next segment.
-        assert all((each in witness) != frames.is_fixed(each) for each in self.variables)
-        assert frames.is_private or (self.terms[TARGET_RSP], witness[RSP]) == (
-            RSP,
-            values[TARGET_RSP],
-        )
-        # A slot that is left out counts as undefined, and the target's then equals the rewrite's.
-        assert _bytes_of(edge.states[TARGET]) <= _bytes_of(self.states[TARGET])
+        rsps = self.terms[TARGET_RSP], witness.get(RSP)
+        if not frames.is_private and rsps != (RSP, values[TARGET_RSP]):
+            raise Mismatch("the frames differ")
+        # Any other variable would mean something else in the next segment. A slot that is left
+        # out counts as undefined, and the target's would then be taken to equal the rewrite's.
+        is_closed = all((each in witness) != frames.is_fixed(each) for each in self.variables)
+        if not (is_closed and _bytes_of(edge.states[TARGET]) <= _bytes_of(self.states[TARGET])):
+            raise Mismatch("no invariant was found")
         if any(map(edge.context.is_in_frame, witness.values())):
             raise Escape("a pointer into the frame varies")
         return (edge.demand(*equation) for _, *equation in self.wanted(edge, values))

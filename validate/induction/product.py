@@ -126,9 +126,9 @@ class Product:
         """False if a counterexample has taught the guesses something."""
         source = visit.source
         self.at = source.nodes[TARGET] if isinstance(source, Point) else 0
-        if isinstance(source, Point):
-            current = self.inferences[source].invariant
-            assert (visit.invariant.terms, visit.invariant.facts) == (current.terms, current.facts)
+        if isinstance(source, Point) and self.inferences[source].invariant != visit.invariant:
+            self._visit(source, source, self.inferences[source].invariant)
+            return False
         guesses = [*visit.coverage(), *self._owed_by(visit)]
         for demands in (guesses, list(visit.rules)):
             if (values := self._counterexample(visit, demands)) is not None:

@@ -3,18 +3,24 @@
 import logging
 import math
 import time
+from collections.abc import Iterator
 from dataclasses import replace
 
+from stoke.isa.bitvector.expr import TRUE
 from stoke.isa.code.encode import EncodingError
-from stoke.validate.induction.attempts import attempts
+from stoke.isa.code.entry import entry_facts
+from stoke.isa.code.program import Program
+from stoke.isa.errors import InputError
+from stoke.validate.induction.attempts import Attempt, attempts
 from stoke.validate.induction.bounded import refute_within
-from stoke.validate.induction.frames import Escape, frames_for
+from stoke.validate.induction.frames import Escape, Frames, frames_for
 from stoke.validate.induction.leaks import find_leak
 from stoke.validate.induction.product import Product
 from stoke.validate.induction.routine import Mismatch
 from stoke.validate.induction.trials import Tester
 from stoke.validate.induction.visit import Subject
 from stoke.validate.portfolio import TERMS
+from stoke.validate.smt.backend import Satisfiability
 from stoke.validate.smt.solver import OutOfBudget, Stopped
 from stoke.validate.verdict import Proved, Refuted, Undecided, Verdict, Witness
 
@@ -22,6 +28,7 @@ INDUCTION = "induction"
 
 _FIRST_TRIALS, _LATER_TRIALS = 12, 150
 _SHARE_OF_PROOF, _SHARE_OF_BOUND = 0.7, 0.2
+_EFFORT = 3_000_000
 _BOUNDS = (1, 3)  # rounds
 
 _log = logging.getLogger(__name__)
@@ -30,6 +37,7 @@ _log = logging.getLogger(__name__)
 def check(subject: Subject, seed: int) -> Verdict:
     solver, verdict = subject.solver, None
     try:
+        _require_inputs(subject)
         tester = Tester(subject, seed, solver.meter(math.inf))
         if refuted := tester.briefly(_FIRST_TRIALS):
             return refuted
@@ -48,7 +56,7 @@ def prove(subject: Subject) -> Proved | Undecided:
     ways = frames_for(target, rewrite, subject.contract)
     try:
         for attempt in attempts(subject.routines):
-            for frames in list(ways):
+            for frames in _worth_trying(ways, attempt):
                 product = Product(subject, attempt, frames)
                 try:
                     product.prove()
@@ -65,6 +73,27 @@ def prove(subject: Subject) -> Proved | Undecided:
     except Stopped as obstacle:
         return Undecided(str(obstacle), isinstance(obstacle, OutOfBudget))
     return Undecided(max(failures, key=lambda each: each[0])[1])
+
+
+def _worth_trying(ways: list[Frames], attempt: Attempt) -> Iterator[Frames]:
+    """Shared frames are the quicker if they do, but prove little that private ones do not."""
+    for frames in (
+        list(ways) if not attempt.is_precise else sorted(ways, key=lambda x: not x.is_private)
+    ):
+        yield frames
+        if attempt.is_precise and frames in ways:
+            return
+
+
+def _require_inputs(subject: Subject) -> None:
+    """A claim about no input at all would hold vacuously."""
+    contract = subject.contract
+    condition = entry_facts(Program(()), contract).condition
+    if condition is TRUE:
+        return
+    if subject.solver.satisfy([condition], _EFFORT, "assumptions").status is Satisfiability.UNSAT:
+        assumed = " and ".join(f"`{each.text}`" for each in contract.assumptions)
+        raise InputError(f"no input satisfies {assumed}")
 
 
 def _refute(subject: Subject, tester: Tester, seed: int) -> Refuted | None:

@@ -13,7 +13,6 @@ from stoke.isa.forms.registers import WIDTHS
 from stoke.isa.ir.liveness import Live, live_through, liveness, union
 
 TARGET, REWRITE = SIDES = 0, 1
-CASES = "cases."  # with a number, the name of a jump table
 
 
 class Mismatch(Exception):
@@ -107,6 +106,10 @@ class Routine:
         operands = variables(term for each in self.opaques for term in each.operands)
         named = {each.name for each in operands if each.name in WIDTHS}
         return named.union(["rsp"], *(each.reads | each.writes for each in self.modelled))
+
+    @cached_property
+    def written(self) -> set[str]:
+        return set[str]().union(*(each.writes for each in self.modelled))
 
     @cached_property
     def flow(self) -> FlowGraph:

@@ -26,7 +26,7 @@ from stoke.isa.machine.interpreter import interpret
 from stoke.isa.machine.layout import CODE, PAGE_SIZE, STACK, can_hold_data
 from stoke.isa.machine.state import Access, State, constants_of
 from stoke.isa.machine.unicorn import Emulator
-from stoke.validate.induction.routine import Opaque, Routine
+from stoke.validate.induction.routine import Opaque, Routine, is_idle
 from stoke.validate.verdict import Meter
 
 ENTRY_RSP = STACK.start + len(STACK) // 2 - 8  # the return address ends a chunk
@@ -35,7 +35,7 @@ PERIOD = 251  # of memory that has no pattern: each byte is its address modulo t
 
 _SHORT_CHUNK, _LONG_CHUNK, _MOST_CHUNKS = 1 << 14, 1 << 20, 150
 _SLICE = 2_000_000  # instructions between two looks at the budget
-_MOST_HALTS, _MOST_STOPS = 20_000, 200
+_SHORT_HALTS, _LONG_HALTS, _MOST_STOPS = 300, 5000, 48
 _WORK_A_HALT, _STEPS_A_UNIT = 100, 40
 # Nothing that we model sees the MMX registers, and these leave the flags alone.
 _START = "mov eax, 1; movq mm1, rax; pxor mm0, mm0; hlt"
@@ -137,9 +137,8 @@ class Runner(Emulator):
         places = list(accumulate((1 + (at in counted) for at in range(len(nodes))), initial=0))
         code: list[Instruction] = []
         for at, node in enumerate(nodes):
-            own = (
-                node if isinstance(node, Instruction) and at in self._routine.rank else build("nop")
-            )
+            can_run = at in self._routine.rank or is_idle(node)
+            own = node if isinstance(node, Instruction) and can_run else build("nop")
             label = own.label and Label(places[own.label.index])
             code += [_ROOM_TO_COUNT] * (at in counted)
             code.append(replace(own, operands=(label,)) if label else own)
@@ -164,7 +163,7 @@ class Runner(Emulator):
 
     def _run_all(self, steps: int, *, is_traced: bool) -> None:
         address, left = self._starts[0], steps
-        for _ in range(_MOST_HALTS):
+        for _ in range(_SHORT_HALTS if is_traced else _LONG_HALTS):
             self._spend(_WORK_A_HALT)
             try:
                 self._uc.emu_start(address, 0, count=min(left, _SLICE))

@@ -348,7 +348,7 @@ def _loads(stops: list[Stop]) -> list[Access]:
 def _memory_of(trial: Trial, stops: list[Stop]) -> Iterator[tuple[str, int]]:
     """What the target reads, or if that is much or unknown, what all memory is filled with."""
     if len(loads := _loads(stops)) <= _MOST_LISTED and (loads or trial.pattern):
-        for address, size, _ in loads:
+        for address, size, *_ in loads:
             value = int.from_bytes(trial.initial(address, size), "little")
             yield memory_name(address, 8 * size), value
     elif size := len(trial.pattern):

@@ -14,12 +14,19 @@ from stoke.isa.code.entry import conjuncts, entry_facts
 from stoke.isa.code.program import Program
 from stoke.isa.forms.operands import Immediate, Symbol
 from stoke.isa.ir.liveness import EVERYTHING, Live, rounded
-from stoke.validate.induction.crossing import Crossing, Equation, States, at_end, with_flags_chosen
+from stoke.validate.induction.crossing import (
+    Crossing,
+    Equation,
+    States,
+    at_end,
+    unsaved,
+    with_flags_chosen,
+)
 from stoke.validate.induction.cuts import OVERRUN, Segment
 from stoke.validate.induction.execution import SegmentRun, Setting, Snapshot, touched_by
 from stoke.validate.induction.frames import Escape, Frames
 from stoke.validate.induction.invariants import Context, Edge, Invariant, Point
-from stoke.validate.induction.routine import SIDES, TARGET, Mismatch, Routine
+from stoke.validate.induction.routine import SIDES, TARGET, Mismatch, Opaque, Routine
 from stoke.validate.induction.samples import Samples
 from stoke.validate.smt.solver import Solver
 from stoke.validate.symbolic.addresses import RSP
@@ -224,30 +231,36 @@ class Visit:
         ends = [nodes[side] == routines[side].end for side in SIDES]
         if all(ends):
             self._equate(at_end(states, subject.contract, self._frames), guard, "at the end")
-        elif (
-            steps[0]
-            and steps[1]
-            and steps[0] == steps[1]
-            and len(steps[0].operands) == len(steps[1].operands)
-        ):
-            crossing = Crossing((steps[0], steps[1]), states, self._frames, self._memory)
-            self._equate(crossing.equations, guard, f"at `{steps[0].text}`")
-            after = crossing.after(subject.tracked)
-            onward = [routines[side].flow.successors[nodes[side]] for side in SIDES]
-            if len(onward[0]) != len(onward[1]):
-                raise Mismatch(f"`{steps[0].text}` may lead to different places")
-            named = {each.name for each in variables(crossing.operands)}
-            ways = [x for name, x in steps[0].tables.items() if name in named]
-            taken = (
-                [at for each in ways for at in each] if len(ways) == 1 else range(len(onward[0]))
-            )
-            for pair in dict.fromkeys((onward[0][at], onward[1][at]) for at in taken):
-                self._add_edge(exits, Point(pair, is_cut=False), guard, after)
+        elif steps[0] and steps[1] and steps[0] == steps[1]:
+            self._cross(exits, (steps[0], steps[1]), states, guard)
         elif any(ends) or any(steps):
             what = [self._described(side, nodes[side]) for side in SIDES]
             raise Mismatch(f"the target may come to {what[0]} where the rewrite comes to {what[1]}")
         else:
             self._add_edge(exits, Point(nodes, is_cut=True), guard, states)
+
+    def _cross(
+        self, exits: Exits, steps: tuple[Opaque, Opaque], states: States, guard: Expr
+    ) -> None:
+        routines, step = self._subject.routines, steps[0]
+        onward = [x.flow.successors[at] for x, at in zip(routines, self._nodes(exits), strict=True)]
+        if len(onward[0]) != len(onward[1]):
+            raise Mismatch(f"`{step.text}` may lead to different places")
+        crossing = Crossing(steps, states, self._frames, self._memory)
+        self._equate(crossing.equations, guard, f"at `{step.text}`")
+        if step.is_call and onward[0] and not steps[1].is_tail_call:
+            written = routines[1].written - (
+                set() if self._frames.is_private else routines[0].written
+            )
+            excused = unsaved(states[0], routines[0].written, self._frames)
+            for name in sorted(unsaved(states[1], written, self._frames) - excused):
+                raise Mismatch(f"the rewrite has lost its caller's {name} at `{step.text}`")
+        named = {each.name for each in variables(crossing.operands)}
+        tables = [cases for name, cases in step.tables.items() if name in named]
+        after = crossing.after(self._subject.tracked)
+        taken = tables[0] if len(tables) == 1 else range(len(onward[0]))
+        for pair in dict.fromkeys((onward[0][at], onward[1][at]) for at in taken):
+            self._add_edge(exits, Point(pair, is_cut=False), guard, after)
 
     def _described(self, side: int, node: int) -> str:
         routine = self._subject.routines[side]

@@ -55,6 +55,9 @@ class Preprocessed:
         words = _reachable(set(_TOKEN.findall(own)), self._joined(self._system))
         return any(map(_ORDERING.fullmatch, words))
 
+    def mentions(self, word: str) -> bool:
+        return word in self._text
+
     @cached_property
     def declarations(self) -> Declarations:
         return Declarations(self._text, self._own)

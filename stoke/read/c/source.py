@@ -6,7 +6,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 
+from stoke.isa.code.abi import SYSV, WIN64
+from stoke.isa.code.classification import Passing
 from stoke.isa.code.contract import MemoryModel
+from stoke.isa.code.signature import Signature
 from stoke.isa.errors import InputError, UnsupportedError
 from stoke.read.asm.assembly import Assembly, assemble_text
 from stoke.read.c.compiler import Compilation
@@ -16,7 +19,8 @@ from stoke.read.elf.catalogue import Extent
 from stoke.read.elf.file import MAGIC, Elf
 from stoke.read.elf.names import is_glob, matching, plain_name
 from stoke.read.elf.source import AssemblySource, ElfSource
-from stoke.read.evidence.findings import Evidence
+from stoke.read.evidence.findings import Evidence, Reliance
+from stoke.read.evidence.flags import attribute_findings
 from stoke.read.evidence.gather import Declared, gather
 from stoke.read.function import Function, Platform
 from stoke.read.options import ReadOptions
@@ -29,6 +33,22 @@ class CompilerOutput(ElfSource):
     @property
     @abstractmethod
     def assembly_text(self) -> str: ...
+
+    def declared_signature(self, name: str) -> Signature | None:
+        """Only of scalars, and with no attribute that might name another convention."""
+        subprogram, text = self._debug_info.declaration(name), self._text
+        if not subprogram or subprogram.convention or self.options.abi == WIN64.name:
+            return None
+        own = [each for each in text.declarations.functions if each.name == subprogram.name]
+        attributes = [*text.stray_attributes, *(a for each in own for a in each.attributes)]
+        has_own_convention = Reliance.OWN_CONVENTION in (
+            each.reliance for each in attribute_findings(attributes, may_be_on_types=True)
+        )
+        if has_own_convention or text.mentions("ms_abi") or "-mabi=ms" in self.compilation.command:
+            return None
+        signature = subprogram.signature(Passing(SYSV, 16, is_clang=False), has_x87=True)
+        types = (signature.result, *signature.arguments) if signature else ()
+        return signature if all(map(_SCALAR.fullmatch, types)) else None
 
     def as_assembly(self) -> Source:
         return self._assembly
@@ -46,6 +66,9 @@ class CompilerOutput(ElfSource):
         return _CompilerAssembly(
             assemble_text(self.assembly_text, self.file, options), options, self
         )
+
+
+_SCALAR = re.compile(r"void|ptr|[iuf](8|16|32|64)")
 
 
 class CompiledSource(CompilerOutput):

@@ -86,6 +86,14 @@ class DebugInfo:
                 return Description(producers=self._all_producers)
         return Description(producers=self._all_producers, is_unread=True)
 
+    def declaration(self, name: str) -> Subprogram | None:
+        """Of a function that an object calls. gcc lists a builtin without its parameters."""
+        with tolerating_damage():
+            found = [each for unit in self._units(0) for each in self._index(unit).declared[name]]
+            is_typed = (value_of(x, "DW_AT_prototyped") or x.has_children for x in found)
+            return Subprogram(found[0]) if len(found) == 1 and all(is_typed) else None
+        return None
+
     def lines(self, function: ElfSymbol) -> dict[int, str]:
         """The "file:line" of each address at which one starts, of a compiled object."""
         with tolerating_damage():
@@ -195,7 +203,11 @@ class _Index:
         outermost = list(unit.get_top_DIE().iter_children())
         variables = (each for each in outermost if each.tag == "DW_TAG_variable")
         self.registers = tuple(filter(None, map(register_of, variables)))
+        self.declared: dict[str, list[DIE]] = defaultdict(list)
         for die in _subprograms(outermost):
+            if "DW_AT_declaration" in die.attributes:
+                self.declared[_symbol_of(die)].append(die)
+                continue
             self._by_name[_symbol_of(die)].append(die)
             if start := die.attributes.get("DW_AT_low_pc"):
                 self._by_address[start.value].append(die)
@@ -245,7 +257,7 @@ def _subprograms(entries: Iterable[DIE]) -> Iterator[DIE]:
     for die in entries:
         if die.tag == "DW_TAG_namespace":
             yield from _subprograms(die.iter_children())
-        elif die.tag == "DW_TAG_subprogram" and "DW_AT_declaration" not in die.attributes:
+        elif die.tag == "DW_TAG_subprogram":
             yield die
 
 
