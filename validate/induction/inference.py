@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from functools import reduce
+from itertools import islice
 from operator import or_
 
 from stoke.isa.bitvector.expr import Expr, concat, const, rebuild, var, variables, walk
@@ -114,52 +115,37 @@ class Inference:
         draft.facts = [each for each in draft.inherited_facts() if each not in self._varying]
         self._kept = {*draft.terms, *draft.facts}
         if varying := [each for each in first if each not in draft.terms]:
-            (self._by_spelling if self._outlook.limits is None else self._by_samples)(
-                draft, varying
-            )
+            describe = self._by_spelling if self._outlook.limits is None else self._by_samples
+            describe(draft, varying)
         self.invariant = draft.invariant()
 
     def _by_spelling(self, draft: "_Draft", varying: list[Location]) -> None:
-        """Locations are equal if they have been the same term on every way."""
-        seen = list(self._seen.values())
-        ones = self._first.context.ones
+        """Locations share as many low bits as have been the same term on every way."""
+        widths = sorted({each.width for each in self._locations}, reverse=True)
         holders: dict[tuple[Expr, ...], Location] = {}
-        widths = {each.width for each in varying}
-
-        def column(location: Location, width: int) -> tuple[Expr, ...]:
-            return tuple(values[location].low(width) for values in seen)
-
-        def hold(location: Location) -> None:
-            for width in (each for each in widths if each <= location.width):
-                holders.setdefault(column(location, width), location)
-
-        for each in draft.terms:
-            hold(each)
-        for each in sorted(varying, key=lambda each: -each.width):
-            terms = column(each, each.width)
-            if terms in holders:
-                draft.terms[each] = draft.terms[holders[terms]].low(each.width)
-            elif len(set(terms)) == 1 and draft.is_fixed(terms[0]):
+        for each in [*draft.terms, *sorted(varying, key=lambda each: each.width)]:
+            terms = [values[each] for values in self._seen.values()]
+            columns = [
+                tuple(x.low(n) for x in terms)
+                for n in widths
+                if each.width >= n > 1 or n == each.width
+            ]
+            if each not in draft.terms and len(set(terms)) == 1 and draft.is_fixed(terms[0]):
                 draft.terms[each] = terms[0]
-            else:
-                bits = max(1, reduce(or_, map(ones, terms)).bit_length())
-                bits = next((x for x in _WIDTHS if x >= bits), bits) if self._is_in_cycle else bits
-                narrower = (
-                    x for x in sorted(draft.terms, key=lambda x: -x.width) if x.width < each.width
-                )
-                like = next(
-                    (
-                        x
-                        for x in narrower
-                        if column(x, x.width) == column(each, x.width) and x.width > 1
-                    ),
-                    None,
-                )
-                low = [draft.terms[like]] if like else []
-                start, stop = like.width if like else 0, min(bits, each.width)
-                high = [draft.unknown(each, start, stop)] if start < stop else []
-                draft.terms[each] = concat(*high, *low).zext(each.width)
-                hold(each)
+            elif each not in draft.terms:
+                shared = (draft.terms[holders[x]].low(x[0].width) for x in columns if x in holders)
+                parts = [
+                    x for x in islice(shared, 1) if x.width == each.width or x.op is not Op.CONST
+                ]
+                low, top = sum(x.width for x in parts), min(each.width, self._bits_of(terms))
+                parts += [draft.unknown(each, low, top)] if low < top else []
+                draft.terms[each] = concat(*reversed(parts)).zext(each.width)
+            holders.update((x, each) for x in columns if x not in holders)
+
+    def _bits_of(self, terms: list[Expr]) -> int:
+        """Rounded up in a loop, where they might otherwise grow by one in each sweep."""
+        bits = max(1, reduce(or_, map(self._first.context.ones, terms)).bit_length())
+        return next((x for x in _WIDTHS if x >= bits), bits) if self._is_in_cycle else bits
 
     def _by_samples(self, draft: "_Draft", varying: list[Location]) -> None:
         for arrival in [each for each in self._seen if each not in self._sampled]:
@@ -235,15 +221,12 @@ class _Draft:
                 yield from (each for each in renamed if used.issuperset(variables([each])))
 
     def _shared(self, values: Mapping[Location, Expr]) -> set[Expr]:
-        one, other = (
-            {term for each, term in values.items() if each.side == side} for side in SIDES
-        )
-        if one == other:
-            return one
+        """The terms of locations that the other side has too, perhaps within a term of its own."""
+        one, other = ({x for each, x in values.items() if each.side == side} for side in SIDES)
         return (
-            one.intersection(walk(other - one))
+            one & other
+            | one.intersection(walk(other - one))
             | other.intersection(walk(one - other))
-            | one & other
         )
 
     def _stack_pointer(self, values: Mapping[Location, Expr]) -> Iterator[tuple[Expr, Expr]]:
@@ -255,26 +238,17 @@ class _Draft:
     def _naming(
         self, location: Location, term: Expr, shared: set[Expr], names: Mapping[Expr, Expr]
     ) -> dict[Expr, Expr]:
-        """A variable of the location's own for its term, if nothing is lost by that."""
+        """A variable of the location's own, if its term is just a variable or both sides have it."""
         context = self._first.context
         core = term.args[0] if term.op is Op.ZEXT else term
-        whole = core.args[0] if core.op is Op.EXTRACT else base_and_offset(core)[0]
-        is_named = core in names or (whole in names and whole is not core and core.op is Op.EXTRACT)
-        is_stack = (
-            whole in names
-            and names[whole].op is not Op.CONST
-            and RSP in (names[whole], *names[whole].args)
-        )
-        is_simple = core.op is Op.VAR or (core.op is Op.EXTRACT and whole.op is Op.VAR)
-        if is_named or is_stack or not (is_simple or term in shared):
+        whole = core.args[0] if core.op is Op.EXTRACT else core
+        if core in names or whole in names or not (whole.op is Op.VAR or term in shared):
             return {}
-        if self.is_fixed(core) if core.op is not Op.VAR else context.frames.is_fixed(core):
-            return {}
-        if context.is_in_frame(core):
+        is_near_rsp = self._own.get(RSP) and base_and_offset(core)[0] is next(iter(names))
+        if is_near_rsp or self.is_fixed(core) or context.is_in_frame(core):
             return {}
         bits = max(1, context.ones(core).bit_length())
-        unknown = self.unknown(location, 0, bits)
-        return {core: unknown.zext(core.width)}
+        return {core: self.unknown(location, 0, bits).zext(core.width)}
 
     def _renaming(self, names: dict[Expr, Expr]) -> Callable[[Expr], Expr]:
         is_fixed = self._first.context.frames.is_fixed

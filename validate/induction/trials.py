@@ -65,13 +65,13 @@ class Tester:
         self._inputs = {x: width for x, width in subject.live(TARGET, 0).items() if x not in saved}
         self._templates: list[tuple[int, Trial]] = []  # with the rounds that each takes
 
-    def briefly(self, count: int) -> Refuted | None:
+    def briefly(self, count: int, *, shrinks: bool = True) -> Refuted | None:
         for _ in range(count):
             if (trial := self._draw()) and (found := self._test(trial, is_short=True)):
-                return self._refutation(self._shrunk(found))
+                return self._refutation(self._shrunk(found) if shrinks else found)
         return None
 
-    def at_length(self) -> Refuted | None:
+    def at_length(self, *, shrinks: bool = True) -> Refuted | None:
         """Raises in turn each register that makes the target take more rounds."""
         likeliest = sorted(self._templates, key=lambda each: -each[0])[:_MOST_TEMPLATES]
         counts = [each for _, trial in likeliest for each in self._counts(trial)]
@@ -79,7 +79,8 @@ class Tester:
         for length in lengths:
             for trial, name, step in counts[:_MOST_TEMPLATES]:
                 if found := self._test(_raised(trial, name, step * length), is_short=False):
-                    return self._refutation(self._least(trial, name, step, length, found))
+                    found = self._least(trial, name, step, length, found) if shrinks else found
+                    return self._refutation(found)
         endless = (trial for rounds, trial in self._templates if rounds < 0 and not counts)
         trial = next(endless, None)
         found = self._test(replace(trial, pattern=b""), is_short=False) if trial else None

@@ -19,8 +19,7 @@ from stoke.read.elf.catalogue import Extent
 from stoke.read.elf.file import MAGIC, Elf
 from stoke.read.elf.names import is_glob, matching, plain_name
 from stoke.read.elf.source import AssemblySource, ElfSource
-from stoke.read.evidence.findings import Evidence, Reliance
-from stoke.read.evidence.flags import attribute_findings
+from stoke.read.evidence.findings import Evidence
 from stoke.read.evidence.gather import Declared, gather
 from stoke.read.function import Function, Platform
 from stoke.read.options import ReadOptions
@@ -35,16 +34,10 @@ class CompilerOutput(ElfSource):
     def assembly_text(self) -> str: ...
 
     def declared_signature(self, name: str) -> Signature | None:
-        """Only of scalars, and with no attribute that might name another convention."""
-        subprogram, text = self._debug_info.declaration(name), self._text
-        if not subprogram or subprogram.convention or self.options.abi == WIN64.name:
-            return None
-        own = [each for each in text.declarations.functions if each.name == subprogram.name]
-        attributes = [*text.stray_attributes, *(a for each in own for a in each.attributes)]
-        has_own_convention = Reliance.OWN_CONVENTION in (
-            each.reliance for each in attribute_findings(attributes, may_be_on_types=True)
-        )
-        if has_own_convention or text.mentions("ms_abi") or "-mabi=ms" in self.compilation.command:
+        """Only if all its types are scalar. gcc does not record that a callee has `ms_abi`."""
+        subprogram, command = self._debug_info.declaration(name), self.compilation.command
+        may_be_win64 = self.options.abi == WIN64.name or "-mabi=ms" in command
+        if not subprogram or subprogram.convention or may_be_win64 or self._text.mentions("ms_abi"):
             return None
         signature = subprogram.signature(Passing(SYSV, 16, is_clang=False), has_x87=True)
         types = (signature.result, *signature.arguments) if signature else ()

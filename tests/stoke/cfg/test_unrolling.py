@@ -50,8 +50,7 @@ def test_the_last_round_counts():
 def test_an_assumption_can_bound_a_loop():
     loop = "xor eax, eax; 1: inc eax; sub edi, 1; jnc 1b; ret"
     assert verify(loop, "lea eax, [rdi+1]; ret", assume="edi < 10")
-    with pytest.raises(UnsupportedError, match="more than 64 rounds"):
-        verify(loop, "lea eax, [rdi+1]; ret")
+    assert "may take many rounds" in verify(loop, "lea eax, [rdi+1]; ret").reason
 
 
 def test_a_loop_that_is_long_on_one_input_is_not_unrolled():
