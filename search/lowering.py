@@ -10,6 +10,7 @@ from stoke.isa.code.program import Program
 from stoke.isa.code.upper_halves import transition_penalty
 from stoke.isa.forms.registers import VEX_VECTOR
 from stoke.isa.ir.graph import Graph
+from stoke.isa.ir.hoisting import with_own_registers
 from stoke.isa.ir.lift import lift
 from stoke.search.codegen.allocate import allocate
 from stoke.search.codegen.fusion import fused
@@ -49,6 +50,8 @@ def program_of(job: Job, graph: Graph) -> Program:
 
 def program_with(job: Job, body: Iterable[Instruction]) -> Program:
     """In the target's frame. It clears the upper halves of the ymm registers if it has to."""
+    if job.loop and job.loop.hoists and job.writable:
+        body = with_own_registers(body, job.contract, job.writable)
     program = job.target.with_body(body)
     is_owed = clears_upper_halves(job.target) and has_live_upper_halves(job.contract)
     if is_owed or (program.has_vectors and transition_penalty(program, job.target, job.contract)):

@@ -1,10 +1,10 @@
 """How one program stands against another, and what may be said of it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from stoke.isa.code.goal import Costs, Goal, speedup
-from stoke.isa.measure.measurement import Comparison, compare
-from stoke.result import Gain, Listing, Result, Status
+from stoke.isa.measure.measurement import Comparison, Measurement, compare
+from stoke.result import Gain, Listing, RegionResult, Result, Round, Status
 
 LEAST_SPEEDUP = 1.01  # below this, neither the model nor the clock shows a difference
 
@@ -44,6 +44,19 @@ def ratio_to_target(result: Result, goal: Goal) -> Ratio | None:
     return ratio_of(goal, result.target, result.rewrite, trust_clock=not result.is_unrolled)
 
 
+def region_ratio(goal: Goal, region: RegionResult) -> Ratio | None:
+    """In a loop, that of the cycles a round."""
+    if not (region.rewrite and region.round_before and region.round_after):
+        return region.rewrite and ratio_of(goal, region.target, region.rewrite)
+    pairs = (region.target, region.round_before), (region.rewrite, region.round_after)
+    return ratio_of(goal, *(_per_round(*each) for each in pairs))
+
+
+def _per_round(code: Listing, cycles: Round) -> Listing:
+    measured = cycles.measured and Measurement(cycles.measured, cycles.measured)
+    return replace(code, latency=cycles.modelled, throughput=cycles.modelled, measured=measured)
+
+
 def gain_of(result: Result, *, is_lowered: bool = False) -> Gain | None:
     """The most that is true of an improved result. A stored one may not say it itself."""
     goal, before, after = result.goal, result.target, result.rewrite
@@ -52,9 +65,12 @@ def gain_of(result: Result, *, is_lowered: bool = False) -> Gain | None:
     speed = ratio_to_target(result, goal if goal.is_timed else Goal.SPEED)
     if speed and speed.outcome is Comparison.BETTER and not speed.is_modelled:
         return Gain.FASTER
-    pairs = [(each.target, each.rewrite) for each in result.regions if each.rewrite]
-    outcomes = {ratio_of(goal, *pair).outcome for pair in pairs or [(before, after)]}
-    if speed and goal.is_timed:
+    ratios = [ratio for each in result.regions if (ratio := region_ratio(goal, each))]
+    loops = (region_ratio(goal, each) for each in result.regions if each.round_after)
+    if any(each and each.outcome is Comparison.BETTER and not each.is_modelled for each in loops):
+        return Gain.FASTER
+    outcomes = {each.outcome for each in ratios or [ratio_of(goal, before, after)]}
+    if speed and goal.is_timed and not ratios:
         outcomes.add(speed.outcome)
     if Comparison.BETTER in outcomes:
         return Gain.MODELLED if goal.is_timed else Gain.SHORTER

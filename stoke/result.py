@@ -12,7 +12,7 @@ import msgspec
 
 from stoke.isa.code.goal import Costs, Goal
 from stoke.isa.errors import InputError, UnsupportedError
-from stoke.isa.measure.measurement import Measurement
+from stoke.isa.measure.measurement import Figure, Measurement
 from stoke.search.attempts import Attempt
 from stoke.search.statistics import SearchStatistics
 
@@ -128,9 +128,17 @@ class Baseline:
     error: str | None = None
 
 
+@dataclass(frozen=True)
+class Round:
+    """The cycles of one round of a loop."""
+
+    modelled: float
+    measured: Figure | None = None
+
+
 @dataclass(frozen=True, kw_only=True)
 class RegionResult:
-    """A straight-line part of a function, `offset` bytes from its start and `depth` loops deep."""
+    """A part of a function, `offset` bytes from its start and `depth` loops deep."""
 
     offset: int
     depth: int
@@ -141,7 +149,9 @@ class RegionResult:
     origin: str | None = None
     proof: Proof | None = None
     reason: str | None = None
-    is_unrolled: bool = False  # a whole loop
+    is_unrolled: bool = False  # it holds a whole loop
+    round_before: Round | None = None  # of the loop around it
+    round_after: Round | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -86,7 +86,9 @@ def _upper_halves(job: Job, rewrite: Program) -> str | None:
 def _registers(job: Job, rewrite: Program) -> str | None:
     if job.writable is None:
         return None
-    stray = {name for each in rewrite for name in each.writes} - job.writable
+    if job.contract.is_function and not all(each.uses_stack_plainly for each in rewrite.body):
+        return "it uses rsp other than to reach a slot"
+    stray = {name for each in rewrite.body for name in each.writes} - job.writable
     return f"it changes {', '.join(sorted(stray))} on the way" if stray else None
 
 

@@ -63,6 +63,15 @@ class Instruction:
         return (self.is_evex and self.form.evex_features) or self.form.features
 
     @property
+    def uses_stack_plainly(self) -> bool:
+        """Whether rsp, if it uses that at all, is only the base of an access at a fixed offset."""
+        memory, names = self.memory, (getattr(each, "location", None) for each in self.operands)
+        if "rsp" in self.writes or "rsp" in names:
+            return False
+        is_slot = memory and memory.width and not (memory.index or memory.thread_local)
+        return "rsp" not in self.reads or bool(is_slot and not self.mnemonic.startswith("bt"))
+
+    @property
     def is_float_arithmetic(self) -> bool:
         """Whether MXCSR may decide its result, or it may raise a floating-point exception."""
         return self.form.is_vector and bool(_FLOAT_ARITHMETIC.fullmatch(self.mnemonic))

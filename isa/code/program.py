@@ -9,7 +9,7 @@ from stoke.isa.code.flow import FlowGraph
 from stoke.isa.code.instruction import Instruction, build
 from stoke.isa.errors import UnsupportedError
 from stoke.isa.forms.features import Feature, Features, with_implied
-from stoke.isa.forms.operands import Symbol
+from stoke.isa.forms.operands import Label, Symbol
 
 
 @dataclass(frozen=True)
@@ -66,6 +66,10 @@ class Program:
         landing_pad = [each for each in self.instructions[:1] if each.mnemonic == "endbr64"]
         return Program((*landing_pad, *body, *([build("ret")] if self.is_function else [])))
 
+    def without_return(self) -> "Program":
+        """For a program that returns at its end, if at all."""
+        return Program(self.instructions[:-1]) if self.is_function else self
+
     @cached_property
     def features(self) -> Features:
         return with_implied(*set[Feature]().union(*(each.features for each in self)))
@@ -104,3 +108,15 @@ class Program:
             for each in self
         )
         return replace(self, instructions=instructions)
+
+
+def joined(snippets: Iterable[Program]) -> Program:
+    """One after the other."""
+    code: list[Instruction] = []
+    for snippet in snippets:
+        start = len(code)
+        code += (
+            replace(each, operands=(Label(start + each.label.index),)) if each.label else each
+            for each in snippet
+        )
+    return Program(tuple(code))

@@ -86,6 +86,8 @@ class Simulation(Struct):
     chained_inputs: int  # set from the results, where calls are chained
     results: int
     feeds: Annotated[Array, Byte, BASES]  # the base at which the next call finds what is stored
+    rest: int  # the address of the operations that a loop runs between two rounds
+    rest_length: int
     least_instructions: int  # over which a figure is taken
 
     # The outcome, in cycles a call.

@@ -1,11 +1,12 @@
 """Latency and throughput as a timing table predicts that `measure` would find them.
 
 A kernel is simulated. Shorter code fits in a core's scheduler whole, so its order does not matter,
-and it runs at its bounds: its longest chain, its busiest ports and the front end.
+and it runs at its bounds: its longest chain, its busiest ports and the front end. The chain of a
+loop is the longest cycle of dependencies through its back edge.
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from itertools import pairwise
@@ -16,6 +17,7 @@ from stoke.isa.code.contract import Contract
 from stoke.isa.code.encode import encode
 from stoke.isa.code.goal import Costs
 from stoke.isa.code.instruction import Instruction, build
+from stoke.isa.code.loop import Loop
 from stoke.isa.code.program import Program
 from stoke.isa.compiled.struct import Array
 from stoke.isa.cost.cpu import Cpu
@@ -35,6 +37,7 @@ from stoke.isa.measure.usage import Interface, Path, interface_of, path_shares, 
 
 _TAKEN_JUMP = 1.0  # cycles of the front end
 _CALLS_TO_SETTLE = 2
+_LONG_ROUND = 32  # instructions, from which their order matters
 _PRECISE_INSTRUCTIONS = 4000  # over which a kernel's figures are taken
 
 
@@ -72,6 +75,28 @@ def costs(program: Program, contract: Contract, cpu: Cpu, target: Program | None
         throughput += share * independent
     size = len(program.code or encode(program))
     return Costs(program.instruction_count, size, round(latency, 3), round(throughput, 3))
+
+
+def round_costs(
+    program: Program, hoisted: Collection[int], contract: Contract, cpu: Cpu, loop: Loop
+) -> Costs:
+    """Of a loop's body, less the instructions that run before the loop. Times are a round's."""
+    simulator = Simulator(cpu, program, contract, loop)
+    simulator.state.least_instructions, simulator.state.rest_length = _PRECISE_INSTRUCTIONS, 0
+    shares = path_shares(program, contract)
+    cycles = _mispredictions(program, shares) * cpu.misprediction
+    for path, share in typical_paths(shares).items():
+        code = _executed(program, tuple(index for index in path if index not in hoisted))
+        operations = operations_of([*code, *loop.rest])
+        jumps = 1 + sum(after != before + 1 for before, after in pairwise(path))
+        if len(operations) >= _LONG_ROUND:
+            busy = simulator.simulate(operations)[0]
+        else:
+            chain = simulator.carried_chain(operations)
+            busy = max(chain, _scarcest_resource(operations, cpu).cycles)
+        cycles += share * max(busy, jumps * _TAKEN_JUMP)
+    count, size = program.instruction_count - len(hoisted), len(program.code or encode(program))
+    return Costs(count, size, round(cycles, 3), round(cycles, 3))
 
 
 def bounds(program: Program, contract: Contract, cpu: Cpu) -> tuple[Bound, Bound]:

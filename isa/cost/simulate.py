@@ -220,6 +220,7 @@ def _cycles_a_call(s: Simulation, code: int, length: int, calls: int, is_chained
     for _ in range(calls):
         set_inputs(s, is_chained)
         _run(s, code, 0, length, is_chained)
+        _run(s, s.rest, 0, s.rest_length, is_chained)
     return (s.retired - before) / (calls * TICKS)
 
 
@@ -239,6 +240,8 @@ def simulate(s: Simulation, code: int, length: int) -> None:
     """Sets `s.independent` and `s.chained` for the operations at the address `code`."""
     _reset(s)
     link_memory(s, code, length)
+    for index in range(s.rest_length):
+        operation_at(s.rest, index).done = EARLY
     calls = 1 + s.least_instructions // max(length, 1)
     # The first calls only fill the pipeline. Of long code, the end of one call does.
     _run(s, code, max(length - s.window, 0), length, False)

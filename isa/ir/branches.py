@@ -71,7 +71,7 @@ def _join(builder: Builder, a: GuardedValues, b: GuardedValues) -> GuardedValues
     _match_pending_stores(builder, b.values, a.values)
     values = a.values | b.values
     for place, value in a.values.items():
-        if values[place] is not value:
+        if values[place] is not value and not (place in FLAGS and _are_alike(value, values[place])):
             other = values[place]
             has_cmov = not (place in FLAGS or value.is_vector or other.is_vector or value.is_mask)
             junk = Value.in_vector() if value.is_vector else Value(is_mask=value.is_mask)
@@ -80,6 +80,12 @@ def _join(builder: Builder, a: GuardedValues, b: GuardedValues) -> GuardedValues
         return GuardedValues(shared, values)
     either = builder.combine("or", 32, _all_of(builder, own), _all_of(builder, others))[0]
     return GuardedValues((*shared, _is_set(builder, either)), values)
+
+
+def _are_alike(flag: Value, other: Value) -> bool:
+    """As when both sides end in their own copy of a loop's test."""
+    a, b = flag.producer, other.producer
+    return bool(a and b and (a.pattern, a.inputs) == (b.pattern, b.inputs) and not a.touches_memory)
 
 
 def _match_pending_stores(builder: Builder, values: Environment, others: Environment) -> None:

@@ -25,6 +25,9 @@ class TimedLoop:
     before: Sequence[Fragment] = ()
     after: Sequence[Fragment] = ()
     counter: str | None = None  # a register that nothing else uses; else it counts in memory
+    untimed: bytes = (
+        b""  # runs before each sample, and may change only a caller's scratch registers
+    )
 
 
 def fragment(

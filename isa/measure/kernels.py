@@ -90,7 +90,7 @@ class KernelTimer:
                 callees += body(code) + machine_code("ret")
                 callees += bytes(-len(callees) % _CODE_ALIGNMENT)
             loops += [self._caller.loop(code, calls, is_chained=each) for each in (True, False)]
-        figures = list(map(_figure, run(loops, image, effort, bytes(callees))[0]))
+        figures = list(map(figure_of, run(loops, image, effort, bytes(callees))[0]))
         return list(map(Measurement, figures[::2], figures[1::2]))
 
     def _inputs(self) -> Iterator[tuple[int, bytes]]:
@@ -105,5 +105,5 @@ class KernelTimer:
                 yield caller.pointers[name] + offsets.start + state * caller.stride, data
 
 
-def _figure(reading: Reading) -> Figure:
+def figure_of(reading: Reading) -> Figure:
     return Figure(reading.cycles, _DRIFT * reading.cycles + 2 * reading.error, reading.is_shared)

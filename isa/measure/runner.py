@@ -32,7 +32,7 @@ _FAR_FROM_CODE = 0x2000_0000_0000
 _SECONDS_TO_HANG = 5
 # The quantiles that are averaged, and the one up to which their scatter gives the error.
 _UNDISTURBED, _SHARED = (0.05, 0.3, 0.5), (0.02, 0.12, 0.2)
-_LFENCE, _RDTSC, _SYSCALL, _RET = b"\x0f\xae\xe8", b"\x0f\x31", b"\x0f\x05", b"\xc3"
+_LFENCE, RDTSC, _SYSCALL, _RET = b"\x0f\xae\xe8", b"\x0f\x31", b"\x0f\x05", b"\xc3"
 _LDMXCSR = b"\x0f\xae\x14\x25"  # from an absolute address
 # Random bits make denormals all the time, and each costs some cores a hundred cycles.
 _DENORMALS_ARE_ZERO = 0x9FC0
@@ -170,6 +170,8 @@ def _append_function(code: bytearray, origin: int, loop: TimedLoop, *, sets_fs: 
         for each in fragments:
             code.extend(each(origin + len(code)))
 
+    if loop.untimed:
+        code.extend(machine_code("push", "rdi") + loop.untimed + machine_code("pop", "rdi"))
     code.extend(_entry(sets_fs))
     append(loop.before)
     counter = loop.counter or _variable("iterations")
@@ -204,7 +206,7 @@ def machine_code(mnemonic: str, *operands: str | int | Memory) -> bytes:
 def _read_ticks() -> bytes:
     return (
         _LFENCE
-        + _RDTSC
+        + RDTSC
         + _LFENCE
         + machine_code("shl", "rdx", 32)
         + machine_code("or", "rax", "rdx")

@@ -318,6 +318,8 @@ class Chain(Struct):
     wrong_case_bits: int  # added to a test case's wrong bits if it has any
     arithmetic_distance: int
     is_synthesizing: int
+    is_loop: int  # the code is a loop's body, and costs its cycles a round
+    hoists: int
     active_blocks: int
     patience: int  # proposals without a new low before a restart
     moves: Annotated[Array, Byte, 64]
@@ -347,6 +349,7 @@ class Chain(Struct):
     trial_is_right: int  # also, each output is in its place
     holders: Annotated[Array, Byte, LOCATION_COUNT]  # the row that comes closest to each output
     ready: Annotated[Array, float, LOCATION_COUNT]
+    first_ready: Annotated[Array, float, LOCATION_COUNT]  # after a loop's first round
 
     # What tells a change of dead code, while the current program is right.
     is_right: int

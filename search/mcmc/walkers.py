@@ -40,6 +40,9 @@ class Walkers:
         self._chosen = self.whole  # by `--engine`, to walk whole programs
         if runs_in_unicorn(context.state):
             self._chosen = UnicornWalker(setup, self.rng.getrandbits(62), context.counters)
+        if loop := self.job.loop:
+            self.whole.chain.is_loop = self._chosen.chain.is_loop = True
+            self.whole.chain.hoists = self.part.chain.hoists = loop.hoists
         self.spellings = lru_cache(maxsize=16)(self._spellings)
         self._dataflow = lru_cache(maxsize=16)(self._analyse)
 

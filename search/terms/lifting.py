@@ -12,7 +12,7 @@ from stoke.isa.code.entry import Span
 from stoke.isa.code.instruction import Instruction, build
 from stoke.isa.forms.effect import ADDRESS, LOADED
 from stoke.isa.forms.operands import Immediate, Memory
-from stoke.isa.forms.registers import MASKS, REGISTERS, WIDTHS, part_of
+from stoke.isa.forms.registers import FLAGS, MASKS, REGISTERS, WIDTHS, part_of
 from stoke.isa.forms.roles import Port, is_register
 from stoke.isa.ir.fission import with_plain_accesses
 from stoke.isa.ir.graph import BASE, INDEX, Graph, NoDataflow, Node, Value
@@ -77,6 +77,7 @@ class _TermLifter:
         self._entry = {value: location for location, value in graph.entry.items()}
         self._positions = {node: position for position, node in enumerate(graph.nodes)}
         self._order = order
+        self._setting_flags = {graph.results[at][0].producer for at in FLAGS if at in graph.results}
 
     def lift(self) -> TermGraph:
         effects = []
@@ -217,7 +218,8 @@ class _TermLifter:
             raise NoTerm
         form, port = node.pattern.form, next(p for p, v in node.outputs.items() if v is value)
         least_depth = Depth.LANES if form.is_vector else Depth(not node.touches_memory)
-        if self._depth < least_depth or form.mnemonic in _BETTER_WHOLE:
+        is_whole = form.mnemonic in _BETTER_WHOLE or node in self._setting_flags
+        if self._depth < least_depth or is_whole:
             raise NoTerm
         size = form.kinds[0].width if form.kinds else 0
         if form.mnemonic in ("mul", "mulx") and size == 64:

@@ -3,6 +3,7 @@
 import re
 from functools import lru_cache
 
+from stoke.cfg.naming import destination_of
 from stoke.cfg.steps import Flow, Step, first_step
 from stoke.isa.errors import UnsupportedError
 from stoke.isa.forms.registers import FLAGS
@@ -11,6 +12,7 @@ from stoke.read.elf.place import Place
 from stoke.read.function import Function
 
 _INNER_PLACE = re.compile(r"(^|\+)0x|^\.L|\.cold\b")  # code that a paste does not show
+_STACK_CHECKS = ("__stack_chk_fail", "__stack_chk_fail_local")
 _MOST_STEPS = 200
 _LONGEST_INSTRUCTION = 15
 
@@ -21,6 +23,14 @@ def may_take_flags(function: Function, step: Step) -> bool:
     if function.elf is None or step.reached is None or not step.is_direct:
         return True
     return _reads_flags(function.elf, step.reached)
+
+
+def is_stack_check_failure(function: Function, step: Step) -> bool:
+    """The stack protector's call, which takes no argument and does not return."""
+    if not (step.flow is Flow.CALL and step.is_direct and step.reached):
+        return False
+    symbol, offset = destination_of(function, step)
+    return not offset and symbol.name.partition("@")[0] in _STACK_CHECKS
 
 
 def _obeys_abi(step: Step) -> bool:

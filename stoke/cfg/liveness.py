@@ -9,7 +9,7 @@ the callee-saved registers that a landing pad gets back.
 import re
 from collections.abc import Sequence
 
-from stoke.cfg.callees import may_take_flags
+from stoke.cfg.callees import is_stack_check_failure, may_take_flags
 from stoke.cfg.graph import Cfg
 from stoke.cfg.steps import Flow, Step
 from stoke.isa.forms.registers import FLAGS, GENERAL, MASKS, REGISTERS, VECTOR
@@ -27,6 +27,8 @@ def live_before(cfg: Cfg, on_return: Live) -> list[Live]:
 
     def transfer(index: int, after: Live) -> Live:
         step = cfg.steps[index]
+        if is_stack_check_failure(cfg.function, step):
+            return {}
         after = union(
             after,
             read_on_return(cfg.steps, index, on_return) if step.flow is Flow.RETURN else {},

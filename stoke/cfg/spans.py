@@ -1,7 +1,7 @@
 """Which runs of a function's steps may be replaced: straight lines, and self-contained loops."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from stoke.cfg.graph import Cfg
 from stoke.cfg.steps import Flow, Step
@@ -10,7 +10,8 @@ from stoke.isa.forms.operands import Immediate, Memory, Symbol
 from stoke.isa.forms.registers import FLAGS
 from stoke.read.asm.statements import quoted
 
-_LONGEST = 40  # instructions
+LONGEST_LOOP = 40  # instructions, of one that may be unrolled
+_LONGEST = 4000  # of a straight line
 _CANARY = Memory(64, displacement=0x28, thread_local=True)
 _STEPS_TO_WIPE_A_CANARY = 3
 _NEVER_REPLACED = ("nop", "endbr64", "vzeroupper", "vzeroall")
@@ -30,31 +31,43 @@ class Spans:
     def around(self, loop: NaturalLoop) -> range | None:
         """The loop with as much as can be had of the code before it, which may bound its rounds."""
         first, stop = min(loop.body), max(loop.body) + 1
-        starts = range(max(stop - _LONGEST, 0), first + 1)
-        return next(filter(self._is_closed, (range(start, stop) for start in starts)), None)
+        starts = range(max(stop - LONGEST_LOOP, 0), first + 1)
+        return next(filter(self._is_self_contained, (range(start, stop) for start in starts)), None)
 
-    def _is_closed(self, span: range) -> bool:
+    def may_go(self, index: int) -> bool:
+        """Whether a rewrite may take its place: a jump's too, and that of padding."""
+        cfg, step = self._cfg, self._cfg.steps[index]
+        is_jump = step.instruction is not None and cfg.destination(step) is not None
+        is_spelled = not cfg.text or step.address in cfg.text.statement_of
+        is_control = step.is_padding or (is_jump and is_spelled)
+        return (is_control and not step.is_pinned) or index not in self._fixed
+
+    def is_closed(self, steps: Sequence[int]) -> bool:
+        """Whether all of them may go, and only the first is entered from elsewhere."""
+        cfg, inside = self._cfg, set(steps)
+        for index in steps[1:]:
+            is_pinned = index in cfg.pins and (index in cfg.entries or index not in cfg.unwinding)
+            if is_pinned or not cfg.reachable.intersection(cfg.flow.predecessors[index]) <= inside:
+                return False
+        code = [cfg.steps[index].address for index in steps if not cfg.steps[index].is_padding]
+        return all(map(self.may_go, steps)) and (not cfg.text or cfg.text.is_self_contained(code))
+
+    def _is_self_contained(self, span: range) -> bool:
         """Whether it is entered only at its start and left only at its end, and walks no array."""
         cfg = self._cfg
         if span.stop == len(cfg.steps) or cfg.steps[span.start].is_padding:
             return False
-        for index in span:
-            step = cfg.steps[index]
-            is_jump = step.instruction is not None and cfg.destination(step) is not None
-            if not (is_jump or step.is_padding or index not in self._fixed) or _walks(step):
-                return False
-            is_entered = index in cfg.pins or any(
-                i not in span for i in cfg.flow.predecessors[index]
-            )
-            if index > span.start and is_entered:
-                return False
-            if not all(span.start <= after <= span.stop for after in cfg.flow.successors[index]):
-                return False
-        code = [step.address for step in cfg.steps[span.start : span.stop] if not step.is_padding]
-        return cfg.text is None or cfg.text.is_self_contained(code)
+        successors = (after for index in span for after in cfg.flow.successors[index])
+        return (
+            all(span.start <= after <= span.stop for after in successors)
+            and not any(walks(cfg.steps[index]) for index in span)
+            and cfg.unwinding.isdisjoint(span[1:])
+            and self.is_closed(span)
+        )
 
 
-def _walks(step: Step) -> bool:
+def walks(step: Step) -> bool:
+    """Whether it may access an array."""
     memory = step.instruction.memory if step.instruction else None
     if not (memory and memory.width):
         return False

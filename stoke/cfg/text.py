@@ -14,6 +14,7 @@ from stoke.read.function import Function
 
 _NUMBERED = re.compile(r"\d+[bf]")
 _ALIGNMENTS = (".p2align", ".align", ".balign")
+_NOTES = (*_ALIGNMENTS, ".cfi_", ".loc")
 
 
 class Text:
@@ -59,18 +60,17 @@ class Text:
         return any(name in self._labels or _NUMBERED.fullmatch(name) for name in names)
 
     def is_self_contained(self, addresses: Sequence[int]) -> bool:
-        """Whether only alignment, and labels of their own, stand between these instructions."""
+        """Whether only notes, and labels of their own, stand before all of them but the first."""
         if not all(address in self.statement_of for address in addresses):
             return False
         places = [self.statement_of[address] for address in addresses]
-        within = self.statements[places[0] : places[-1] + 1]
-        own = Counter(name for each in within for name in each.names)
-        for place, statement in enumerate(within, places[0]):
+        own = Counter(name for place in places for name in self.statements[place].names)
+        for statement in (each for place in places[1:] for each in self._before(place)):
             if (label := statement.label) is not None:
                 name = label.strip('"')
                 if not name.isdecimal() and self._mentions[name] != own[name]:
                     return False
-            elif place not in places and statement.operation not in _ALIGNMENTS:
+            elif self._matters(statement) and not statement.operation.startswith(_NOTES):
                 return False
         return True
 

@@ -20,7 +20,8 @@ JobOutcome = Findings | InputError | None  # None if the budget did not reach it
 # A shorter search would spend most of its budget on getting ready.
 _LEAST_SECONDS = 0.2
 _LEAST_ITERATIONS = 5000
-_UNROLLED_WEIGHT = 4  # against the regions within it
+_OUTER_WEIGHT = 4  # against the regions within it
+_MOST_GROWTH = 8  # of a share, by what others leave unspent
 
 _log = logging.getLogger(__name__)
 
@@ -32,7 +33,7 @@ def weighted_jobs(plan: Plan, threads: int) -> list[tuple[Job, float]]:
         (
             replace(part.job, budget=replace(part.job.budget, threads=threads)),
             (part.region.weight if part.region else whole)
-            * (_UNROLLED_WEIGHT if part.is_unrolled else 1),
+            * (_OUTER_WEIGHT if part.original.has_branches else 1),
         )
         for part in plan.parts
     ]
@@ -54,7 +55,7 @@ def search_in_turn(
     is_timed, left = budget.seconds is not None, budget.amount
     least = _LEAST_SECONDS if is_timed else _LEAST_ITERATIONS
     weight_left, outcomes = sum(weight for _, weight in jobs), list[JobOutcome]()
-    done: list[Findings] = []
+    done, rate = list[Findings](), left / weight_left
     kept: object = None
 
     def padded(some: list[JobOutcome]) -> list[JobOutcome]:
@@ -74,7 +75,8 @@ def search_in_turn(
     for job, weight in jobs:
         if outcomes and left < least / 2:
             break
-        amount = min(left, max(least, left * weight / weight_left))
+        share = weight * min(left / weight_left, _MOST_GROWTH * rate)
+        amount = min(left, max(least, share))
         requests = sum(each.model.requests for each in done if each.model)
         own_model = _part_of(model, requests, weight / weight_left)
         started, count = time.monotonic(), job.target.instruction_count

@@ -7,8 +7,10 @@ from stoke.isa.code.job import Job
 from stoke.isa.code.program import Program
 from stoke.isa.code.syntax import Syntax, listing
 from stoke.isa.cost.model import bounds
+from stoke.isa.errors import InputError
 from stoke.isa.measure.measure import measure
 from stoke.isa.measure.measurement import Figure, Measurement, NotMeasured
+from stoke.isa.measure.rounds import LoopTimer
 from stoke.pipeline.job import Part
 from stoke.result import Bottleneck, Listing, Proof
 from stoke.validate.verdict import Proved
@@ -45,7 +47,14 @@ def timings_of(
     job: Job, programs: Sequence[Program], seed: int, seconds: float = 0.04
 ) -> list[Measurement] | NotMeasured:
     """Rounded as they are reported, so that a choice and its report agree."""
-    figures = measure(programs, job.contract, seed, seconds)
+    figures: list[Measurement] | NotMeasured
+    try:
+        if job.loop:
+            figures = LoopTimer(job, seed).time_closely(programs, 2 * seconds)
+        else:
+            figures = measure(programs, job.contract, seed, seconds)
+    except InputError as obstacle:
+        return NotMeasured(str(obstacle))
     if isinstance(figures, NotMeasured):
         return figures
     return [Measurement(_rounded(each.latency), _rounded(each.throughput)) for each in figures]

@@ -8,6 +8,7 @@ from functools import cached_property
 from stoke.cfg.cutting import Region, cut
 from stoke.cfg.graph import Cfg
 from stoke.isa.code.contract import Contract
+from stoke.isa.code.goal import Goal
 from stoke.isa.code.instruction import build
 from stoke.isa.code.program import Program
 from stoke.isa.code.syntax import Syntax
@@ -234,9 +235,10 @@ class _Planner:
         cfg = self._in_text(cfg)
         target = self._evidence(cfg)
         contract, parts = contract_of(target, self.options), []
-        for region in sorted(cut(cfg, contract), key=lambda each: each.priority, reverse=True):
+        regions = cut(cfg, contract, is_timed=Goal(self.options.goal).is_timed)
+        for region in sorted(regions, key=lambda each: each.priority, reverse=True):
             part = self._part(cfg, region)
-            if not region.program.has_branches:
+            if not region.program.flow.loops:
                 parts.append(part)
             elif unrolled is None:
                 try:
@@ -246,7 +248,7 @@ class _Planner:
         if not parts:
             return None
         if march := self.options.march:
-            inside = {index for each in parts if each.region for index in each.region.steps}
+            inside = {index for each in parts if each.region for index in each.region.indices}
             kept = (cfg.steps[index] for index in sorted(cfg.reachable - inside))
             if cause := first_beyond(kept, target.features, target.syntax):
                 raise lowering_error(self.function, cause, march)
@@ -278,6 +280,7 @@ class _Planner:
         part = replace(part_for(target, self.options, region.contract), region=region, slot=slot)
         return part.with_job(
             writable=region.writable,
+            loop=region.loop,
             has_atomic_slots=region.has_atomic_slots,
             # A whole function's search is not told its room, so that a misfit can be reported.
             most_bytes=slot.most_bytes if slot else None,

@@ -9,9 +9,11 @@ from dataclasses import dataclass, field, replace
 
 from stoke.isa.code.goal import Costs, Goal, speedup
 from stoke.isa.code.instruction import Instruction, build
+from stoke.isa.code.job import Job
 from stoke.isa.code.program import Program
 from stoke.isa.errors import UnsupportedError
 from stoke.isa.measure.measurement import Comparison, Measurement, NotMeasured, compare
+from stoke.isa.measure.pattern import call_pattern
 from stoke.pipeline.cegis import Finalist
 from stoke.pipeline.job import Part
 from stoke.pipeline.listings import timings_of
@@ -51,9 +53,12 @@ def select(
     """`bystanders` are timed too, but cannot win. Past the deadline, nothing is timed twice."""
     job, costs = part.job, part.target_costs
     gains = [each for each in finalists if _is_gain(job.goal, costs, each.costs)]
-    # A region is timed apart from its neighbours, so there the clock mostly vetoes the model.
-    is_open = part.region is None or part.exceeds_march
-    hopefuls = [each for each in finalists if is_open or each in gains or each.measured]
+    # Any other region is timed apart from its neighbours, so it has to be worse in nothing.
+    is_timed_as_run = part.region is None or bool(job.loop) or _is_kernel(job)
+    if job.goal.is_timed and not is_timed_as_run:
+        gains = [each for each in gains if _dominates(each.costs, costs)]
+    is_open = is_timed_as_run or part.exceeds_march
+    hopefuls = [each for each in finalists if is_open or each in gains]
     misfits = {each.program: misfit(part, each.program) for each in hopefuls}
     fitting = [each for each in hopefuls if not misfits[each.program]]
     contest = Contest(job.goal, job.target, costs, fitting, deadline)
@@ -64,7 +69,7 @@ def select(
             choice = contest.by_model("--no-measure was given")
         elif not fitting and job.target.has_branches and costs.instructions > _LONGEST_TIMED_ALONE:
             choice = contest.by_model("nothing was found, and code this long is slow to time")
-        elif part.region and (not fitting or time.monotonic() > deadline):
+        elif not is_timed_as_run and (not fitting or time.monotonic() > deadline):
             choice = contest.by_model("no time was left")
         else:
             choice = contest.by_measurement(
@@ -82,16 +87,21 @@ def misfit(part: Part, rewrite: Program) -> str | None:
     """Why a patch cannot put the rewrite in the part's place."""
     if part.slot is None:
         return None
+    placed = (
+        part.region.replaced_by(rewrite, part.job) if part.region else {part.slot.steps: rewrite}
+    )
     try:
-        nops = [build("nop")] * part.slot.overhead(rewrite)
+        overheads = [replace(part.slot, steps=at).overhead(each) for at, each in placed.items()]
     except UnsupportedError as error:
         return str(error)
+    is_after_loop = part.job.loop and part.job.loop.hoists
+    nops = [] if is_after_loop else [build("nop")] * overheads[0]
     goal, is_negligible = part.job.goal, len(nops) <= _NEGLIGIBLE * rewrite.instruction_count
     if is_negligible or goal is Goal.BYTES or part.exceeds_march:
         return None
     if _is_gain(goal, part.target_costs, part.job.costs(_followed_by(rewrite, nops))):
         return None
-    if part.slot.keeps(rewrite):
+    if part.slot.keeps(placed[part.slot.steps]):
         return "the nops that would fill its place cancel its gain"
     return "it does not fit, and the jump to a new place would cancel its gain"
 
@@ -99,6 +109,15 @@ def misfit(part: Part, rewrite: Program) -> str | None:
 def _followed_by(rewrite: Program, nops: list[Instruction]) -> Program:
     end = len(rewrite.instructions) - (rewrite.instructions[-1:] == (build("ret"),))
     return Program((*rewrite.instructions[:end], *nops, *rewrite.instructions[end:]))
+
+
+def _is_kernel(job: Job) -> bool:
+    return call_pattern(job.target, job.contract).is_kernel
+
+
+def _dominates(after: Costs, before: Costs) -> bool:
+    figures = ("instructions", "latency", "throughput")
+    return all(getattr(after, each) <= getattr(before, each) for each in figures)
 
 
 def _is_gain(goal: Goal, before: Costs, after: Costs) -> bool:

@@ -93,7 +93,7 @@ def _by_regions(plan: Regions, edited: Plan, file: str) -> Plan:
     if len(ours) != len(theirs) or _frame(plan) != _frame(edited):
         raise _mismatch(file)
     attempts = dict(zip(ours, (each.job.target for each in theirs.values()), strict=True))
-    straight = replace(plan, regions=tuple(each for each in plan.regions if not each.is_unrolled))
+    straight = replace(plan, regions=tuple(each for each in plan.regions if each in ours.values()))
     return _with_each(
         straight, lambda p: _from(p, attempts[p.region.steps], file) if p.region else p
     )
@@ -115,7 +115,7 @@ def _from(part: Part, attempt: Program, file: str) -> Part:
 
 def _straight(plan: Regions) -> dict[range, Part]:
     """By their steps, in the order of the code."""
-    parts = [(p.region.steps, p) for p in plan.regions if p.region and not p.is_unrolled]
+    parts = [(p.region.steps, p) for p in plan.regions if p.region and not p.original.has_branches]
     return dict(sorted(parts, key=lambda each: each[0].start))
 
 

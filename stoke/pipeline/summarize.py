@@ -9,10 +9,12 @@ from operator import add
 
 from stoke.cfg.graph import Rewrites
 from stoke.cfg.steps import Step
+from stoke.isa.code.encode import encode
 from stoke.isa.code.goal import Goal
 from stoke.isa.code.instruction import Instruction
 from stoke.isa.code.program import Program
 from stoke.isa.errors import InputError
+from stoke.pipeline.assembling import Choices, proved_together, rewrites_of
 from stoke.pipeline.budget import JobOutcome
 from stoke.pipeline.cegis import Findings
 from stoke.pipeline.extensions import first_beyond, lowering_error
@@ -22,15 +24,16 @@ from stoke.pipeline.outputs import Ending
 from stoke.pipeline.plan import Plan, Regions, Whole
 from stoke.pipeline.select import Choice, select
 from stoke.ratios import gain_of
-from stoke.result import Baseline, Listing, Proof, RegionResult, Result, Status
+from stoke.result import Baseline, Listing, Proof, RegionResult, Result, Round, Status
 from stoke.search.statistics import total
-from stoke.validate.verdict import Witness
+from stoke.validate.verdict import Proved, Witness
 from stoke.write.disassembly import Disassembly
 
 Builds = Mapping[str, Program | str]  # each compiler's program, or why there is none
 
 _TIMING_SHARE, _LEAST_TIMING_SECONDS = 0.3, 3.0  # on top of the budget
 _MOST_SKIPPED_LISTED = 200  # each takes the model some milliseconds
+_JUMP_SIZE = 2
 _NOT_REACHED = "the budget did not reach it"
 _NOT_COMPARED = "not compared: the regions of two builds do not match"
 
@@ -112,54 +115,78 @@ def _of_whole(plan: Whole, findings: Findings, builds: Builds, deadline: float) 
 def _of_regions(
     plan: Regions, outcomes: Sequence[JobOutcome], builds: Builds, deadline: float
 ) -> Ending:
-    regions, rewrites, interrupted = [], dict[range, Program](), False
-    replaced, skipped = set[int](), 0
-    searched = zip(plan.regions, outcomes, strict=True)
-    for part, outcome in sorted(searched, key=lambda each: not each[0].is_unrolled):
+    choices, whole_proof = proved_together(plan, _choices(plan, outcomes, deadline))
+    rewrites = rewrites_of(plan, choices)
+    replaced = {index for steps in rewrites for index in steps}
+    regions, counted, skipped = [], [], 0
+    for number, (part, outcome) in enumerate(zip(plan.regions, outcomes, strict=True)):
         assert part.region
-        if not replaced.isdisjoint(steps := part.region.steps):
-            continue  # its loop is gone
+        choice = choices.get(number)
+        if not ((choice and choice.winner) or replaced.isdisjoint(part.region.indices)):
+            continue  # another region has taken its place
         skipped += outcome is None
-        if outcome is None and skipped > _MOST_SKIPPED_LISTED:
-            continue
-        if not isinstance(outcome, Findings):
-            regions.append(_region_result(plan, part, outcome))
-            continue
-        choice = select(part, outcome.finalists, deadline)
-        interrupted |= choice.interrupted
-        if choice.winner:
-            rewrites[steps] = choice.winner.program
-            replaced.update(steps)
-        regions.append(_region_result(plan, part, choice))
+        if outcome or skipped <= _MOST_SKIPPED_LISTED:
+            failure = outcome if isinstance(outcome, InputError) else None
+            regions.append(region := _region_result(plan, part, choice or failure))
+            counted += [region] if region.rewrite or not part.original.has_branches else []
     regions.sort(key=lambda each: each.offset)
 
     proofs = [each.proof for each in regions if each.proof]
-    counted = [each for each in regions if each.rewrite or not each.is_unrolled]
     result = Result(
         name=plan.name,
         status=Status.IMPROVED if rewrites else Status.UNCHANGED,
         origin=", ".join(dict.fromkeys(each.origin for each in regions if each.origin)) or "target",
-        target=_joined(plan, {}, [(each.target, each.target) for each in counted]),
-        rewrite=_joined(plan, rewrites, [(r.target, r.rewrite or r.target) for r in counted]),
-        proof=_joined_proof(proofs) if proofs else None,
+        target=_joined(plan, {}, [each.target for each in counted]),
+        rewrite=_joined(plan, rewrites, [each.rewrite or each.target for each in counted]),
+        proof=_joined_proof(proofs, whole_proof) if whole_proof else None,
         regions=tuple(regions),
         unlisted_regions=max(0, skipped - _MOST_SKIPPED_LISTED),
-        interrupted=interrupted,
+        interrupted=any(each.interrupted for each in choices.values()),
         baselines=tuple(Baseline(label, error=_NOT_COMPARED) for label in builds),
     )
     return Ending(result, plan, dict(rewrites.items()))
 
 
+def _choices(plan: Regions, outcomes: Sequence[JobOutcome], deadline: float) -> Choices:
+    """Of regions that overlap, the larger goes first."""
+    choices, replaced = {}, set[int]()
+    for number, part in sorted(enumerate(plan.regions), key=lambda each: -_extent(each[1])):
+        assert part.region
+        outcome, indices = outcomes[number], part.region.indices
+        if isinstance(outcome, Findings) and replaced.isdisjoint(indices):
+            choices[number] = choice = select(part, outcome.finalists, deadline)
+            replaced.update(indices if choice.winner else ())
+    return choices
+
+
+def _extent(part: Part) -> int:
+    """Of a region that may overlap others."""
+    region = part.region
+    return len(region.indices) if region and (region.loop or part.original.has_branches) else 0
+
+
 def _region_result(plan: Regions, part: Part, outcome: Choice | InputError | None) -> RegionResult:
     assert part.region
-    measured = outcome.measured if isinstance(outcome, Choice) else {}
+    job, measured = part.job, outcome.measured if isinstance(outcome, Choice) else {}
+
+    def listed(program: Program) -> Listing:
+        timing = None if job.loop else measured.get(program)
+        return listing_of(part.with_job(loop=None), program, plan.syntax, timing)
+
+    def round_of(program: Program) -> Round | None:
+        if not job.loop:
+            return None
+        figure = measured[program].latency if program in measured else None
+        return Round(round(job.costs(program).latency, DIGITS), figure)
+
     region = RegionResult(
         offset=plan.offset_of(part),
         depth=part.region.depth,
         status=Status.UNCHANGED.value,
-        target=listing_of(part, part.job.target, plan.syntax, measured.get(part.job.target)),
-        live_out=tuple(each.name for each in part.job.contract.results),
+        target=listed(job.target),
+        live_out=tuple(each.name for each in job.contract.results),
         is_unrolled=part.is_unrolled,
+        round_before=round_of(job.target),
     )
     if outcome is None:
         return replace(region, status="skipped", reason=_NOT_REACHED)
@@ -170,27 +197,35 @@ def _region_result(plan: Regions, part: Part, outcome: Choice | InputError | Non
     return replace(
         region,
         status=Status.IMPROVED.value,
-        rewrite=listing_of(part, winner.program, plan.syntax, measured.get(winner.program)),
+        rewrite=listed(winner.program),
         origin=winner.origin,
         proof=proof_of(winner.proof),
+        round_after=round_of(winner.program),
     )
 
 
-def _joined(plan: Regions, rewrites: Rewrites, parts: list[tuple[Listing, Listing]]) -> Listing:
-    """`parts` are each region before and after. Times are sums over them, each run once."""
-    cfg = plan.cfg
-    count = sum(step.mnemonic != "ret" for step in cfg.steps)
+def _joined(plan: Regions, rewrites: Rewrites, parts: list[Listing]) -> Listing:
+    """Times are sums over `parts`, the regions, each run once."""
+    count = size = 0
+    for _, item in plan.cfg.rewritten(rewrites):
+        if isinstance(item, Program):
+            count, size = count + item.instruction_count, size + len(encode(item))
+        else:
+            count += item.mnemonic != "ret"
+            size += item.raw.size if isinstance(item, Step) else _JUMP_SIZE
     return Listing(
-        "".join(f"{line}\n" for line in Disassembly(cfg, rewrites, plan.syntax).listing()),
-        count + sum(after.instructions - before.instructions for before, after in parts),
-        len(cfg.function.code) + sum(after.bytes - before.bytes for before, after in parts),
-        round(sum(after.latency for _, after in parts), DIGITS),
-        round(sum(after.throughput for _, after in parts), DIGITS),
+        "".join(f"{line}\n" for line in Disassembly(plan.cfg, rewrites, plan.syntax).listing()),
+        count,
+        size,
+        round(sum(each.latency for each in parts), DIGITS),
+        round(sum(each.throughput for each in parts), DIGITS),
     )
 
 
-def _joined_proof(proofs: list[Proof]) -> Proof:
-    steps = dict.fromkeys(step for each in proofs for step in each.step.split(", "))
+def _joined_proof(proofs: list[Proof], whole: Proved) -> Proof:
+    """The witness is that of the regions: only they are run."""
     witness = Witness.weakest(Witness(each.witness) for each in proofs)
+    proofs = [*proofs, proof_of(whole)]
+    steps = dict.fromkeys(step for each in proofs for step in each.step.split(", "))
     seconds = round(sum(each.seconds for each in proofs), DIGITS)
     return Proof(", ".join(steps), seconds, witness.value)

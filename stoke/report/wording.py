@@ -8,7 +8,7 @@ from stoke.isa.code.goal import Goal
 from stoke.isa.forms.registers import FLAGS, GENERAL, MASKS, VECTOR
 from stoke.isa.measure.measurement import Comparison, Figure
 from stoke.ratios import gain_of, ratio_of, ratio_to_target
-from stoke.result import LONG, Gain, Listing, ModelUse, Proof, Result, Status, Terms
+from stoke.result import LONG, Gain, Listing, ModelUse, Proof, Result, Round, Status, Terms
 from stoke.search.attempts import Attempt, ProofStatus
 from stoke.search.statistics import SearchStatistics
 
@@ -19,6 +19,10 @@ _GROUPS = {
     "every flag": FLAGS,
 }
 _MOST_REGION_ROWS = 12
+_GAINS: dict[Gain | None, str] = {
+    Gain.FASTER: "faster as measured",
+    Gain.MODELLED: "a modelled gain",
+}
 _LIMITS = {"chain": "the longest chain of dependencies", "front end": "the front end"}
 _MEMORY = {
     "ordinary": "ordinary (accesses may be merged, reordered or dropped)",
@@ -66,8 +70,7 @@ def headline(result: Result) -> str:
         return f"{size}; it now keeps to --march"
     if result.regions:
         improved = sum(each.rewrite is not None for each in result.regions)
-        kind = "a modelled gain" if gain is Gain.MODELLED else "shorter"
-        return f"{improved} of {_all_regions(result)}; {size}; {kind}"
+        return f"{improved} of {_all_regions(result)}; {size}; {_GAINS.get(gain, gain)}"
     timed = goal if goal.is_timed else Goal.SPEED
     ratio = ratio_to_target(result, timed)
     assert ratio
@@ -98,6 +101,16 @@ def _times(before: Listing, after: Listing, *, is_modelled: bool) -> str:
     return f"{latency}, throughput {cycles(old.throughput)} -> {cycles(new.throughput)} cycles"
 
 
+def _rounds(before: Round, after: Round | None) -> str:
+    rounds = [before, after] if after else [before]
+    measured = [each.measured.cycles for each in rounds if each.measured]
+    is_measured = len(measured) == len(rounds)
+    figures = map(cycles, measured if is_measured else (each.modelled for each in rounds))
+    return (
+        f"{' -> '.join(figures)} cycles a round {'as measured' if is_measured else 'by the model'}"
+    )
+
+
 def _in_regions(result: Result) -> str:
     searched = sum(each.status != "skipped" for each in result.regions)
     return f" in {searched} of {_all_regions(result)}" if result.regions else ""
@@ -115,10 +128,11 @@ def region_rows(result: Result) -> list[tuple[str, str]]:
     for each in searched if len(searched) <= _MOST_REGION_ROWS else notable:
         loops = f", {counted(each.depth, 'loop')} deep" if each.depth else ""
         loops += ", unrolled" if each.is_unrolled else ""
-        detail = counted(each.target.instructions, "instruction") + loops
+        rounds = f"; {_rounds(each.round_before, each.round_after)}" if each.round_before else ""
+        detail = counted(each.target.instructions, "instruction") + rounds + loops
         if each.rewrite and each.proof:
-            detail = _sizes(result.goal, each.target, each.rewrite)
-            if result.goal.is_timed:
+            detail = _sizes(result.goal, each.target, each.rewrite) + rounds
+            if result.goal.is_timed and not rounds:
                 is_modelled = ratio_of(result.goal, each.target, each.rewrite).is_modelled
                 how = "by the model" if is_modelled else "timed on its own"
                 detail += f"; {_times(each.target, each.rewrite, is_modelled=is_modelled)} {how}"

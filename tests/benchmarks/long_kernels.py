@@ -1,11 +1,14 @@
-"""Long kernels against gcc -O3, clang -O3 and hand-written assembly, timed by an outside program.
+"""Long kernels or loops against gcc -O3, clang -O3 and yardsticks, timed by an outside program.
 
-python tests/benchmarks/long_kernels.py RACE.c [NAME...] [--folder corpus/long] [--time 45]
+python tests/benchmarks/long_kernels.py RACE.c [NAME...] [--loops] [--folder DIR] [--time SECONDS]
     [--yardsticks DIR] [--keep DIR] [--jobs N]
 
-Each kernel is `void NAME(state, input)` in NAME.c, and its yardstick is NAME.s. The race is run as
-`race NAME A.so B.so...`. It checks that the builds agree, and prints a line for each: the cycles a
-call when calls are chained, and when they are independent. Speed is the geometric mean of the two.
+Each is the function NAME in NAME.c, and its yardstick is NAME.s or NAME.c. The race is run as
+`race NAME A.so B.so...`. It checks that the builds agree, and prints two figures for each.
+
+A kernel's are the cycles a call when calls are chained, and when they are independent. Its speed is
+their geometric mean. A loop's are the cycles an element in long calls, which are its speed, and in
+short ones. `--folder tests/benchmarks/other_loops` has more loops for the same race.
 """
 
 import argparse
@@ -20,43 +23,52 @@ from statistics import geometric_mean
 
 from stoke import corpus
 
-MARCH = "broadwell"
-HEADINGS = ("kernel", "gcc", "clang", "stoke", "yardstick", "vs gcc", "vs the better")
-HEADINGS += ("vs yardstick", "stoke says", "verdict", "seconds")
+
+@dataclass(frozen=True)
+class Suite:
+    folder: str
+    march: str
+    seconds: float
+
+
+KERNELS, LOOPS = Suite("long", "broadwell", 45), Suite("loops", "x86-64-v3", 20)
+HEADINGS = ("function", "gcc", "clang", "stoke", "yardstick", "vs gcc", "vs the better")
+HEADINGS += ("vs yardstick", "second figure vs gcc", "stoke says", "verdict", "seconds")
 
 
 @dataclass
 class Row:
     name: str
-    cycles: dict  # chained and independent, by build
+    cycles: dict  # the race's two figures, by build
     result: dict
     seconds: float
+    is_loop: bool
 
     def speedup(self, *rivals):
-        if present := [geometric_mean(self.cycles[each]) for each in rivals if each in self.cycles]:
-            return min(present) / geometric_mean(self.cycles["stoke"])
-        return None
+        speeds = {b: c[0] if self.is_loop else geometric_mean(c) for b, c in self.cycles.items()}
+        present = [speeds[each] for each in rivals if each in speeds]
+        return min(present) / speeds["stoke"] if present else None
 
     @property
     def claimed(self):
         """Stoke's own measurement of its rewrite against its target, which is gcc's build."""
-        sides = [self.result[side].get("measured") for side in ("target", "rewrite")]
-        if not all(sides):
-            return None
-        return geometric_mean(
-            sides[0][figure]["cycles"] / sides[1][figure]["cycles"]
-            for figure in ("latency", "throughput")
-        )
+        if self.is_loop:
+            rounds = [(r["round_before"], r["round_after"]) for r in self.result["regions"]]
+            pairs = [(a["measured"], b["measured"]) for a, b in rounds if b and b["measured"]]
+        else:
+            a, b = (self.result[side].get("measured") for side in ("target", "rewrite"))
+            pairs = [(a[each], b[each]) for each in ("latency", "throughput") if a and b]
+        return geometric_mean(a["cycles"] / b["cycles"] for a, b in pairs) if pairs else None
 
     @property
     def ratios(self):
         against = self.speedup("gcc"), self.speedup("gcc", "clang"), self.speedup("yardstick")
-        return [*against, self.claimed]
+        return [*against, self.cycles["gcc"][1] / self.cycles["stoke"][1], self.claimed]
 
     @property
     def cells(self):
         builds = (self.cycles.get(each) for each in HEADINGS[1:5])
-        cycles = (f"{each[0]:.1f} / {each[1]:.1f}" if each else "-" for each in builds)
+        cycles = (f"{each[0]:.4g} / {each[1]:.4g}" if each else "-" for each in builds)
         verdict = self.result.get("gain") or self.result["status"]
         return [self.name, *cycles, *map(times, self.ratios), verdict, f"{self.seconds:.0f}"]
 
@@ -74,7 +86,8 @@ def run(*command):
 
 def contest(source, arguments, work):
     name, rewrite = source.stem, work / f"{source.stem}.s"
-    options = ["--cc", "gcc", "--march", MARCH, "--cpu", "native", "--time", arguments.time]
+    march, seconds = arguments.suite.march, arguments.time or arguments.suite.seconds
+    options = ["--cc", "gcc", "--march", march, "--cpu", "native", "--time", seconds]
     options += ["--jobs", arguments.jobs] if arguments.jobs else []
     start = time.monotonic()
     stoke = sys.executable, "-P", "-m", "stoke"
@@ -83,14 +96,15 @@ def contest(source, arguments, work):
     rewrite.with_suffix(".json").write_text(result)
 
     builds = {"gcc": ("gcc", source), "clang": (arguments.clang, source), "stoke": ("gcc", rewrite)}
-    if arguments.yardsticks and (yardstick := arguments.yardsticks / f"{name}.s").exists():
+    for yardstick in arguments.yardsticks.glob(f"{name}.[sc]") if arguments.yardsticks else ():
         builds["yardstick"] = "gcc", yardstick
     libraries = [work / f"{name}.{label}.so" for label in builds]
     for (compiler, file), library in zip(builds.values(), libraries, strict=True):
-        run(compiler, "-O3", f"-march={MARCH}", "-shared", "-fPIC", file, "-o", library)
+        run(compiler, "-O3", f"-march={march}", "-shared", "-fPIC", file, "-o", library)
     lines = run(work / "race", name, *libraries).splitlines()
     cycles = [tuple(map(float, line.split()[:2])) for line in lines]
-    return Row(name, dict(zip(builds, cycles, strict=True)), json.loads(result), seconds)
+    cycles = dict(zip(builds, cycles, strict=True))
+    return Row(name, cycles, json.loads(result), seconds, arguments.suite is LOOPS)
 
 
 def show(cells):
@@ -101,13 +115,15 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("race", type=Path)
     parser.add_argument("names", nargs="*")
-    parser.add_argument("--folder", type=Path, default=Path(corpus.__file__).with_name("long"))
+    parser.add_argument("--loops", dest="suite", action="store_const", const=LOOPS, default=KERNELS)
+    parser.add_argument("--folder", type=Path)
     parser.add_argument("--yardsticks", type=Path)
-    parser.add_argument("--time", type=float, default=45)
+    parser.add_argument("--time", type=float)
     parser.add_argument("--jobs", type=int)
     parser.add_argument("--clang", default="clang-19")
     parser.add_argument("--keep", type=Path, help="a folder for the rewrites and their results")
     arguments = parser.parse_intermixed_args()
+    arguments.folder = arguments.folder or Path(corpus.__file__).with_name(arguments.suite.folder)
     kernels = sorted(each.stem for each in arguments.folder.glob("*.c") if each.stem != "race")
     if unknown := set(arguments.names) - set(kernels):
         parser.error(f"no kernel {', '.join(sorted(unknown))}: choose from {', '.join(kernels)}")

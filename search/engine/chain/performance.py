@@ -37,6 +37,9 @@ _TIE_BREAK = 0.08
 _BYTE_TIE_BREAK = 0.001
 _ODDNESS_TIE_BREAK = 0.00002
 _BYTES_PER_INSTRUCTION = 3.0
+_ROUNDS = 2  # of a loop, over which its chains are followed
+_CYCLE_COST, _SLOT_COST, _ISSUE_EFFICIENCY = 1.5, 0.25, 0.8  # for a round
+_NOWHERE = Locations(0)
 _NO_INPUT = -1000.0  # when a constant is ready
 
 
@@ -89,14 +92,18 @@ def _last_ready(chain: Chain, locations: Locations) -> float:
 
 
 @compiled
-def _latency(chain: Chain, code: Code, length: int, outputs: Locations) -> float:
-    """The longest dependency chain from an input to an output."""
-    vocabulary = vocabulary_at(chain.vocabulary)
+def _start_at_once(chain: Chain) -> None:
     for row in range(VECTOR_FILE):
         chain.ready[row] = 0.0
     if chain.tests.words:
         for row in range(VECTOR_FILE, LOCATION_COUNT):
             chain.ready[row] = 0.0
+
+
+@compiled
+def _follow_dependencies(chain: Chain, code: Code, length: int) -> None:
+    vocabulary = vocabulary_at(chain.vocabulary)
+    chain.ready[STORED] = 0.0
     for position in range(length):
         slot = code.slots[position]
         if not slot.is_live:
@@ -117,16 +124,40 @@ def _latency(chain: Chain, code: Code, length: int, outputs: Locations) -> float
         while left:
             chain.ready[first_in(left)] = ready
             left &= left - 1
-    return max(1.0, _last_ready(chain, outputs))
+
+
+@compiled
+def _carried_chains(chain: Chain, code: Code, length: int, outputs: Locations) -> float:
+    """The longest cycle of dependencies through the back edge, and a little of the others."""
+    _follow_dependencies(chain, code, length)
+    left = outputs & BOTH_FILES
+    while left:
+        chain.first_ready[first_in(left)] = chain.ready[first_in(left)]
+        left &= left - 1
+    for _ in range(_ROUNDS):
+        _follow_dependencies(chain, code, length)
+    longest, total, left = 1.0, 0.0, outputs & BOTH_FILES
+    while left:
+        growth = (chain.ready[first_in(left)] - chain.first_ready[first_in(left)]) / _ROUNDS
+        longest, total = max(longest, growth), total + growth
+        left &= left - 1
+    return longest + _TIE_BREAK / 2 * total
 
 
 @compiled
 def _issue_slots(chain: Chain, code: Code, length: int) -> float:
     """Cycles per call, times the issue width."""
     vocabulary = vocabulary_at(chain.vocabulary)
-    uops, low, high, busiest = 0.0, 0, 0, 0
+    uops, low, high, busiest, constants = 0.0, 0, 0, 0, _NOWHERE
     for position in range(length):
         slot = code.slots[position]
+        if slot.is_live and chain.hoists:  # a constant is free, unless it is then changed
+            is_constant = not (slot.reads & (BOTH_FILES | FLAG_ROWS) & ~constants)
+            if is_constant and not (slot.touches_memory or slot.needed_flags):
+                constants |= slot.writes & BOTH_FILES
+                continue
+            uops += bool(slot.reads & slot.writes & constants)
+            constants &= ~slot.writes
         if slot.is_live:
             form = timings_at(vocabulary.timings).each[slot.form]
             uops, low, high = uops + form.uops, low + form.pressure[0], high + form.pressure[1]
@@ -138,8 +169,14 @@ def _issue_slots(chain: Chain, code: Code, length: int) -> float:
 
 @compiled
 def _timed_cost(chain: Chain, code: Code, length: int, outputs: Locations) -> float:
-    goal = vocabulary_at(chain.vocabulary).goal
-    latency, slots = _latency(chain, code, length, outputs), _issue_slots(chain, code, length)
+    vocabulary, slots = vocabulary_at(chain.vocabulary), _issue_slots(chain, code, length)
+    _start_at_once(chain)
+    if chain.is_loop:
+        issuing = slots / (_ISSUE_EFFICIENCY * vocabulary.issue_width)
+        cycles = max(_carried_chains(chain, code, length, outputs), issuing)
+        return _CYCLE_COST * cycles + _SLOT_COST * slots
+    _follow_dependencies(chain, code, length)
+    goal, latency = vocabulary.goal, max(1.0, _last_ready(chain, outputs))
     if goal == LATENCY_GOAL:
         return latency
     if goal == THROUGHPUT_GOAL:

@@ -9,6 +9,7 @@ import logging
 import math
 import threading
 from collections.abc import Callable, Hashable, Iterator
+from contextlib import suppress
 from functools import cached_property
 
 from stoke.isa.code.goal import positive_score
@@ -20,6 +21,7 @@ from stoke.isa.ir.lift import lift
 from stoke.isa.measure.kernels import KernelTimer
 from stoke.isa.measure.measurement import Measurement
 from stoke.isa.measure.pattern import CallPattern, call_pattern
+from stoke.isa.measure.rounds import LoopTimer
 from stoke.search.candidates import Candidate
 from stoke.search.lowering import simplified_graph
 from stoke.search.state import Context, SearchState
@@ -31,13 +33,16 @@ from stoke.search.strategies.strategy import Strategy
 from stoke.search.terms.lifting import Depth, lift_terms
 
 _FEWEST_NODES = 24  # below which the chain on instructions sees the whole program
-_KERNEL_WEIGHT = 150.0
+_FEWEST_IN_A_LOOP, _LONG_LOOP = 4, 48
+_KERNEL_WEIGHT, _LOOP_WEIGHT = 150.0, 4.0
+_FEWEST_SIMULATED = 100  # instructions for one score, however short the code
 _MOST_LINEAGES = 12
 _LAST_SELECTION = 0.55  # the share of the budget after which no new selection could catch up
 _HOPELESS = 1.2  # by the model, against the best selection of the same terms
 _STEPS_TO_SELECT, _STEPS_TO_DECODE, _STEPS_TO_SCORE = 300, 30, 0.3  # for each instruction
 _TIMED_ROUND = 600_000  # steps; timing has a fixed cost for each batch
 _MOST_TIMED = 24
+_PROGRESS = 0.98  # of a loop's score, beyond what the clock's noise gives
 _FAILED = 100.0  # the score of a schedule that could not be timed
 
 _log = logging.getLogger(__name__)
@@ -52,7 +57,7 @@ class GraphSearch(Strategy):
         self._lineages: list[Lineage] = []  # the best first
         self._tried: set[tuple[Origin, Hashable]] = set()
         self._least_cycles: dict[Origin, float] = {}
-        self._offered = math.inf
+        self._offered = self._fastest = math.inf
         self._fruitless = 0
 
     def load(self, on_compile: Callable[[], None]) -> None:
@@ -62,9 +67,13 @@ class GraphSearch(Strategy):
     def weight(self, parent: Candidate) -> float:
         """Code that computes one result may yet collapse, which only the other strategies find."""
         state = self.context.state
-        graph = state.get(simplified_graph) if parent.length >= _FEWEST_NODES else None
-        if graph is None or len(graph.nodes) < _FEWEST_NODES:
+        fewest = _FEWEST_IN_A_LOOP if self.job.loop else _FEWEST_NODES
+        graph = state.get(simplified_graph) if parent.length >= fewest else None
+        if graph is None or len(graph.nodes) < fewest:
             return 0.0
+        if self.job.loop:
+            weight = _LOOP_WEIGHT * max(1, parent.length / _LONG_LOOP) ** 2
+            return weight / (1 + self._fruitless / 3)
         has_state = self._pattern.is_kernel and self._pattern.outputs
         weight = _KERNEL_WEIGHT if has_state else min(len(graph.nodes) / _FEWEST_NODES, 8)
         return weight / (1 + self._fruitless / 50)
@@ -97,7 +106,9 @@ class GraphSearch(Strategy):
                 yield self.candidate(
                     schedule.program, lineage.origin.candidate, measured=schedule.score
                 )
-        self._fruitless += not self._timer
+        self._fruitless += bool(self.job.loop) or not self._timer
+        if self.job.loop and lineage.score < _PROGRESS * self._fastest:
+            self._fastest, self._fruitless = lineage.score, 0
         if lineage.score < self._offered and not (self._timer and lineage.schedules[0].timings > 1):
             self._offered, self._fruitless = lineage.score, 0
             yield self.candidate(lineage.schedules[0].program, lineage.origin.candidate)
@@ -149,7 +160,7 @@ class GraphSearch(Strategy):
         return self._with_schedule(lineage)
 
     def _anneal(self, walk: GraphWalk, proposals: int, first: float, last: float) -> None:
-        counters, cost = self._counters, _STEPS_TO_SCORE * walk.length
+        counters, cost = self._counters, _STEPS_TO_SCORE * max(walk.length, _FEWEST_SIMULATED)
         proposals = min(proposals, round(_TIMED_ROUND / cost))
         walk.anneal(proposals, first, last)
         counters.steps += round(proposals * cost)
@@ -187,14 +198,19 @@ class GraphSearch(Strategy):
         return call_pattern(self.job.target, self.job.contract)
 
     @cached_property
-    def _timer(self) -> KernelTimer | None:
+    def _timer(self) -> KernelTimer | LoopTimer | None:
         job = self.job
-        is_timed = job.measure and job.goal.is_timed and self._pattern.is_kernel
-        return KernelTimer(job.target, job.contract, job.seed) if is_timed else None
+        if not (job.measure and job.goal.is_timed):
+            return None
+        if job.loop:
+            with suppress(UnsupportedError):
+                return LoopTimer(job, job.seed)
+            return None
+        return KernelTimer(job.target, job.contract, job.seed) if self._pattern.is_kernel else None
 
     @cached_property
     def _simulator(self) -> Simulator:
-        return Simulator(self.job.cpu, self.job.target, self.job.contract)
+        return Simulator(self.job.cpu, self.job.target, self.job.contract, self.job.loop)
 
 
 class _Origins:

@@ -57,7 +57,8 @@ class Tables:
         is_legacy = any(form.is_vector and not form.is_vex for form in forms)
         self._is_vex = Feature.AVX in job.features and not is_legacy
         self._is_wide = any(each.size == 32 for node in graph.nodes for each in node.outputs)
-        self._has_pool = job.most_bytes is None and job.writable is None
+        may_hoist = job.loop and job.loop.hoists and policy.pick("hoisted constants", True, False)
+        self._has_pool = job.most_bytes is None and not may_hoist
         has_frame = job.contract.is_function and _FRAME_POINTER in job.target.instructions
         self.keeps_frame_pointer = has_frame and "rbp" in job.contract.reserved
         self._add_nodes(graph)
@@ -127,12 +128,13 @@ class Tables:
     def _add_contract(self, graph: SchedulingGraph, job: Job, chain: GraphChain) -> None:
         """A register that has to come back unchanged is pushed when used, or left alone."""
         is_function = job.contract.is_function
+        may_push = is_function and job.writable is None
         chain.entry[:] = chain.results[:] = NONE
         usable = {at for at in LOCATIONS if job.writable is None or at in job.writable}
         usable -= {"rsp", *job.contract.reserved}
         pushed = set()
         for location, value in graph.results.items():
-            if value.location == location and is_function and location in GENERAL:
+            if value.location == location and may_push and location in GENERAL:
                 pushed.add(location)
             elif value.location == location:
                 usable.discard(location)
@@ -149,6 +151,10 @@ class Tables:
         chain.callee_saved = sum(1 << REGISTER_NUMBERS[each] for each in pushed)
         chain.most_slots = layout.MOST_SLOTS * is_function
         chain.red_zone = job.contract.abi.red_zone
+        if is_function and not may_push:  # a region may not move rsp
+            memories = (node.variants[0].template.pattern.memory for node in graph.nodes)
+            lowest = min((m.displacement for m in memories if m and m.base == _RSP), default=0)
+            chain.most_slots = min(chain.most_slots, (chain.red_zone + min(lowest, 0)) // 8)
         chain.push, chain.pop, chain.move_rsp = map(self._template, (_PUSH, _POP, _MOVE_RSP))
 
     def _add_values(self, graph: SchedulingGraph, policy: Policy) -> None:

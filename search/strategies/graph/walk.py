@@ -68,6 +68,8 @@ class GraphWalk:
         self._simulator, chain.simulation = simulator, address_of(simulator.state)
         chain.random_state = seed >> 1 | 1
         chain.chained_weight, chain.independent_weight = _WEIGHTS.get(job.goal, (0.0, 0.0))
+        if job.loop:  # each round takes up what the last one left
+            chain.chained_weight, chain.independent_weight = 1.0, 0.0
         chain.size_weight = policy.pick("weight of size", *_SIZE_WEIGHTS)
         self._restart([tables.node_numbers[each] for each in order])
 

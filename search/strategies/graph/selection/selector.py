@@ -1,13 +1,18 @@
 """Gives every term its nodes, in an order in which they can run."""
 
 from collections import Counter, defaultdict
+from functools import lru_cache
 
 from stoke.isa.bitvector.operators import mask
 from stoke.isa.code.job import Job
+from stoke.isa.cost.layout import TICKS
+from stoke.isa.cost.operations import REGISTER_NUMBERS, operations_of
+from stoke.isa.cost.simulator import Simulator
 from stoke.isa.forms.features import Feature
 from stoke.isa.forms.registers import FLAGS, VEX_VECTOR
 from stoke.isa.forms.roles import Port, is_register, roles_of
 from stoke.isa.ir.graph import BASE, INDEX, NoDataflow
+from stoke.isa.measure.usage import path_shares
 from stoke.isa.semantics.conditions import opposite
 from stoke.search.strategies.graph.nodes import (
     SchedulingGraph,
@@ -40,6 +45,18 @@ def select(terms: TermGraph, job: Job, policy: Policy) -> SchedulingGraph:
     return _Selector(terms, job, policy).run()
 
 
+@lru_cache(maxsize=4)
+def arrivals(job: Job) -> dict[str, float]:
+    """When each register is ready in a loop's round. One on a long carried chain comes late."""
+    assert job.loop
+    path = max((shares := path_shares(job.target, job.contract)), key=shares.__getitem__)
+    code = [*(job.target.instructions[index] for index in path), *job.loop.rest]
+    simulator = Simulator(job.cpu, job.target, job.contract, job.loop)
+    simulator.carried_chain(operations_of([each for each in code if each.mnemonic != "ret"]))
+    ready = simulator.state.ready.clip(min=0) / TICKS
+    return {name: float(ready[number]) for name, number in REGISTER_NUMBERS.items()}
+
+
 class _Selector:
     def __init__(self, terms: TermGraph, job: Job, policy: Policy) -> None:
         self._roots, self._terms = terms, terms.terms
@@ -53,7 +70,8 @@ class _Selector:
                 self._users[each].append(term)
         uses = Counter({term: len(users) for term, users in self._users.items()})
         uses.update(terms.results.values())
-        self._sums = SumSelector(graph, policy)
+        self._arrivals = arrivals(job) if job.loop and policy.pick("carried last", 1, 0) else {}
+        self._sums = SumSelector(graph, policy, is_loop=bool(job.loop))
         has_andn = Feature.BMI1 in job.features
         self._logic = LogicSelector(graph, policy, self._word, uses, has_andn=has_andn)
         self._carries = CarrySelector(graph, policy, job.features, self._terms, self._low_word)
@@ -89,7 +107,8 @@ class _Selector:
             return graph.constant(term.value)
         if operator is Operator.ENTRY:
             location = str(term.ports[0])
-            return VirtualRegister(size=32 if location in VEX_VECTOR else 8, location=location)
+            size, ready = 32 if location in VEX_VECTOR else 8, self._arrivals.get(location, 0.0)
+            return VirtualRegister(size=size, ready=ready, location=location)
         if operator is Operator.LOAD:
             return self._instruction(term).outputs[0]
         if operator is Operator.OUTPUT:

@@ -3,7 +3,7 @@
 import heapq
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 
 from stoke.isa.bitvector.operators import mask, signed
 from stoke.search.strategies.graph.nodes import SchedulingGraph, Variant, VirtualRegister
@@ -12,6 +12,7 @@ from stoke.search.strategies.graph.templates import Template, address, scalar
 from stoke.search.terms.term import Term
 
 _SCALES = (2, 4, 8)
+_MOST_DIGITS = 3
 
 
 def width_of(term: Term) -> int:
@@ -33,8 +34,8 @@ def associated(
 
 
 class SumSelector:
-    def __init__(self, graph: SchedulingGraph, policy: Policy) -> None:
-        self._graph, self._policy = graph, policy
+    def __init__(self, graph: SchedulingGraph, policy: Policy, *, is_loop: bool = False) -> None:
+        self._graph, self._policy, self._is_loop = graph, policy, is_loop
         self._multiples: dict[tuple[VirtualRegister, int, int], VirtualRegister] = {}
 
     def sum(
@@ -44,13 +45,13 @@ class SumSelector:
         graph, constant = self._graph, constant & mask(width)
         by_size = defaultdict(list)
         for factor, word in addends:
-            if factor := signed(factor, width):
-                by_size[abs(factor)].append((1 if factor > 0 else -1, word))
+            for part in self._split(signed(factor, width)):
+                by_size[abs(part)].append((1 if part > 0 else -1, word))
         parts, scaled = by_size.pop(1, []), []
         for size, alike in by_size.items():
             sign = max(each for each, _ in alike)
             word = self.sum([(each * sign, word) for each, word in alike], 0, width)
-            if size in _SCALES and sign > 0:
+            if size in _SCALES and sign > 0 and not self._pick_for_loop("shifts", False, True):
                 scaled.append((size, word))
             elif size > max(_SCALES) + 1 and size & size - 1:
                 parts.append((1, self.multiple(word, sign * size, width)))
@@ -68,6 +69,16 @@ class SumSelector:
         elif constant:
             added.insert(0, graph.constant(constant))
         return self._difference(added, [word for sign, word in parts if sign < 0], width)
+
+    def _split(self, factor: int) -> list[int]:
+        """In a loop, `x * 33 + c` is sooner had as `(x + c) + x * 32`, since `c` comes early."""
+        digits = _signed_digits(factor)
+        is_few = 1 < len(digits) <= _MOST_DIGITS
+        is_split = is_few and self._pick_for_loop(("digits", factor), True, False)
+        return digits if is_split else [factor] * bool(factor)
+
+    def _pick_for_loop(self, question: Hashable, *options: bool) -> bool:
+        return self._is_loop and self._policy.pick(question, *options)
 
     def multiple(self, word: VirtualRegister, factor: int, width: int) -> VirtualRegister:
         key = word, signed(factor, width), width
@@ -123,6 +134,16 @@ class SumSelector:
                     yield next(_single_steps(part, factor // first, width))
                 else:
                     yield Variant(address(width, rest), (word, part))
+
+
+def _signed_digits(number: int) -> list[int]:
+    """The fewest powers of two, of either sign, that add up to it."""
+    digits = []
+    while number:
+        lowest = number & -number
+        digits.append(-lowest if number & 2 * lowest and number != 3 * lowest else lowest)
+        number -= digits[-1]
+    return digits
 
 
 def _single_steps(word: VirtualRegister, factor: int, width: int) -> Iterator[Variant]:
