@@ -46,14 +46,20 @@ class GuardedValues:
     values: Environment
 
 
-def join(builder: Builder, paths: list[GuardedValues]) -> GuardedValues:
-    """The two sides of one branch go first, since their own condition tells them apart."""
+def join(builder: Builder, paths: list[GuardedValues], most: int = 1) -> list[GuardedValues]:
+    """The two sides of one branch go first, since their own condition tells them apart.
+
+    Others take a costly test, so up to `most` stay apart, in the hope of meeting their other sides.
+    """
     paths = list(paths)
     while len(paths) > 1:
         pairs = list(combinations(paths, 2))
-        a, b = next((pair for pair in pairs if _are_two_sides(*pair)), pairs[-1])
+        sides = next((pair for pair in pairs if _are_two_sides(*pair)), None)
+        if not sides and len(paths) <= most:
+            break
+        a, b = sides or pairs[-1]
         paths = [*(each for each in paths if each is not a and each is not b), _join(builder, a, b)]
-    return paths[0]
+    return paths
 
 
 def _are_two_sides(a: GuardedValues, b: GuardedValues) -> bool:

@@ -6,11 +6,11 @@ division under one is done on every path, and tests and the proof decide whether
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import partial
+from itertools import chain
 
 from stoke.isa.bitvector.expr import FALSE
 from stoke.isa.bitvector.operators import signed
-from stoke.isa.code.contract import Contract
+from stoke.isa.code.contract import Contract, MemoryModel
 from stoke.isa.code.entry import entry_facts
 from stoke.isa.code.instruction import Instruction, build
 from stoke.isa.code.program import Program
@@ -26,6 +26,7 @@ Observer = Callable[[int, Environment], None]  # the values after the instructio
 
 _ACCESS_WIDTHS = (8, 16, 32, 64, 128, 256, 512)
 _RSP, _RBP = REGISTERS["rsp"], REGISTERS["rbp"]
+_MOST_PATHS_APART, _LONGEST_WITH_PATHS_APART = 3, 64  # each repeats the instructions that follow
 _IGNORED = ("nop", "endbr64", "ret", "vzeroupper")
 _WIDENINGS = {"cdqe": ("movsxd", "rax", "eax"), "cwde": ("movsx", "eax", "ax")}
 
@@ -87,7 +88,14 @@ class _Lifter:
         entry, builder = self._entry, self._builder
         values: Environment = dict(entry.items())
         start = GuardedValues((), values | {"rsp": builder.stack_address(0)})
-        final = self._program.flow.propagate(start, self._step, partial(join, builder)).values
+        is_short = self._program.instruction_count <= _LONGEST_WITH_PATHS_APART
+        most = (
+            _MOST_PATHS_APART if is_short and self._contract.memory is MemoryModel.ORDINARY else 1
+        )
+        ends = self._program.flow.propagate(
+            [start], self._step_all, lambda arriving: join(builder, [*chain(*arriving)], most)
+        )
+        final = join(builder, ends)[0].values
         self._emit_pending_stores(final)
         if final["rsp"].stack_offset != 0:
             raise NoDataflow("rsp ends elsewhere than it began")
@@ -101,6 +109,10 @@ class _Lifter:
     def _emit_pending_stores(self, values: Environment) -> None:
         for store in [place for place in values if isinstance(place, PendingStore)]:
             self._builder.store(store.memory, dict(store.address), values.pop(store))
+
+    def _step_all(self, index: int, paths: list[GuardedValues]) -> list[list[GuardedValues]]:
+        onward = [self._step(index, path) for path in paths]
+        return list(map(list, zip(*onward, strict=True)))
 
     def _step(self, index: int, path: GuardedValues) -> list[GuardedValues]:
         instruction = self._program.instructions[index]

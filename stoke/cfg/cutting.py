@@ -153,7 +153,7 @@ class _Cutter:
             assumptions=(whole.assumptions if is_at_entry else ())
             + (self._invariants(start, loop) if loop else ()),
         )
-        may_spill = len(own.instructions) >= _FEWEST_TO_SPILL and not own.has_branches
+        may_spill = len(own.instructions) >= _FEWEST_TO_SPILL or own.has_branches
         scratch = self._frames.scratch_for(indices, own) if may_spill else None
         if scratch:
             program = Program((*map(scratch.in_function, program), build("ret")))

@@ -42,7 +42,7 @@ class Frames:
         self._cfg, self._red_zone = cfg, abi.red_zone
 
     def scratch_for(self, indices: Collection[int], code: Program) -> Scratch | None:
-        """For straight code: the red zone, and above it the slots that only this code uses."""
+        """The red zone, and above it the slots that only this code uses, and writes first."""
         cfg, depths, own = self._cfg, self._depths, set(indices)
         if depths is None or (depth := depths.get(min(own))) is None:
             return None
@@ -59,7 +59,7 @@ class Frames:
         stored: set[int] = set()
         for each in slots:
             offsets = range(each.offset, each.offset + each.size)
-            stored.update(offsets if each.is_store else ())
+            stored.update(offsets if each.is_store and not code.has_branches else ())
             used += [] if stored.issuperset(offsets) else [each.offset]
         top = min(used) - (min(used) - depth) % 16
         is_split = any(each.offset < top < each.offset + each.size for each in slots)
