@@ -20,9 +20,13 @@ def plan_of(text, function=None, name="t.s", **options):
     return plan_for(read_text(text, name, options.reading), function, options)
 
 
+def straight_parts(plan):
+    straight = (each for each in plan.regions if not each.original.has_branches)
+    return sorted(straight, key=lambda each: each.region.steps.start)
+
+
 def in_order(plan):
-    straight = (each.region for each in plan.regions if not each.is_unrolled)
-    return sorted(straight, key=lambda each: each.steps.start)
+    return [each.region for each in straight_parts(plan)]
 
 
 def spelled_regions(plan):
@@ -42,7 +46,7 @@ def vandalized(region):
         ruin.append(build("cmp", REGISTERS["rsp"], Immediate(0)))
     elif "cf" not in live:
         ruin.append(build("cmc"))
-    return Program((*region.program, *ruin))
+    return region.program.with_body([*region.program.body, *ruin])
 
 
 def write_vandalized(path, function, output, **options):
@@ -50,7 +54,11 @@ def write_vandalized(path, function, output, **options):
     options = Options(**options)
     plan = plan_for(read_source(path, options.reading), function, options)
     if isinstance(plan, Regions):
-        rewrites = {each.steps: vandalized(each) for each in in_order(plan)}
+        rewrites, replaced = {}, set()
+        for part in sorted(straight_parts(plan), key=lambda each: -each.region.weight):
+            if replaced.isdisjoint(part.region.indices):
+                replaced |= part.region.indices
+                rewrites |= part.region.replaced_by(vandalized(part.region), part.job)
         cfg_file(output.suffix, plan.cfg, rewrites, plan.syntax, plan.contract).save(output)
         return len(plan.regions)
     return 0
