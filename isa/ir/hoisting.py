@@ -15,11 +15,11 @@ from stoke.isa.code.contract import Contract
 from stoke.isa.code.instruction import Instruction, build
 from stoke.isa.errors import UnsupportedError
 from stoke.isa.forms.operands import Memory, Operand
-from stoke.isa.forms.registers import FLAGS, GENERAL, VECTOR, Register, part_of
+from stoke.isa.forms.registers import FLAGS, GENERAL, VEX_VECTOR, Register, part_of
 from stoke.isa.forms.roles import roles_of
 from stoke.isa.ir.liveness import Live, live_through, rounded
 
-_FILES = (GENERAL, VECTOR[:16])  # every encoding reaches these
+_FILES = (GENERAL, VEX_VECTOR)
 
 
 def invariant_indices(code: Sequence[Instruction], contract: Contract) -> frozenset[int]:

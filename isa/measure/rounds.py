@@ -13,7 +13,7 @@ from stoke.isa.code.job import Job
 from stoke.isa.code.program import Program, joined
 from stoke.isa.errors import InputError
 from stoke.isa.forms.operands import Memory
-from stoke.isa.forms.registers import FS_BASE, GENERAL, VECTOR, part_of
+from stoke.isa.forms.registers import FS_BASE, GENERAL, VEX_VECTOR, part_of
 from stoke.isa.machine.layout import PAGE_SIZE, SYMBOLS
 from stoke.isa.machine.state import State
 from stoke.isa.measure.fragments import Fragment, TimedLoop, fragment
@@ -114,7 +114,7 @@ class LoopTimer:
         mnemonic = "v" * any(each.form.is_vex for each in body) + "movups"
         wide = frozenset[str]().union(*(each.wide_registers for each in body))
         read = frozenset[str]().union(*(each.reads for each in self._job.target))
-        for number, name in enumerate(VECTOR[:16]):
+        for number, name in enumerate(VEX_VECTOR):
             if name in read:
                 register = part_of(name, 256 if name in wide else 128)
                 source = Memory(register.width, displacement=_POOL + 64 * number)

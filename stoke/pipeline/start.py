@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
+from stoke.cfg.steps import Flow
 from stoke.isa.code.admission import admitted
 from stoke.isa.code.job import Job
 from stoke.isa.code.program import Program
@@ -122,7 +123,8 @@ def _straight(plan: Regions) -> dict[range, Part]:
 def _frame(plan: Regions) -> list[str]:
     """The mnemonics of what stands between the regions, less any padding."""
     inside, steps = {index for each in _straight(plan) for index in each}, plan.cfg.steps
-    return [s.mnemonic for i, s in enumerate(steps) if i not in inside and s.mnemonic != "nop"]
+    kept = (s for i, s in enumerate(steps) if i not in inside or s.flow is not Flow.ON)
+    return [each.mnemonic for each in kept if not each.is_padding]
 
 
 def _mismatch(file: str) -> InputError:
