@@ -47,13 +47,13 @@ def ratio_to_target(result: Result, goal: Goal) -> Ratio | None:
 def region_ratio(goal: Goal, region: RegionResult) -> Ratio | None:
     """In a loop, that of the cycles a round."""
     if not (region.rewrite and region.round_before and region.round_after):
-        return region.rewrite and ratio_of(goal, region.target, region.rewrite)
+        return ratio_of(goal, region.target, region.rewrite) if region.rewrite else None
     pairs = (region.target, region.round_before), (region.rewrite, region.round_after)
     return ratio_of(goal, *(_per_round(*each) for each in pairs))
 
 
 def _per_round(code: Listing, cycles: Round) -> Listing:
-    measured = cycles.measured and Measurement(cycles.measured, cycles.measured)
+    measured = Measurement(cycles.measured, cycles.measured) if cycles.measured else None
     return replace(code, latency=cycles.modelled, throughput=cycles.modelled, measured=measured)
 
 

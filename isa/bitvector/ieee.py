@@ -116,8 +116,8 @@ def to_integer(width: int, a: int) -> int:
 def directed(width: int, exact: Fraction | int, mode: int) -> int:
     """As `rounded`, by another `Rounding`."""
     nearest = rounded(width, exact)
-    size = abs(number_of(width, nearest))
-    return _stepped(nearest, (size > abs(exact)) - (size < abs(exact)), mode, is_negative=exact < 0)
+    size, exact_size = abs(number_of(width, nearest)), abs(Fraction(exact))
+    return _stepped(nearest, (size > exact_size) - (size < exact_size), mode, is_negative=exact < 0)
 
 
 def _stepped(nearest: int, excess: int, mode: int, *, is_negative: bool) -> int:

@@ -47,7 +47,9 @@ def assemble_each(lines: list[str]) -> Iterator[bytes]:
     binding.initialize_native_asmparser()
     text = "".join(f"{line}\\0A.balign {_SLOT}, 0\\0A" for line in lines)
     module = binding.parse_assembly(f'module asm ".intel_syntax noprefix\\0A{text}"')
-    code = ELFFile(io.BytesIO(machine.emit_object(module))).get_section_by_name(".text").data()
+    section = ELFFile(io.BytesIO(machine.emit_object(module))).get_section_by_name(".text")
+    assert section
+    code = section.data()
     return (code[start : start + _SLOT] for start in range(0, len(code), _SLOT))
 
 

@@ -108,9 +108,10 @@ def _nearest_core(host: str) -> str:
 
 def _blend(name: str, cpus: list[Cpu]) -> Cpu:
     """The mean of each figure, so that what is slow on either vendor's cores is avoided."""
-    figures = (fmean(getattr(cpu, each.name) for cpu in cpus) for each in fields(Cpu)[2:-1])
-    blend = Cpu(name, _mean_table([cpu.table for cpu in cpus]), *figures)
-    return replace(blend, cores=tuple(cpu.name for cpu in cpus))
+    names = (each.name for each in fields(Cpu)[2:-1])
+    figures = {each: fmean(getattr(cpu, each) for cpu in cpus) for each in names}
+    table, cores = _mean_table([cpu.table for cpu in cpus]), tuple(cpu.name for cpu in cpus)
+    return Cpu(name, table, cores=cores, **figures)
 
 
 def _mean_table(tables: list[Table]) -> Table:

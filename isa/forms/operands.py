@@ -120,7 +120,7 @@ class Kind:
         if self.only:
             return self.only.name if isinstance(self.only, Register) else str(self.only.value)
         if self.category is Category.WRITE_MASK:
-            return self.category.value
+            return str(self.category.value)
         if self.copies > 1:
             return f"m{self.width}{{1to{self.copies}}}"
         return f"{self.category.value}{self.encoded_width or self.width or ''}"

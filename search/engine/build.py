@@ -69,7 +69,7 @@ class Engine(Library):
         self.add(code.tobytes())
         addresses = np.vectorize(cache(self.address))(names.astype(object))
         infos["kernel"], infos["address_kernel"] = addresses.T
-        for position in np.flatnonzero(infos["masked_count"]):
+        for position in np.flatnonzero(infos["masked_count"]).tolist():
             infos["kernel"][position] = self.infos["kernel"][
                 self._numbers[forms[position].unmasked]
             ]

@@ -190,7 +190,7 @@ class TestSuite:
         rows[0, layout.CASE] = range(len(self.cases))
         live = [name for name in self.cases[0].expectation.registers if name in ROW_OF]
         results = [[*map(each.expectation.registers.get, live), each.trace] for each in self.cases]
-        rows[1:, [*map(ROW_OF.get, live), TRACE]] = _columns(results).swapaxes(0, 1)
+        rows[1:, [*(ROW_OF[name] for name in live), TRACE]] = _columns(results).swapaxes(0, 1)
         return rows
 
     @cached_property

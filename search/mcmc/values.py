@@ -133,7 +133,7 @@ class Dataflow:
         return 32 if self.demand.get(leaf, 64) <= 32 else 64
 
     def low_bits(self, value: Value, width: int) -> Array:
-        return self.rows[value] & signed(mask(width), 64)
+        return np.asarray(self.rows[value] & signed(mask(width), 64))
 
     def replacing(self, cone: Cone, replacement: Replacement) -> Graph:
         copy = Copy(self.graph)

@@ -1,6 +1,6 @@
 """One worker's chains, and the steps that the strategies on instructions have in common."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache, partial
 
@@ -95,7 +95,7 @@ class Walkers:
         if not any(each.memory and each.memory.width and each.memory.registers for each in program):
             return [program]
         graph = lift(Program(tuple(body_of(program))), self.job.contract).pruned()[0]
-        graphs = [lambda: graph]
+        graphs: list[Callable[[], Graph]] = [lambda: graph]
         widths = {
             64,
             min(256 if Feature.AVX2 in self.job.features else 128, 64 * self.setup.suite.words),

@@ -154,4 +154,6 @@ def _fingerprint(program: Program | str) -> object:
     if isinstance(program, str):
         return program
     return listing(program), len(program.code or b""), [each.data for each in program.symbols]
+
+
 Scope = BatchScope

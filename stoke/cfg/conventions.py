@@ -86,8 +86,8 @@ class Callees:
         if name == _SELF:
             return self._keeping_abi(name, contract.abi, contract.signature), True
         if not is_defined:
-            signature = None if name == _POINTER else target.source.declared_signature(plain)
-            return self._keeping_abi(name, contract.abi, signature, is_foreign=True), True
+            declared = None if name == _POINTER else target.source.declared_signature(plain)
+            return self._keeping_abi(name, contract.abi, declared, is_foreign=True), True
         with contextlib.suppress(InputError):
             function = cfg.source.function(name)
             evidence, symbol = cfg.source.evidence(function), function.symbol

@@ -195,7 +195,7 @@ class _Builder:
     def _shape(self, step: Step) -> Hashable:
         """What the instruction is, wherever it stands."""
         if step.is_direct:
-            return step.raw.mnemonic
+            return str(step.raw.mnemonic)
         data = data_of(self._cfg.function, step) if step.uses_rip else None
         text = re.sub(r"\[rip[^\]]*", "[rip", step.text) if data else step.text
         field = step.address + step.raw.modrm_offset + 1 if data else None

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from stoke.batch.bench import Bench
 from stoke.batch.builds import Build, comparison_with, versions_of
-from stoke.batch.entries import Entries, BatchScope
+from stoke.batch.entries import BatchScope, Entries
 from stoke.batch.files import input_files
 from stoke.batch.folder import FILES
 from stoke.batch.run import Listener, run_batch

@@ -36,7 +36,7 @@ def with_store(job: Job, search: Callable[..., Findings], *arguments: object) ->
 
 
 def _canonical(job: Job) -> tuple[bytes, list[str]]:
-    """The key, and the job's registers in an order in which they match those of any with that key."""
+    """The key, and the job's registers in an order that all jobs with that key share."""
     contract, live = job.contract, job.contract.live_out
     pinned = ALL_REGISTERS if contract.assumptions else ["rsp"]
     used = renaming_of(job.target.instructions, pinned)

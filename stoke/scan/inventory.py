@@ -65,7 +65,8 @@ class Inventory:
                 self._keys.append(key)
         self.state = np.concatenate([self.state, np.zeros(len(self) - first, _STATE)])
         rows = harvest.occurrences
-        numbers = np.array([self._numbers[key] for key in harvest.slices], np.uint32)[rows["slice"]]
+        of_slices = np.array([self._numbers[key] for key in harvest.slices], np.uint32)
+        numbers: Array = of_slices[rows["slice"]]
         sizes = self.state["size"][numbers] = np.bitwise_count(rows["members"])
         weights = sizes if samples is None else samples + _COLD_WEIGHT * sizes
         np.add.at(

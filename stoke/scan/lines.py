@@ -37,7 +37,7 @@ class SourceLines:
 
     def of(self, spots: Collection[Spot], seconds: float) -> dict[Spot, str]:
         """Those that are known, and found within so many seconds for each section."""
-        by_section, lines = defaultdict(list), {}
+        by_section, lines = defaultdict(list), dict[Spot, str]()
         for section, address in spots:
             by_section[section].append(address)
         for section, addresses in by_section.items():

@@ -3,7 +3,8 @@
 python tests/benchmarks/loop_proofs.py ORIGINAL CHANGED [ORIGINAL CHANGED]... [--mutants 1000]
 
 A pair is a source and what stoke wrote of it, or a library and its patched copy. A mutant counts
-once Unicorn has run it beside the original and seen a difference. The induction is then asked alone.
+once Unicorn has run it beside the original and seen a difference. Only the induction is then
+asked.
 """
 
 import argparse

@@ -37,12 +37,18 @@ REPORTED = [
     "union_size",
 ]
 CALLERS = """
-void {name}_passed(uint64_t a, uint64_t b, uint64_t c, uint64_t d) {{ use(1, {a_b_c_d}); use(2, 0); }}
+void {name}_passed(uint64_t a, uint64_t b, uint64_t c, uint64_t d) {{
+    use(1, {a_b_c_d}); use(2, 0);
+}}
 void {name}_stored(uint64_t *out, const uint64_t *in, int n) {{
     for (int i = 0; i < n; i++, in += 4) out[i] = {in_memory};
 }}
-uint64_t {name}_mixed(uint64_t d, uint64_t c, uint64_t b, uint64_t a) {{ return {a_b_c_d} * total; }}
-void {name}_later(uint64_t b, uint64_t c, uint64_t d) {{ uint64_t a = use(b, 3); total = {a_b_c_d}; }}
+uint64_t {name}_mixed(uint64_t d, uint64_t c, uint64_t b, uint64_t a) {{
+    return {a_b_c_d} * total;
+}}
+void {name}_later(uint64_t b, uint64_t c, uint64_t d) {{
+    uint64_t a = use(b, 3); total = {a_b_c_d};
+}}
 """
 
 

@@ -15,7 +15,10 @@ STORES = "vmovups [rdi], zmm0; kmovw k1, esi; vmovups [rdi]{k1}, zmm1; vmovups z
 CROWDED = "; ".join(
     [
         *(f"vprold zmm{n}, zmm0, {n}" for n in range(1, 30)),
-        *(f"vpcmpeqd k{n}, zmm{n}, zmm{n + 1}; kmovw eax, k{n}; kmovw k{n}, eax" for n in range(1, 8)),
+        *(
+            f"vpcmpeqd k{n}, zmm{n}, zmm{n + 1}; kmovw eax, k{n}; kmovw k{n}, eax"
+            for n in range(1, 8)
+        ),
         *(f"vpaddd zmm0{{k{1 + n % 7}}}, zmm0, zmm{n}" for n in range(1, 30)),
     ]
 )

@@ -119,7 +119,7 @@ def mutated(program, rng):
 
 
 def routine_mutant(routine, rng):
-    """Of a function with loops or calls: an instruction is changed, or where a jump or call goes."""
+    """Of a function with loops or calls: changes an instruction, or where a jump or call goes."""
     nodes, at = (
         list(routine.nodes),
         rng.choice([each for each in routine.rank if each < routine.end]),

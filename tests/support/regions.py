@@ -3,7 +3,6 @@
 from pathlib import Path
 
 from stoke.isa.code.instruction import build
-from stoke.isa.code.program import Program
 from stoke.isa.code.syntax import listing
 from stoke.isa.forms.operands import Immediate
 from stoke.isa.forms.registers import FLAGS, GENERAL, REGISTERS, part_of

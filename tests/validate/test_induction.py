@@ -1,4 +1,4 @@
-"""`verify` on functions with loops and calls. Most pairs differ, in ways that a proof might miss."""
+"""`verify` on functions with loops and calls. Most pairs differ, in ways easy to miss."""
 
 import shutil
 import subprocess
@@ -41,8 +41,8 @@ CARRIES = """xor eax, eax; 1: mov rcx, [rsi]; adc [rdi], rcx; lea rsi, [rsi+8]; 
     dec rdx; jne 1b; setc al; ret"""
 WIDE = """vpxor xmm0, xmm0, xmm0; 1: vpaddd ymm0, ymm0, [rdi]; add rdi, 32; dec rsi; jne 1b
     vmovdqu [rdx], ymm0; vzeroupper; ret"""
-SPILLS = """mov qword ptr [rsp-8], 0; 1: mov rax, [rdi]; add [rsp-8], rax; add rdi, 8; dec rsi; jne 1b
-    mov rax, [rsp-8]; ret"""
+SPILLS = """mov qword ptr [rsp-8], 0; 1: mov rax, [rdi]; add [rsp-8], rax; add rdi, 8
+    dec rsi; jne 1b; mov rax, [rsp-8]; ret"""
 TWO_LOADS = "1: mov eax, [rdi]; mov ecx, [rsi]; add eax, ecx; dec rdx; jne 1b; ret"
 FILLS = "mov rcx, rsi; xor eax, eax; rep stosb; lea rax, [rdi+rdi]; ret"
 COUNTED = "push rbx; mov rbx, rdi; 1: mov edi, ebx; call g; dec rbx; jne 1b; pop rbx; ret"
@@ -180,7 +180,8 @@ DIFFERENT = {
         None,
     ),
     "a local that a pointer walks over": (
-        "lea rcx, [rsp-64]; 1: mov [rcx], rdi; add rcx, 8; cmp rcx, rsp; jne 1b; mov rax, [rsp-8]; ret",
+        "lea rcx, [rsp-64]; 1: mov [rcx], rdi; add rcx, 8; cmp rcx, rsp; jne 1b; "
+        "mov rax, [rsp-8]; ret",
         {"mov [rcx], rdi": "mov [rcx], rsi"},
         "value",
     ),
@@ -310,7 +311,8 @@ def test_an_unmodelled_instruction_on_one_side_is_refused_by_name():
 @needs_gcc
 def test_a_prototype_in_c_tells_which_registers_a_callee_reads():
     source = "long g(long); long f(long x, long y) { return g(x * 3) + y; }"
-    code = "push r12; mov r12, rsi; lea rcx, [rdi+rdi]; add rdi, rcx; call g; add rax, r12; pop r12; ret"
+    code = """push r12; mov r12, rsi; lea rcx, [rdi+rdi]; add rdi, rcx; call g
+        add rax, r12; pop r12; ret"""
     options = Options(iterations=30_000)
     assert stoke.verify(Code(source, "f.c"), Code(function(code), "f.s"), options).proved
     unknown = source.replace("long g(long)", "long g(long, ...)")

@@ -146,7 +146,7 @@ class NormalForms(Translation):
         total = self.unsigned(a) + self.unsigned(b)
         if self._are_halves_of_a_carry(a, b) or self._are_halves_of_a_carry(b, a):
             return total.within(0, 1)
-        bit = self.ring.as_bit(total)
+        bit = self._words.ring.as_bit(total)
         return bit if bit and bit.high <= 1 else None
 
     def _sum_of_fields(self, node: Expr) -> Polynomial | None:

@@ -104,7 +104,7 @@ def _matching_joins(routines: _Routines) -> list[set[int]]:
         for routine, own in zip(routines, places, strict=True)
     ]
     matched: list[set[int]] = [set(), set()]
-    for _, *ends in SequenceMatcher(None, *texts, autojunk=False).get_opcodes():
+    for _, *ends in SequenceMatcher(None, texts[0], texts[1], autojunk=False).get_opcodes():
         spans = places[0][ends[0] : ends[1]], places[1][ends[2] : ends[3]]
         count = len(spans[0]) if len(spans[0]) == len(spans[1]) else min(1, *map(len, spans))
         for side in SIDES:

@@ -46,7 +46,7 @@ class Crossing:
         operands = list(map(_operands, steps, states))
         self.operands = operands[0]
         self.equations: list[Equation] = [
-            ("the destination", *each) for each in zip(*operands, strict=True)
+            ("the destination", ours, theirs) for ours, theirs in zip(*operands, strict=True)
         ]
         for name, width in self._step.reads.items():
             if name != "rsp" and name in states[0].registers:

@@ -78,7 +78,7 @@ class Inference:
         return before != self.invariant
 
     def _gains_locations(self, edge: Edge) -> bool:
-        locations = []
+        locations: list[Location] = []
         for side in SIDES:
             locations += (each for each in self._outlook.registers if each.side == side)
             known = (x for x in self._locations if x.side == side)
@@ -160,7 +160,7 @@ class Inference:
         for each in [*(x for x in varying if not affine[x]), *filter(affine.get, reversed(affine))]:
             parts, low = [], 0
             if found := affine[each]:
-                terms = (draft.terms[x].low(found.width) * weight for x, weight in found.weights)
+                terms = [draft.terms[x].low(found.width) * weight for x, weight in found.weights]
                 parts, low = [sum(terms, const(found.offset, found.width))], found.width
             bounds = range_of(columns[each], each.width, self._outlook.limits or ())
             if low < bounds.free:
@@ -238,7 +238,7 @@ class _Draft:
     def _naming(
         self, location: Location, term: Expr, shared: set[Expr], names: Mapping[Expr, Expr]
     ) -> dict[Expr, Expr]:
-        """A variable of the location's own, if its term is just a variable or both sides have it."""
+        """A variable of the location's own, if its term is a variable or both sides have it."""
         context = self._first.context
         core = term.args[0] if term.op is Op.ZEXT else term
         whole = core.args[0] if core.op is Op.EXTRACT else core

@@ -119,7 +119,8 @@ class Relations:
 
     def _table(self, width: int) -> dict[int, list[tuple[Location, int]]]:
         if width not in self._tables:
-            self._tables[width] = table = defaultdict(list)
+            table: dict[int, list[tuple[Location, int]]] = defaultdict(list)
+            self._tables[width] = table
             for location in self._sources(width):
                 for scale in _SCALES if width in (32, 64) else (1,):
                     table[scale * self._hashes[location] & mask(width)].append((location, scale))

@@ -138,10 +138,10 @@ class Runner(Emulator):
         code: list[Instruction] = []
         for at, node in enumerate(nodes):
             can_run = at in self._routine.rank or is_idle(node)
-            own = node if isinstance(node, Instruction) and can_run else build("nop")
-            label = own.label and Label(places[own.label.index])
+            runnable = node if isinstance(node, Instruction) and can_run else build("nop")
+            label = runnable.label and Label(places[runnable.label.index])
             code += [_ROOM_TO_COUNT] * (at in counted)
-            code.append(replace(own, operands=(label,)) if label else own)
+            code.append(replace(runnable, operands=(label,)) if label else runnable)
         pieces = [*encode_each(Program(tuple(code)), harness.BODY, self._symbols), harness.HALT]
         starts = list(accumulate(map(len, pieces), initial=harness.BODY))
         self._starts = [starts[each] for each in places]
@@ -216,7 +216,7 @@ class Runner(Emulator):
     def _interpret(self, instruction: Instruction, *, is_traced: bool) -> bool:
         names = instruction.reads.intersection(EVERYTHING)
         registers = {**self._trial.registers, **self._get_all([*names, *FLAGS])}
-        effect, memory = instruction.effect, {}
+        effect, memory = instruction.effect, dict[int, int]()
         for transfer in filter(None, (effect.load, effect.store)):
             (start,) = evaluator([transfer.address])(registers)
             if not (self._map(start) and self._map(start + transfer.size - 1)):

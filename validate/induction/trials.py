@@ -1,7 +1,7 @@
 """Looks for inputs on which two routines are seen to differ: in short runs, then in long ones."""
 
 import random
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from itertools import zip_longest
 
@@ -81,9 +81,8 @@ class Tester:
                 if found := self._test(_raised(trial, name, step * length), is_short=False):
                     found = self._least(trial, name, step, length, found) if shrinks else found
                     return self._refutation(found)
-        endless = (trial for rounds, trial in self._templates if rounds < 0 and not counts)
-        trial = next(endless, None)
-        found = self._test(replace(trial, pattern=b""), is_short=False) if trial else None
+        endless = next((x for rounds, x in self._templates if rounds < 0 and not counts), None)
+        found = self._test(replace(endless, pattern=b""), is_short=False) if endless else None
         return self._refutation(found) if found else None
 
     def _draw(self) -> Trial | None:
@@ -120,7 +119,7 @@ class Tester:
     def _pattern(self) -> bytes:
         """Plain data, data with edges and zeros in it, or records that point to more."""
         rng, values = self._rng, self._values
-        kinds = [
+        kinds: list[Callable[[], int]] = [
             lambda: rng.getrandbits(64),
             lambda: values.telling(64),
             lambda: values.telling(32) << 32 | values.telling(32),
@@ -260,12 +259,14 @@ class _Comparison:
             parts = tuple(part_of(name, step.reads[name]) for name in passed if step.may_call)
             rule, where = Rule.CALL, f" at call {number + 1}, `{step.text}`"
         pairs = [
-            ("the destination", *each) for each in zip(one.operands, other.operands, strict=False)
+            ("the destination", ours, theirs)
+            for ours, theirs in zip(one.operands, other.operands, strict=False)
         ]
         for part in (x for x in parts if x.location not in FLAGS):
-            values = (x.registers.get(part.location) for x in (one, other))
-            if None not in (both := list(values)):
-                pairs.append((part.name, *((x & part.mask) >> part.offset for x in both)))  # type: ignore[operator]
+            if all(part.location in x.registers for x in (one, other)):
+                values = (x.registers[part.location] & part.mask for x in (one, other))
+                ours, theirs = (each >> part.offset for each in values)
+                pairs.append((part.name, ours, theirs))
         for name, ours, theirs in pairs:
             if ours != theirs and not (
                 name != "rsp" and all(map(_is_placed_by_us, (ours, theirs)))

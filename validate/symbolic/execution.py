@@ -173,7 +173,7 @@ class Execution:
                 after, effect.store.address, self._merged(index, path, effect.store)
             )
         for mask in effect.masks:
-            stored = effect.store and self._normal(effect.store.active_value)
+            stored = self._normal(effect.store.active_value) if effect.store else None
             made = self.accesses[recorded:]
             self.accesses[recorded:] = [replace(x, stored=stored, mask=mask) for x in made]
         if "rsp" in written:

@@ -193,7 +193,11 @@ def _review(chain: Chain) -> None:
 def _accept(chain: Chain, cost: float) -> None:
     copy_code(chain.trial, chain.current, chain.focus)
     chain.accepted[chain.move] += 1
-    chain.cost, chain.wrong_bits, chain.is_right = cost, chain.trial_wrong_bits, chain.trial_is_right
+    chain.cost, chain.wrong_bits, chain.is_right = (
+        cost,
+        chain.trial_wrong_bits,
+        chain.trial_is_right,
+    )
     if cost < chain.lowest_cost - _EPSILON:
         chain.lowest_cost, chain.lowest_at = cost, chain.proposals
     if chain.trial_is_right:

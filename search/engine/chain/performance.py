@@ -130,13 +130,13 @@ def _follow_dependencies(chain: Chain, code: Code, length: int) -> None:
 def _carried_chains(chain: Chain, code: Code, length: int, outputs: Locations) -> float:
     """The longest cycle of dependencies through the back edge, and a little of the others."""
     _follow_dependencies(chain, code, length)
-    left = outputs & BOTH_FILES
+    left = outputs & ALL_FILES
     while left:
         chain.first_ready[first_in(left)] = chain.ready[first_in(left)]
         left &= left - 1
     for _ in range(_ROUNDS):
         _follow_dependencies(chain, code, length)
-    longest, total, left = 1.0, 0.0, outputs & BOTH_FILES
+    longest, total, left = 1.0, 0.0, outputs & ALL_FILES
     while left:
         growth = (chain.ready[first_in(left)] - chain.first_ready[first_in(left)]) / _ROUNDS
         longest, total = max(longest, growth), total + growth
@@ -152,9 +152,9 @@ def _issue_slots(chain: Chain, code: Code, length: int) -> float:
     for position in range(length):
         slot = code.slots[position]
         if slot.is_live and chain.hoists:  # a constant is free, unless it is then changed
-            is_constant = not (slot.reads & (BOTH_FILES | FLAG_ROWS) & ~constants)
+            is_constant = not (slot.reads & (ALL_FILES | FLAG_ROWS) & ~constants)
             if is_constant and not (slot.touches_memory or slot.needed_flags):
-                constants |= slot.writes & BOTH_FILES
+                constants |= slot.writes & ALL_FILES
                 continue
             uops += bool(slot.reads & slot.writes & constants)
             constants &= ~slot.writes

@@ -57,7 +57,7 @@ def vector_tests(problem: Problem) -> Iterator[Solution]:
     for (side, other), size in product((sides, sides[::-1]) if len(sides) == 2 else (), sizes):
         is_inside, vectors = problem.word == side, [each[:, :size] for each in inputs]
         occurs = np.array([each.any(axis=1) for each in _minterms(vectors)])
-        banned = ~occurs[:, is_inside].any(axis=1)
+        banned = ~np.asarray(occurs[:, is_inside].any(axis=1))
         tests = []
         if occurs[banned].any(axis=0)[~is_inside].all():
             tests += _tests_for(leaves, _as_bits(banned), 8 * size)

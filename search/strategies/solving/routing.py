@@ -25,9 +25,8 @@ def routings(problem: Problem) -> Iterator[Solution]:
     ways = [partial(_by_distance, rotation="rorx" if problem.has("bmi2") else "ror")]
     ways += [partial(_in_order, side=side) for side in (0, 1) if problem.has("bmi2")]
     plans = [(routes, 1), *filter(None, [_without_repeats(routes, problem.width)])]
-    for (plan, repeats), way, shifts_last, swaps_bytes in product(
-        plans, ways, *[(False, True)] * 2
-    ):
+    either = False, True
+    for (plan, repeats), way, shifts_last, swaps_bytes in product(plans, ways, either, either):
         parts: list[Solution] = []
         for leaf, own in plan.items():
             source = apply("bswap", width, leaf) if swaps_bytes else leaf

@@ -113,7 +113,7 @@ class _Shuffler:
     def _blends(self, a: Solution, b: Solution, from_b: Array, from_a: Array) -> Iterator[Solution]:
         for mnemonic, lane in (("pblendd", 4), ("pblendw", 2)):
             takes_a, takes_b = (
-                each.reshape(-1, min(8, self._size // lane), lane).any(axis=(0, 2))
+                np.asarray(each.reshape(-1, min(8, self._size // lane), lane).any(axis=(0, 2)))
                 for each in (from_a, from_b)
             )
             if not (takes_a & takes_b).any():

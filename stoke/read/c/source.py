@@ -33,16 +33,6 @@ class CompilerOutput(ElfSource):
     @abstractmethod
     def assembly_text(self) -> str: ...
 
-    def declared_signature(self, name: str) -> Signature | None:
-        """Only if all its types are scalar. gcc does not record that a callee has `ms_abi`."""
-        subprogram, command = self._debug_info.declaration(name), self.compilation.command
-        may_be_win64 = self.options.abi == WIN64.name or "-mabi=ms" in command
-        if not subprogram or subprogram.convention or may_be_win64 or self._text.mentions("ms_abi"):
-            return None
-        signature = subprogram.signature(Passing(SYSV, 16, is_clang=False), has_x87=True)
-        types = (signature.result, *signature.arguments) if signature else ()
-        return signature if all(map(_SCALAR.fullmatch, types)) else None
-
     def as_assembly(self) -> Source:
         return self._assembly
 
@@ -83,6 +73,16 @@ class CompiledSource(CompilerOutput):
     @property
     def memory(self) -> MemoryModel:
         return MemoryModel.ORDERED if self._text.orders_memory else MemoryModel.ORDINARY
+
+    def declared_signature(self, name: str) -> Signature | None:
+        """Only if all its types are scalar. gcc does not record that a callee has `ms_abi`."""
+        subprogram, command = self._debug_info.declaration(name), self.compilation.command
+        may_be_win64 = self.options.abi == WIN64.name or "-mabi=ms" in command
+        if not subprogram or subprogram.convention or may_be_win64 or self._text.mentions("ms_abi"):
+            return None
+        signature = subprogram.signature(Passing(SYSV, 16, is_clang=False), has_x87=True)
+        types = (signature.result, *signature.arguments) if signature else ()
+        return signature if all(map(_SCALAR.fullmatch, types)) else None
 
     def exposing(self, name: str | None) -> Source:
         """A compiler drops a static or inline function, or fits it to the calls that it sees."""

@@ -13,7 +13,14 @@ from stoke.isa.forms.operands import Symbol
 from stoke.read.elf.catalogue import MOVED_SUFFIX
 from stoke.read.elf.file import Elf
 from stoke.write.patch.frames import FrameTable, handler_table
-from stoke.write.patch.layout import TRAP, FunctionLayout, copied_tables, entry_steps, jump, own_frame
+from stoke.write.patch.layout import (
+    TRAP,
+    FunctionLayout,
+    copied_tables,
+    entry_steps,
+    jump,
+    own_frame,
+)
 from stoke.write.patch.segments import NewSection, Segments, aligned
 from stoke.write.patch.slot import Edit, Slot, edit_of, new_constants
 from stoke.write.unwinding import Note, notes_for
@@ -101,7 +108,9 @@ def _entry_jump(cfg: Cfg, layout: FunctionLayout) -> Edit:
     return edit_of(section, start, jump(start, layout.start).ljust(steps[-1].end - start, TRAP))
 
 
-def _frames(elf: Elf, moved: list[tuple[Patch, FunctionLayout]], data: _Constants) -> list[NewSection]:
+def _frames(
+    elf: Elf, moved: list[tuple[Patch, FunctionLayout]], data: _Constants
+) -> list[NewSection]:
     """`data` gains the tables of exception handlers."""
     entries = []
     for patch, layout in moved:

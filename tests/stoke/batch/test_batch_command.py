@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from stoke.batch.entries import Entries, BatchScope
+from stoke.batch.entries import BatchScope, Entries
 from stoke.batch.files import InputFile, input_files
 from stoke.batch.folder import JOURNAL, open_folder
 from stoke.batch.pool import WorkerPool

@@ -3,7 +3,7 @@
 import pytest
 
 import stoke
-from stoke import Code, Options, UnsupportedError
+from stoke import Code, Options
 from support.reading import needs, on_x86_linux, run
 from support.regions import plan_of
 

@@ -16,8 +16,12 @@ from support.findings import verified
 RELEASED = Path(__file__).with_name("findings1.json")
 HOSTILE = "</script><img src=x onerror=\"document.title='run'\">\n```\x1b[2J\udc80"
 PROBE = """<script>
-const titles = () => [...document.querySelectorAll("#findings h3 span")].map((e) => parseInt(e.textContent));
-const enter = (id, value) => { byId(id).value = value; byId(id).dispatchEvent(new Event("input")); };
+const titles = () =>
+  [...document.querySelectorAll("#findings h3 span")].map((e) => parseInt(e.textContent));
+const enter = (id, value) => {
+  byId(id).value = value;
+  byId(id).dispatchEvent(new Event("input"));
+};
 const seen = { atFirst: titles().length, elements: document.querySelectorAll("*").length };
 seen.hasName = byId("findings").textContent.includes("<img src=x");
 byId("more").click();
