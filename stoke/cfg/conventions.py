@@ -10,7 +10,7 @@ from stoke.cfg.graph import Cfg
 from stoke.cfg.liveness import EVERY_REGISTER
 from stoke.cfg.naming import data_of, destination_of
 from stoke.cfg.steps import Flow, Step
-from stoke.isa.code.abi import Abi
+from stoke.isa.code.abi import WIN64, Abi
 from stoke.isa.code.contract import Contract
 from stoke.isa.code.signature import Signature
 from stoke.isa.errors import InputError
@@ -92,13 +92,14 @@ class Callees:
             function = cfg.source.function(name)
             evidence, symbol = cfg.source.evidence(function), function.symbol
             is_known = evidence.signature or (symbol and not symbol.is_local)
+            abi = evidence.abi or contract.abi
             is_usual = not (
-                evidence.finding(Reliance.OWN_CONVENTION) or may_take_flags(cfg.function, step)
+                evidence.finding(Reliance.OWN_CONVENTION)
+                or may_take_flags(cfg.function, step)
+                or abi.name == WIN64.name != contract.abi.name  # it has a shadow space in our frame
             )
             if is_known and is_usual and step.reached and function.address == step.reached.address:
-                return self._keeping_abi(
-                    name, evidence.abi or contract.abi, evidence.signature
-                ), True
+                return self._keeping_abi(name, abi, evidence.signature), True
         return None, True
 
     def _keeping_abi(

@@ -1,6 +1,7 @@
 """A function, with or without rewrites in it, as the prover of whole functions takes it."""
 
 import re
+from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
 
@@ -8,19 +9,18 @@ from capstone import x86
 
 from stoke.cfg.conventions import Callees, is_through_pointer
 from stoke.cfg.graph import Cfg, Jump, Rewrites
+from stoke.cfg.indirect import highest_index, operands_of
 from stoke.cfg.liveness import live_before_step, read_on_return
-from stoke.cfg.naming import data_of, name_at
+from stoke.cfg.naming import identity_of, name_at
 from stoke.cfg.steps import Flow, Step
-from stoke.cfg.tables import Dispatch, Table
-from stoke.isa.bitvector.expr import Expr
+from stoke.cfg.tables import OFFSET_SIZE, Dispatch, Table
 from stoke.isa.code.decode import translate
 from stoke.isa.code.instruction import Instruction, build
 from stoke.isa.code.program import Program
 from stoke.isa.errors import UnsupportedError
-from stoke.isa.forms.operands import Label, Memory, Symbol, value_of
-from stoke.isa.forms.registers import FLAGS, REGISTERS
+from stoke.isa.forms.operands import Label, Symbol
+from stoke.isa.forms.registers import FLAGS
 from stoke.isa.ir.liveness import EVERYTHING
-from stoke.read.elf.file import Relocation
 from stoke.read.elf.frames import frames_of
 from stoke.read.elf.place import Place
 from stoke.read.elf.references import with_memory
@@ -30,7 +30,6 @@ _MOVES_RSP = re.compile(
     r"(push|pop|enter|leave)(f[dq]?)?\b|\S+ [re]?spl?\b|(xchg|xadd).*, [re]?spl?$"
 )
 _NAMES_RSP = re.compile(r"\b[re]?spl?\b")
-_FARTHEST_BOUND = 12  # steps from the comparison to a jump through a table
 
 _Name = Hashable  # of a place in the routine: a step's index, `_END`, or a node that is added
 _END = "end"
@@ -49,13 +48,7 @@ class _Builder:
         dispatch = Dispatch(cfg.steps, cfg.flow.predecessors, cfg.tables)
         jumps = (at for at, step in enumerate(cfg.steps) if step.flow is Flow.INDIRECT)
         self._dispatches = {at: dispatch.uses(at) for at in jumps if dispatch.is_through_table(at)}
-        self._tables: dict[Table, list[_Name]] = {}
-        for at, uses in self._dispatches.items():
-            for table in (
-                cfg.tables[each] for each in uses if cfg.tables[each] not in self._tables
-            ):
-                self._tables[table] = self._cases(table, at)
-        self._tables = {x: y for x, y in self._tables.items() if y}
+        self._tables = {table: self._cases(table, at) for table, at in self._followed_tables()}
         self._symbols = {x: Symbol(f"jump table {number}") for number, x in enumerate(self._tables)}
 
     def routine(self, rewrites: Rewrites) -> Routine:
@@ -139,7 +132,7 @@ class _Builder:
         if table in self._symbols:  # it loads a pointer from there
             name = step.raw.reg_name(step.raw.operands[0].reg)
             key = self._symbols[table], name
-            load = Opaque(key, step.text, operands=_operands(step), overwrites=frozenset({name}))
+            load = Opaque(key, step.text, operands=operands_of(step), overwrites=frozenset({name}))
             return load, [index + 1]
         if step.flow in (Flow.CALL, Flow.INDIRECT):
             return self._transfer(index, step)
@@ -169,8 +162,8 @@ class _Builder:
             is_named = operand.type == x86.X86_OP_MEM and (
                 step.uses_rip or step.relocations or operand.mem.segment or not operand.mem.base
             )
-            way = self._shape(step) if is_named else operand.type
-            callee = replace(callee, key=(callee.key, way), operands=_operands(step))
+            way = identity_of(self._cfg.function, step) if is_named else operand.type
+            callee = replace(callee, key=(callee.key, way), operands=operands_of(step))
         onward: list[_Name] = [index + 1 if step.flow is Flow.CALL else _END] if returns else []
         return self._handled(step, callee, onward)
 
@@ -183,7 +176,7 @@ class _Builder:
         written = {*reads, *FLAGS} - {"rsp"} | ({"rsp"} if _MOVES_RSP.match(step.text) else set())
         is_harmless = step.is_plain and not _NAMES_RSP.search(step.text)
         opaque = Opaque(
-            self._shape(step),
+            identity_of(self._cfg.function, step),
             step.text,
             reads=reads,
             overwrites=frozenset(FLAGS if sets_flags else ()),
@@ -191,20 +184,6 @@ class _Builder:
             stack=StackUse.NONE if is_harmless else StackUse.ANY,
         )
         return self._handled(step, opaque, onward)
-
-    def _shape(self, step: Step) -> Hashable:
-        """What the instruction is, wherever it stands."""
-        if step.is_direct:
-            return str(step.raw.mnemonic)
-        data = data_of(self._cfg.function, step) if step.uses_rip else None
-        text = re.sub(r"\[rip[^\]]*", "[rip", step.text) if data else step.text
-        field = step.address + step.raw.modrm_offset + 1 if data else None
-        others = (each for each in step.relocations if each.address != field)
-        return (
-            text,
-            data,
-            *((x.kind, x.symbol.reference or _section_name(x), x.addend) for x in others),
-        )
 
     def _sites(self) -> Iterator[tuple[range, int | None, int]]:
         elf = self._cfg.function.elf
@@ -235,21 +214,28 @@ class _Builder:
             spans[self._symbols[table].variable] = range(len(cases), len(cases) + len(entries))
             cases += entries
         key = "dispatch", step.raw.operands[0].type
-        return Opaque(key, step.text, operands=_operands(step), tables=spans), cases
+        return Opaque(key, step.text, operands=operands_of(step), tables=spans), cases
 
-    def _cases(self, table: Table, jump: int) -> list[_Name]:
-        """Up to the last that is the function's own, or that the index is compared with."""
-        cfg, step = self._cfg, self._cfg.steps[jump]
-        own = [
-            at
-            for at, each in enumerate(table.targets)
-            if cfg.holds(each) and each.address in cfg.index_at
-        ]
-        before = (x.instruction for x in reversed(cfg.steps[max(0, jump - _FARTHEST_BOUND) : jump]))
-        bounds = (x.operands[1] for x in before if x and x.mnemonic == "cmp")
-        bound = getattr(next(bounds, None), "value", 0)
-        count = max(own[-1], bound if bound < len(table.targets) else 0) + 1 if own else 0
-        return [self._at(each, step) for each in table.targets[:count]]
+    def _followed_tables(self) -> Iterator[tuple[Table, list[int]]]:
+        """With their jumps. One through pointers to other code alone is a tail call instead."""
+        cfg, jumps = self._cfg, defaultdict[Table, list[int]](list)
+        for at, uses in self._dispatches.items():
+            tables = [cfg.tables[each] for each in uses]
+            if any(x.entry_size == OFFSET_SIZE or self._own_entries(x) for x in tables):
+                for table in tables:
+                    jumps[table].append(at)
+        yield from jumps.items()
+
+    def _own_entries(self, table: Table) -> list[int]:
+        cfg, targets = self._cfg, enumerate(table.targets)
+        return [at for at, each in targets if cfg.holds(each) and each.address in cfg.index_at]
+
+    def _cases(self, table: Table, jumps: list[int]) -> list[_Name]:
+        """What seems to be its end may be another's table: a bound on the index leaves that out."""
+        steps = self._cfg.steps
+        bounds = (highest_index(self._cfg, at) for at in jumps)
+        last = max([*self._own_entries(table), *bounds])
+        return [self._at(x, steps[jumps[0]]) for at, x in enumerate(table.targets) if at <= last]
 
     def _at(self, place: Place, origin: Step) -> _Name:
         """A step, or else a way out to that place."""
@@ -265,21 +251,3 @@ class _Builder:
             out = Opaque(key, f"jmp {name[0].name}", reads=EVERYTHING, stack=StackUse.ANY)
         self._added[place] = out, [], origin.address - function.address
         return place
-
-
-def _section_name(relocation: Relocation) -> str:
-    return relocation.symbol.section.name if relocation.symbol.section else ""
-
-
-def _operands(step: Step) -> tuple[Expr, ...]:
-    """What decides the last operand of a jump, a call, or a load from a table."""
-    raw, operand = step.raw, step.raw.operands[-1]
-    if operand.type == x86.X86_OP_REG:
-        return (value_of(REGISTERS[raw.reg_name(operand.reg)]),)
-    if step.uses_rip:
-        return ()
-    base, index = (
-        REGISTERS[raw.reg_name(x)] if x else None for x in (operand.mem.base, operand.mem.index)
-    )
-    # Without a base, the displacement is a table's address, which the step's key stands for.
-    return (Memory(0, base, index, operand.mem.scale, operand.mem.disp if base else 0).address,)
