@@ -47,6 +47,16 @@ TWO_LOADS = "1: mov eax, [rdi]; mov ecx, [rsi]; add eax, ecx; dec rdx; jne 1b; r
 FILLS = "mov rcx, rsi; xor eax, eax; rep stosb; lea rax, [rdi+rdi]; ret"
 COUNTED = "push rbx; mov rbx, rdi; 1: mov edi, ebx; call g; dec rbx; jne 1b; pop rbx; ret"
 CANARY = "push rax; test edi, edi; je 1f; mov eax, edi; pop rcx; ret; 1: call __stack_chk_fail"
+MASKED = """and edi, 3; lea rdx, [rip+.Lt]; movsxd rax, dword ptr [rdx+rdi*4]; add rax, rdx
+    mov r11d, 1; jmp rax; .La: mov eax, 1; ret; .Lb: mov eax, 2; ret; .size f, .-f
+    nop; g: mov eax, r11d; ret; h: mov eax, 9; ret
+    .section .rodata; .Lt: .long .La-.Lt, .Lb-.Lt, .La-.Lt, g-.Lt, g-.Lt"""
+UNCHECKED = MASKED.replace("and edi, 3", "cmp esi, 1; ja .La")
+ABSOLUTE = """xor eax, eax; 1: add eax, [t+rdi*4]; dec rdi; jne 1b; ret; .size f, .-f
+    .section .rodata; t: .long 1, 2, 3"""
+GREETS = 'mov edi, offset .Ls; jmp puts; .size f, .-f; .section .rodata; .Ls: .string "hi"'
+HANDLERS = """jmp [t+rdi*8]; .size f, .-f
+    .section .data.rel.ro, "aw"; t: .quad g, h; .size t, 16"""
 
 # The target, and the edits that make the rewrite of it.
 EQUIVALENT = {
@@ -105,6 +115,8 @@ EQUIVALENT = {
         {"mov r11, [rdi]; call r11": "mov rbx, [rdi]; call rbx"},
     ),
     "a jump table": (SWITCH, {"lea eax, [rsi+rsi]": "imul eax, esi, 2", "rdx": "r8"}),
+    "what follows a jump table": (MASKED, {"g-.Lt, g-.Lt": "g-.Lt, h-.Lt"}),
+    "a table at an absolute address": (ABSOLUTE, {"jne 1b;": "je 2f; jmp 1b; 2:"}),
     "an instruction that is not modelled": (FILLS, {"lea rax, [rdi+rdi]": "imul rax, rdi, 2"}),
     "junk at a call that takes nothing": (CANARY, {"push rax": "mov esi, 1; push rsi"}),
 }
@@ -216,6 +228,44 @@ DIFFERENT = {
     ),
     "cases that are swapped": (SWITCH, {".La-.Lt, .Lb-.Lt": ".Lb-.Lt, .La-.Lt"}, "value"),
     "a case that differs": (SWITCH, {"mov eax, 7": "mov eax, 8"}, "value"),
+    "a last case in other code": (MASKED, {"g-.Lt, g": "h-.Lt, g"}, None),
+    "a register that such a case reads": (MASKED, {"r11d, 1": "r11d, 2"}, None),
+    "such a case behind a test of something else": (UNCHECKED, {", g-.Lt, g": ", g-.Lt, h"}, None),
+    "a table with no case of its own": (
+        MASKED.replace(".La-.Lt, .Lb-.Lt, .La-.Lt", "g-.Lt, g-.Lt, g-.Lt"),
+        {".long g": ".long h"},
+        None,
+    ),
+    "another table at an absolute address": (ABSOLUTE, {"2, 3": "2, 4"}, None),
+    "another string at an absolute address": (GREETS, {'"hi"': '"ho"'}, None),
+    "another table of functions": (HANDLERS, {"g, h": "h, g"}, None),
+    "another constant pointer to a function": (
+        HANDLERS.replace("t+rdi*8", "rip+t"),
+        {"g, h": "h, g"},
+        None,
+    ),
+    "a counter of 32 bits for `loop`": (
+        "mov rcx, rdi; xor eax, eax; 1: inc rax; loop 1b; ret",
+        {"loop": ".byte 0x67; loop"},
+        None,
+    ),
+    "an argument above one that is ignored": (
+        "push rax; push rdi; push rbx; call g; add rsp, 24; ret",
+        {"push rdi": "push rsi"},
+        None,
+    ),
+    "the red zone through a pointer": (
+        "test edx, edx; je 1f; push rbx; call g; pop rbx; ret; "
+        "1: mov rcx, rsp; mov [rcx-8], rdi; mov rax, [rcx-8]; ret",
+        {"[rcx-8], rdi": "[rcx-8], rsi"},
+        None,
+    ),
+    "an undefined flag that is read twice": (
+        "imul edi, esi; setz al; 1: setz cl; dec rdx; jne 2f; xor al, cl; movzx eax, al; ret; "
+        "2: xor eax, eax; cmp eax, 1; jmp 1b",
+        {"setz al": "setz al; test edi, edi"},
+        None,
+    ),
     "another count for an unmodelled instruction": (FILLS, {"rcx, rsi": "rcx, rdx"}, None),
 }
 
@@ -317,6 +367,15 @@ def test_a_prototype_in_c_tells_which_registers_a_callee_reads():
     assert stoke.verify(Code(source, "f.c"), Code(function(code), "f.s"), options).proved
     unknown = source.replace("long g(long)", "long g(long, ...)")
     assert not stoke.verify(Code(unknown, "f.c"), Code(function(code), "f.s"), options).proved
+
+
+@needs_gcc
+def test_a_callee_under_win64_may_overwrite_its_shadow_space():
+    source = """__attribute__((ms_abi, noipa)) long g(long x) { return x; }
+        long f(long x) { return g(x) + x; }"""
+    code = "sub rsp, 40; mov rcx, rdi; mov [rsp], rdi; call g; add rax, [rsp]; add rsp, 40; ret"
+    texts = Code(source, "f.c"), Code(function(code), "f.s")
+    assert not stoke.verify(*texts, Options(iterations=5000), function="f").proved
 
 
 @pytest.mark.skipif(not shutil.which("g++"), reason="needs g++")

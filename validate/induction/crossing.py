@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator
 from dataclasses import replace
+from functools import cache
 
 from stoke.isa.bitvector.expr import FALSE, TRUE, Expr, ite, substitution, var
 from stoke.isa.bitvector.operators import Op
@@ -10,7 +11,7 @@ from stoke.isa.code.contract import STACK_SIZE, Contract
 from stoke.isa.forms.effect import is_undefined
 from stoke.isa.forms.operands import value_of
 from stoke.isa.forms.registers import FLAGS, WIDTHS, part_of
-from stoke.validate.induction.execution import Snapshot
+from stoke.validate.induction.execution import SegmentRun, Snapshot
 from stoke.validate.induction.frames import Escape, Frames
 from stoke.validate.induction.routine import Mismatch, Opaque, StackUse
 from stoke.validate.symbolic.addresses import RSP, Address
@@ -113,15 +114,17 @@ class Crossing:
                 )
 
     def _arguments(self, start: Address) -> dict[int, Expr]:
-        """All that the target has written from `start` up to its first saved register."""
-        saved, arguments = set(map(value_of, self._frames.contract.abi.callee_saved)), {}
-        for address, value in sorted(self._above(start, self._states[0]), key=self._height):
-            if value in saved:
-                break
-            if address.base is not start.base:
-                raise Escape("the frame is realigned")
-            arguments[address.offset - start.offset] = value
-        return arguments
+        """All that the target has written from `start` up, but for the saved registers on top.
+
+        One further down may be there for an argument that the callee ignores.
+        """
+        saved = set(map(value_of, self._frames.contract.abi.callee_saved))
+        slots = sorted(self._above(start, self._states[0]), key=self._height)
+        while slots and slots[-1][1] in saved:
+            slots.pop()
+        if any(address.base is not start.base for address, _ in slots):
+            raise Escape("the frame is realigned")
+        return {address.offset - start.offset: value for address, value in slots}
 
     def _height(self, slot: tuple[Address, Expr]) -> int:
         height = self._memory.height(slot[0])
@@ -148,22 +151,25 @@ def unsaved(state: Snapshot, written: Collection[str], frames: Frames) -> set[st
     return {each.name for each in own if value_of(each) not in held}
 
 
-def with_flags_chosen(states: States) -> States:
-    """A flag that the target leaves undefined may as well be the rewrite's."""
+def with_flags_chosen(states: States, run: SegmentRun) -> States:
+    """A flag that the target's `run` leaves undefined may as well be the rewrite's.
+
+    Not if the run has looked at it: another look must find the same.
+    """
     target, rewrite = states
+    seen = cache(lambda: run.seen_variables(target))
+
+    def choose(flag: Expr, choice: Expr) -> Expr:
+        if flag.op is Op.ITE:  # a shift keeps a flag or leaves it undefined, by its count
+            return ite(flag.args[0], *(choose(each, choice) for each in flag.args[1:]))
+        return choice if is_undefined(flag) and flag not in seen() else flag
+
     chosen = {}
     for name in FLAGS:
         own, other = target.registers.get(name), rewrite.registers.get(name)
         if own is not None and other is not None and own is not other:
-            chosen[name] = _with_undefined_as(own, other)
+            chosen[name] = choose(own, other)
     return replace(target, registers={**target.registers, **chosen}), rewrite
-
-
-def _with_undefined_as(flag: Expr, choice: Expr) -> Expr:
-    """A shift keeps a flag or leaves it undefined, by its count."""
-    if flag.op is Op.ITE:
-        return ite(flag.args[0], *(_with_undefined_as(each, choice) for each in flag.args[1:]))
-    return choice if is_undefined(flag) else flag
 
 
 def _operands(step: Opaque, state: Snapshot) -> list[Expr]:

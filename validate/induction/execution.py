@@ -8,14 +8,15 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import NamedTuple
 
-from stoke.isa.bitvector.expr import FALSE, TRUE, Expr, concat, var
+from stoke.isa.bitvector.expr import FALSE, TRUE, Expr, concat, var, variables
 from stoke.isa.code.contract import STACK_SIZE
 from stoke.isa.forms.effect import UNDEFINED_PREFIX
 from stoke.isa.forms.operands import Symbol
-from stoke.isa.forms.registers import REGISTERS
+from stoke.isa.forms.registers import FLAGS, REGISTERS
 from stoke.isa.ir.liveness import Live
 from stoke.validate.induction.cuts import Segment
 from stoke.validate.induction.frames import Escape, Frames
+from stoke.validate.induction.routine import Mismatch
 from stoke.validate.symbolic.addresses import ENTRY_RSP, Address
 from stoke.validate.symbolic.execution import Execution
 from stoke.validate.symbolic.memory import SymbolicMemory
@@ -119,6 +120,14 @@ class SegmentRun(Execution):
                 slots[address] = value
         return Snapshot(registers, slots)
 
+    def seen_variables(self, state: Snapshot) -> set[Expr]:
+        """Those that decide its way, its faults and accesses, or any of `state` but the flags."""
+        terms = [self.faults, *self.guards.values(), *state.slots.values()]
+        terms += (value for name, value in state.registers.items() if name not in FLAGS)
+        for each in self.accesses:
+            terms += (x for x in (each.address.base, each.stored, each.mask) if x is not None)
+        return set(variables(terms))
+
     def _entry(self) -> Path:
         memory, setting = self._memory, self._setting
         for each in setting.constants:
@@ -156,6 +165,8 @@ class SegmentRun(Execution):
         return super()._looked_up(address, value) if self._setting.looks_up else value
 
     def _record(self, path: Path, address: Address, size: int, stored: Expr | None) -> Expr | None:
+        if not self._contract.abi.red_zone:
+            self._check_above_rsp(path, address)
         accessed = self._setting.accessed
         is_seen = self._setting.is_published and (
             accessed is None
@@ -164,6 +175,13 @@ class SegmentRun(Execution):
         )
         address = replace(address, is_slot=False) if is_seen else address
         return super()._record(path, address, size, stored)
+
+    def _check_above_rsp(self, path: Path, address: Address) -> None:
+        """Where nothing showed a use of the red zone, its contents would count as undefined."""
+        addresses = self._memory.addresses
+        height = addresses.distance(address, addresses.resolve(path["rsp"]))
+        if address.is_slot and height.within(-STACK_SIZE, 0) is TRUE:
+            raise Mismatch("the stack below rsp is used through a pointer")
 
     def _is_own_slot(self, address: Address, size: int) -> bool:
         return address.is_slot and self._memory.is_dead_slot(address, size)

@@ -226,7 +226,7 @@ class Visit:
         one, other = (
             self.runs[x].snapshot(exits[x], subject.live(x, nodes[x]), starts[x]) for x in SIDES
         )
-        states = with_flags_chosen((one, other))
+        states = with_flags_chosen((one, other), self.runs[TARGET])
         steps = routines[0].opaque(nodes[0]), routines[1].opaque(nodes[1])
         ends = [nodes[side] == routines[side].end for side in SIDES]
         if all(ends):
@@ -235,6 +235,8 @@ class Visit:
             self._cross(exits, (steps[0], steps[1]), states, guard)
         elif any(ends) or any(steps):
             what = [self._described(side, nodes[side]) for side in SIDES]
+            if what[0] == what[1]:
+                raise Mismatch(f"{what[0]} has other data, cases or handlers in the rewrite")
             raise Mismatch(f"the target may come to {what[0]} where the rewrite comes to {what[1]}")
         else:
             self._add_edge(exits, Point(nodes, is_cut=True), guard, states)
@@ -253,8 +255,8 @@ class Visit:
                 set() if self._frames.is_private else routines[0].written
             )
             excused = unsaved(states[0], routines[0].written, self._frames)
-            for name in sorted(unsaved(states[1], written, self._frames) - excused):
-                raise Mismatch(f"the rewrite has lost its caller's {name} at `{step.text}`")
+            if lost := unsaved(states[1], written, self._frames) - excused:
+                raise Mismatch(f"the rewrite has lost its caller's {min(lost)} at `{step.text}`")
         named = {each.name for each in variables(crossing.operands)}
         tables = [cases for name, cases in step.tables.items() if name in named]
         after = crossing.after(self._subject.tracked)
