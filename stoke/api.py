@@ -211,7 +211,7 @@ def verify(
 
 def _search(plan: Plan, on_progress: "Callable[[Progress], None] | None") -> Ending:
     # Numba, LLVM and Z3 load only once the input is known to be good.
-    from stoke.batch.cluster import cluster_pool
+    from stoke.batch.pool import open_pool
     from stoke.batch.rounds import search_in_rounds
     from stoke.pipeline.budget import search_in_turn, weighted_jobs
     from stoke.pipeline.summarize import summarize
@@ -220,7 +220,7 @@ def _search(plan: Plan, on_progress: "Callable[[Progress], None] | None") -> End
     search = partial(search_in_turn, weighted_jobs(plan, options.cores), options.model_settings)
     if not options.scheduler:
         return summarize(plan, search(on_progress))
-    with cluster_pool(options.scheduler) as pool:
+    with open_pool(options) as pool:
         outcomes = search(on_progress, partial(search_in_rounds, pool, options.patience))
     return summarize(plan, outcomes)
 

@@ -1,14 +1,13 @@
-"""A pool on a Dask cluster. Dask runs a task again if its worker is lost."""
+"""The connection to a Dask cluster. Dask runs a task again if its worker is lost."""
 
 import contextlib
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor
 from importlib import metadata
 from typing import Any
 
-from stoke.batch.pool import WorkerPool
-from stoke.batch.workers import run_here
 from stoke.isa.errors import InputError
 
 _DISTRIBUTION = "stoke-superopt"
@@ -17,12 +16,12 @@ _SECONDS_WITHOUT_WORKERS = 60
 
 
 @contextlib.contextmanager
-def cluster_pool(address: str) -> Iterator[WorkerPool]:
+def open_cluster(address: str) -> Iterator[tuple[Executor, Callable[[], int]]]:
+    """Its executor, and a function that counts the searches that it can run at once."""
     with _connect(address) as client:
         _capacity(client, address)
         _check_versions(client)
-        executor = client.get_executor(pure=False)
-        yield WorkerPool(executor, run_here, lambda: _capacity(client, address))
+        yield client.get_executor(pure=False), lambda: _capacity(client, address)
 
 
 def _connect(address: str) -> Any:

@@ -13,6 +13,7 @@ from stoke.batch.files import InputFile, whole_names
 from stoke.batch.folder import REWRITES
 from stoke.batch.whole import WholeFile
 from stoke.cfg.graph import Cfg
+from stoke.isa.code.contract import Contract
 from stoke.isa.code.program import Program
 from stoke.isa.code.syntax import Syntax, listing
 from stoke.options import Options
@@ -46,7 +47,7 @@ class Entry:
         plan = self.plan
         cfg = plan.home if isinstance(plan, Whole) else plan.cfg
         parts = [
-            [*map(_fingerprint, (each.original, *each.job.starts)), each.job.contract.live_out]
+            [*map(_fingerprint, (each.original, *each.job.starts)), _limits(each.job.contract)]
             for each in plan.parts
         ]
         builds = {label: _fingerprint(build) for label, build in self.builds.items()}
@@ -136,6 +137,11 @@ class Entries:
         return f"{REWRITES}/{stem}{f'-{count}' if count > 1 else ''}.s"
 
 
+def _limits(contract: Contract) -> object:
+    """What a proof rests on that the reported terms leave out."""
+    return contract.live_out, contract.abi.red_zone, sorted(contract.reserved)
+
+
 def _surroundings(cfg: Cfg) -> object:
     """What is written out around the regions."""
     if cfg.text:
@@ -154,6 +160,3 @@ def _fingerprint(program: Program | str) -> object:
     if isinstance(program, str):
         return program
     return listing(program), len(program.code or b""), [each.data for each in program.symbols]
-
-
-Scope = BatchScope

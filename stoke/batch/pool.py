@@ -1,4 +1,4 @@
-"""The seam between searches and the place where they run: any `concurrent.futures.Executor`."""
+"""Runs searches in local processes or on a cluster, through any `concurrent.futures.Executor`."""
 
 import contextlib
 import pickle
@@ -7,7 +7,8 @@ from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, replace
 
-from stoke.batch.workers import WorkerError, WorkerReply, Workers
+from stoke.batch.cluster import open_cluster
+from stoke.batch.workers import WorkerError, WorkerReply, Workers, run_here
 from stoke.isa.cost.simulator import load_simulation
 from stoke.isa.errors import InputError
 from stoke.options import Options
@@ -65,13 +66,13 @@ def with_error(findings: Findings, error: str) -> Findings:
 
 
 @contextlib.contextmanager
-def open_pool(options: Options, on_compiling: Callable[[], None]) -> Iterator[WorkerPool]:
+def open_pool(
+    options: Options, on_compiling: Callable[[], None] = lambda: None
+) -> Iterator[WorkerPool]:
     """Local processes, or the cluster that the options name."""
     if options.scheduler:
-        from stoke.batch.cluster import cluster_pool
-
-        with cluster_pool(options.scheduler) as pool:
-            yield pool
+        with open_cluster(options.scheduler) as (executor, capacity):
+            yield WorkerPool(executor, run_here, capacity)
         return
     load_engine(on_compiling)  # once, rather than in every worker
     load_simulation(on_compiling)

@@ -56,20 +56,20 @@ def run_batch(
     with open_folder(out, entries.inputs) as folder, open_journal(folder) as journal:
         for name in entries.whole_names.values():
             folder.require_free(name)
-        ledger = _Ledger(folder, run, listener)
+        reporter = _Reporter(folder, run, listener)
         try:
             with contextlib.suppress(KeyboardInterrupt):
                 with open_pool(options, listener.on_compiling) as pool:
-                    unwritten = _Batch(entries, options, pool, journal, ledger, bench).run()
+                    unwritten = _Batch(entries, options, pool, journal, reporter, bench).run()
                 for whole in unwritten:
-                    ledger.write_whole(whole, bench)
-                ledger.complete(entries.whole_names)
+                    reporter.write_whole(whole, bench)
+                reporter.complete(entries.whole_names)
         finally:
-            ledger.write_reports()
-    return ledger.run
+            reporter.write_reports()
+    return reporter.run
 
 
-class _Ledger:
+class _Reporter:
     """The results in the order of the input, and reports that are never far behind."""
 
     def __init__(self, folder: ResultsFolder, run: Run, listener: Listener) -> None:
@@ -132,10 +132,10 @@ class _Batch:
         options: Options,
         pool: WorkerPool,
         journal: Journal,
-        ledger: _Ledger,
+        reporter: _Reporter,
         bench: Bench | None,
     ) -> None:
-        self._options, self._pool, self._journal, self._ledger = options, pool, journal, ledger
+        self._options, self._pool, self._journal, self._reporter = options, pool, journal, reporter
         self._unread, self._bench = enumerate(entries), bench
         self._unwritten: list[WholeFile] = []
         self._checked: set[bytes] = set()
@@ -147,15 +147,15 @@ class _Batch:
         is_timed_here = self._options.measure and not self._options.scheduler
         while (fresh := self._start_searches()) or self._running:
             self._read_ahead(len(fresh))
-            self._ledger.refresh_reports()
+            self._reporter.refresh_reports()
             if is_timed_here and fresh:
                 self._pool.wait_for_round(fresh, self._options.seconds)
             else:
                 self._pool.wait_for_any(self._running)
             for ticket in [each for each in self._running if each.done()]:
                 position, entry = self._running.pop(ticket)
-                self._ledger.enter(position, self._finish(position, entry, ticket))
-        self._journal.remove_outdated(self._ledger.run.results)
+                self._reporter.enter(position, self._finish(position, entry, ticket))
+        self._journal.remove_outdated(self._reporter.run.results)
         return self._unwritten
 
     def _write_finished(self) -> None:
@@ -164,7 +164,7 @@ class _Batch:
         for whole in [each for each in self._unwritten if each not in busy]:
             if not (self._bench and whole.patches):
                 self._unwritten.remove(whole)
-                self._ledger.write_whole(whole, None)
+                self._reporter.write_whole(whole, None)
 
     def _start_searches(self) -> list[Ticket]:
         free = self._pool.capacity() - len(self._running)
@@ -185,7 +185,7 @@ class _Batch:
         while len(self._waiting) < count and (following := next(self._unread, None)):
             position, entry = following
             if isinstance(entry, Result):
-                self._ledger.enter(position, entry)
+                self._reporter.enter(position, entry)
                 continue
             if isinstance(entry, WholeFile):
                 self._write_finished()
@@ -193,16 +193,16 @@ class _Batch:
                 continue
             if self._bench and entry.whole:
                 entry.whole.try_bench(self._bench)
-            entry = replace(entry, output=self._ledger.folder.free_name(entry.output))
+            entry = replace(entry, output=self._reporter.folder.free_name(entry.output))
             if recalled := self._journal.recall(entry.output, entry.key):
                 result, winners = recalled
                 if entry.whole:
                     entry.whole.add(position, entry.plan, winners)
                 result = replace(result, file=entry.file, aliases=entry.aliases)
-                self._ledger.enter(position, result, is_recalled=True)
+                self._reporter.enter(position, result, is_recalled=True)
                 continue
             if earlier := self._journal.to_build_on(entry.output):
-                file = self._ledger.folder.path / entry.output
+                file = self._reporter.folder.path / entry.output
                 entry = replace(entry, plan=with_earlier(entry.plan, earlier, file))
             self._waiting.append((position, entry))
 
@@ -236,6 +236,6 @@ class _Batch:
             return replace(ending.result, not_written=str(error))
         if (digest := hashlib.sha256(draft.content).digest()) in self._checked:
             draft = replace(draft, check=lambda _: None)  # each function that stays gives one text
-        draft.save(self._ledger.folder.claim(entry.output, draft.content))
+        draft.save(self._reporter.folder.claim(entry.output, draft.content))
         self._checked.add(digest)
         return replace(ending.result, output=entry.output)
