@@ -31,6 +31,7 @@ _COMMENT = re.compile(r"\s(?:#|;|//)")
 _HAS_REGISTER = re.compile(rf"\b{REGISTER}\b")
 _HAS_ATT_REGISTER = re.compile(rf"%{REGISTER}\b")
 _SOURCE_ENDINGS = (";", "{", "}", ":")
+_STATEMENT = re.compile(r"(for|if|else|while|do|switch|return)\b|[^#<;]*=")
 _NO_FALL_THROUGH = re.compile(r"\b(ret|jmp|hlt|ud2|int3|nop)", re.IGNORECASE)
 _LONGEST_INSTRUCTION = 15
 
@@ -133,7 +134,7 @@ def _sampled_blocks(lines: list[str], file: str) -> list[ListedFunction]:
     for number, (line, margin) in enumerate(zip(lines, margins, strict=True), 1):
         if header := _HEADER.fullmatch(line):
             blocks.append(ListedFunction(header[1]))
-        elif margin and margin.end() >= column and not line.endswith(_SOURCE_ENDINGS):
+        elif margin and margin.end() >= column and not _is_source(line[margin.end() :]):
             row = _row(number, margin[1], b"", line[margin.end() :])
             if "%" in row.text:
                 row.text = _BARE_SYMBOL.sub(_through_rip, row.text)
@@ -141,6 +142,10 @@ def _sampled_blocks(lines: list[str], file: str) -> list[ListedFunction]:
         elif not margin and _HAS_ATT_REGISTER.search(line):  # it must not be lost as source
             raise InputError(f"{file}:{number}: this line's margin is not one that perf writes")
     return blocks
+
+
+def _is_source(text: str) -> bool:
+    return text.endswith(_SOURCE_ENDINGS) or bool(_STATEMENT.match(text))
 
 
 def _through_rip(symbol: re.Match[str]) -> str:

@@ -116,6 +116,11 @@ def test_perf_shows_an_operand_through_rip_as_its_symbol():
     assert (memory.symbol.name, memory.displacement) == ("counter", 8)
 
 
+def test_perf_shows_source_between_the_instructions():
+    text = "       │   if (x)\n  1.00 │ inc %rax\n       │     y = g(x,\n       │ ret\n"
+    assert [each.mnemonic for each in text_target(text, "t.txt").program] == ["inc", "ret"]
+
+
 def test_an_instruction_under_a_strange_margin_is_not_dropped():
     with pytest.raises(stoke.InputError, match=r"t\.txt:2: this line's margin"):
         text_target("  1.00 │  inc %rax\n  ?!?  │  inc %rax\n       │← ret\n", "t.txt")
