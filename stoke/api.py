@@ -18,12 +18,13 @@ from stoke.pipeline.start import names_target, read_attempts, with_start
 from stoke.read.c.compiler import LANGUAGES
 from stoke.read.elf.names import selected
 from stoke.read.elf.source import by_code
+from stoke.read.formats import HEADERS
 from stoke.read.profile import Samples, chosen_functions, read_profile
 from stoke.read.source import Source, read_source, read_text
 from stoke.result import Result, Verification
 from stoke.write.atomic import write_atomically
 from stoke.write.destination import check_destination, make_folder
-from stoke.write.files import HEADERS, OBJECT, has_text, mode_for, whole_file
+from stoke.write.files import OBJECT, has_text, mode_for, whole_file
 
 if TYPE_CHECKING:
     from stoke.pipeline.cegis import Progress
@@ -242,7 +243,7 @@ def _files_of(inputs: _Inputs, path: Path) -> Iterator[str]:
         if source:
             if not isinstance(given, Code):
                 yield "-" if given == "-" else source.file
-            yield from source.built_from(path.resolve().name)
+            yield from source.built_from(path)
 
 
 def _check_paths(

@@ -7,9 +7,10 @@ from stoke.cfg.graph import Cfg
 from stoke.isa.code.program import Program
 from stoke.isa.errors import UnsupportedError
 from stoke.pipeline.plan import Plan, Regions, Whole
+from stoke.read.formats import HEADERS
 from stoke.read.target import Source
 from stoke.result import Result
-from stoke.write.files import HEADERS, Draft, cfg_file, program_file
+from stoke.write.files import Draft, cfg_file, program_file
 from stoke.write.patch.image import Patch
 
 # The winners, by the steps of the region that each replaces. None stands for the whole function.

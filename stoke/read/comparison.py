@@ -10,7 +10,16 @@ from stoke.isa.code.program import Program
 from stoke.isa.errors import UnsupportedError
 from stoke.isa.forms.operands import Memory, Symbol
 from stoke.read.elf.contents import contents_of, is_constant
-from stoke.read.elf.references import is_made_up, split_suffix, with_memory
+from stoke.read.elf.extents import holds_data
+from stoke.read.elf.file import Elf, Section
+from stoke.read.elf.frames import frames_of
+from stoke.read.elf.references import (
+    Pointer,
+    is_made_up,
+    is_outside_sections,
+    split_suffix,
+    with_memory,
+)
 from stoke.read.function import Function
 
 
@@ -44,8 +53,10 @@ def with_own_tables(rewrite: Program, its: Function, target: Function) -> Progra
     """The rewrite, with another name for each table that the target's file fills otherwise.
 
     A program does not carry a table that is large, holds pointers or is reached through the GOT.
+    Raises `UnsupportedError` if the files differ in data that no modelled instruction names.
     """
     _check_fixed_addresses(rewrite, its, target)
+    _check_caught_types(its, target)
     unknown = (each for each in rewrite.symbols if each.data is None)
     pairs = ((each, _contents(its, each), _contents(target, each)) for each in unknown)
     own = {symbol for symbol, one, other in pairs if one and other and one != other}
@@ -61,10 +72,20 @@ def with_own_tables(rewrite: Program, its: Function, target: Function) -> Progra
 
 
 def _contents(function: Function, symbol: Symbol) -> list[Hashable] | None:
-    name = split_suffix(symbol)[0]
-    sections = (each.section for each in function.pointers.values() if each.symbol == symbol)
-    section = next(sections, None) if is_made_up(name) else None
-    return contents_of(function.elf, name, section) if function.elf else None
+    elf, name = function.elf, split_suffix(symbol)[0]
+    if elf is None:
+        return None
+    pointer = next((each for each in function.pointers.values() if each.symbol == symbol), None)
+    if elf.is_linked and (is_outside_sections(name) or (pointer and _is_stray(pointer))):
+        named = None if is_made_up(name) else contents_of(elf, name)
+        return named or contents_of(elf, "unnamed.rodata")
+    return contents_of(elf, name, pointer.section if pointer and is_made_up(name) else None)
+
+
+def _is_stray(pointer: Pointer) -> bool:
+    """Whether it points where there is no data, and so may be for a table some way off."""
+    is_stub = pointer.section.name.startswith(".plt") and not is_made_up(pointer.symbol.name)
+    return pointer.owner is None and not (holds_data(pointer.section) or is_stub)
 
 
 def _check_fixed_addresses(rewrite: Program, its: Function, target: Function) -> None:
@@ -72,20 +93,42 @@ def _check_fixed_addresses(rewrite: Program, its: Function, target: Function) ->
     one, other = its.elf, target.elf
     if not (one and other and one.has_fixed_addresses and other.has_fixed_addresses):
         return
-    places = {(one.section_at(each), other.section_at(each)) for each in _numbers(rewrite, its)}
-    for ours, theirs in places:
-        if ours and is_constant(ours) and one.contents(ours) != other.contents(theirs):
-            raise UnsupportedError(
-                f"{its.file}: {its.name} holds an address in {ours.name}, which differs from that "
-                f"of {target.file}: give their sources, or build with -fPIE"
-            )
+    for ours in filter(None, set(_sections_by_number(rewrite, its, one))):
+        theirs = other.section_at(ours.address)
+        if is_constant(ours) and one.contents(ours) != other.contents(theirs):
+            advice = "give their sources, or build with -fPIE"
+            raise _differing(f"holds an address in {ours.name}", its, target, advice)
 
 
-def _numbers(program: Program, function: Function) -> Iterator[int]:
+def _sections_by_number(program: Program, function: Function, elf: Elf) -> Iterator[Section | None]:
     for address, *_ in sweep(function.code, function.address):
-        yield from function.absolute_addresses(function.disassemble(address))
+        for number in function.absolute_addresses(function.disassemble(address)):
+            holder = elf.section_at(number)
+            yield holder if holder and holds_data(holder) else elf.section_named(".rodata")
     for data in filter(None, (each.data for each in program.symbols)):
-        yield from (int.from_bytes(data[at : at + 8], "little") for at in range(0, len(data), 8))
+        words = (int.from_bytes(data[at : at + 8], "little") for at in range(0, len(data), 8))
+        yield from map(elf.section_at, words)
+
+
+def _check_caught_types(its: Function, target: Function) -> None:
+    """A proof knows what a handler catches only by its number in the function's table."""
+    ours, theirs = _caught_types(its), _caught_types(target)
+    if ours and theirs and ours != theirs:
+        raise _differing("has a list of types to catch", its, target, "no proof covers that")
+
+
+def _caught_types(function: Function) -> list[Hashable]:
+    if function.elf is None or function.section is None:
+        return []
+    frames = frames_of(function.elf)
+    frame = frames.at(function.section, function.address)
+    return frames.caught_types(frame) if frame and frame.table else []
+
+
+def _differing(what: str, its: Function, target: Function, advice: str) -> UnsupportedError:
+    return UnsupportedError(
+        f"{its.file}: {its.name} {what}, which differs from that of {target.file}: {advice}"
+    )
 
 
 def _points_to_table(memory: Memory) -> bool:

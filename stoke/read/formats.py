@@ -7,6 +7,9 @@ from stoke.isa.errors import InputError
 from stoke.read.asm.listing_rows import is_listing
 from stoke.read.asm.statements import outside_quotes
 
+HEADERS = (".h", ".hpp")
+HEADER_GUARD = "STOKE_"  # how the first macro of a header that stoke wrote begins
+
 _OTHER_BINARIES = {
     b"MZ": "a Windows executable",
     b"\x64\x86": "a Windows object file",

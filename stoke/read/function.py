@@ -29,6 +29,7 @@ from stoke.read.elf.pointers import AddressUse, address_uses
 from stoke.read.elf.references import Pointer, Reference, References
 
 _LONGEST_INSTRUCTION = 15
+_FARTHEST_FIELD = 1 << 16  # a smaller displacement is taken for an offset into a struct or a frame
 
 
 class Platform(Enum):
@@ -173,14 +174,19 @@ class Function:
         return self.relocations[first:last]
 
     def absolute_addresses(self, raw: capstone.CsInsn) -> list[int]:
-        """Its numbers that lie within the program, if that is always loaded at one place."""
+        """Its numbers that may be addresses, if the program is always loaded at one place.
+
+        A compiler folds the constant of `table[i - 100000]` into the table's address.
+        """
         if not (self.elf and self.elf.has_fixed_addresses):
             return []
         is_transfer = raw.group(capstone.CS_GRP_BRANCH_RELATIVE)
         numbers = [o.imm for o in raw.operands if o.type == x86.X86_OP_IMM and not is_transfer]
         memories = (each.mem for each in raw.operands if each.type == x86.X86_OP_MEM)
-        numbers += [each.disp for each in memories if each.base != x86.X86_REG_RIP]
-        return [number for number in numbers if self.elf.section_at(number)]
+        offsets = [each.disp for each in memories if each.base != x86.X86_REG_RIP]
+        is_pointer = raw.mnemonic != "lea" or raw.operands[0].size == 8
+        far = [each for each in offsets if is_pointer and abs(each) >= _FARTHEST_FIELD]
+        return [each for each in numbers + offsets if each in self.elf.span or each in far]
 
     def _check_size(self) -> None:
         if len(self.code) <= limits.INSTRUCTIONS:

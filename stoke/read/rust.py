@@ -28,7 +28,7 @@ class RustSource(CompilerOutput):
         self._text, self._name, self._options = text, name, options
         super().__init__(Elf(self._emit("obj"), name), options)
 
-    def built_from(self, name: str = "") -> list[str]:
+    def built_from(self, output: Path | None = None) -> list[str]:
         return prerequisites(os.fsdecode(self._emit("dep-info")))
 
     def function(self, name: str | None = None) -> Function:

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from stoke.isa.code.contract import MemoryModel
 from stoke.isa.code.program import Program
@@ -51,10 +52,10 @@ class Source(ABC):
     def function(self, name: str | None = None) -> Function:
         """Its bytes and their surroundings, even if they cannot be modelled."""
 
-    def built_from(self, name: str = "") -> list[str]:
+    def built_from(self, output: Path | None = None) -> list[str]:
         """The paths of the sources and headers behind this file, as far as they are known.
 
-        A large file, which is slow to ask, gives none unless it mentions `name`.
+        `output` is among them if it may be one. A large file is slow to ask, and may give no more.
         """
         return []
 

@@ -176,7 +176,8 @@ class Disassembly:
         cfg, function = self._cfg, self._cfg.function
         if any(frame.table for frame in cfg.frames):
             raise UnsupportedError("it has a table of exception handlers")
-        if cfg.entries_from_outside:
+        # The table that pins an instruction is named as the cause elsewhere.
+        if any(not cfg.steps[each].is_pinned for each in cfg.entries_from_outside):
             raise UnsupportedError("other code jumps into it")
         if any(not f.is_usual or f.code.start != function.address for f in cfg.frames):
             raise UnsupportedError("its unwind information is not its own alone")

@@ -14,6 +14,7 @@ from stoke.read.asm.assembly import assemble_text
 from stoke.read.c.source import CompilerOutput
 from stoke.read.elf.file import Elf
 from stoke.read.elf.source import AssemblySource, ElfSource
+from stoke.read.formats import HEADERS
 from stoke.read.function import Function, Platform
 from stoke.read.source import ReadOptions, Source, read_bytes, read_text
 from stoke.write.assembly import assembly_text, constant_lines
@@ -26,7 +27,6 @@ from stoke.write.patch.read_back import check_patches
 from stoke.write.read_back import check_cfg, check_program
 from stoke.write.splice import spliced_text, whole_text
 
-HEADERS = (".h", ".hpp")
 OBJECT = ".o"
 
 

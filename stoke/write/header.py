@@ -20,6 +20,7 @@ from stoke.isa.errors import InputError
 from stoke.isa.forms.operands import Symbol
 from stoke.read.elf.names import plain_name
 from stoke.read.elf.references import split_suffix, with_memory
+from stoke.read.formats import HEADER_GUARD
 from stoke.read.function import Function
 from stoke.write.asm_statement import AsmStatement, c_string, indented
 from stoke.write.assembly import code_lines, constant_lines
@@ -72,7 +73,7 @@ class Header:
             self.code = self._statement.code if self._statement else program
 
     def text(self) -> str:
-        declared, guard = self._declared, f"STOKE_{self._label}_H"
+        declared, guard = self._declared, f"{HEADER_GUARD}{self._label}_H"
         lines = [f"#ifndef {guard}", f"#define {guard}", ""]
         lines += [*sorted({"#include <stdint.h>", *declared.preamble, *self._includes()}), ""]
         lines += [f"/* Include this where {each} is defined. */" for each in declared.foreign_types]

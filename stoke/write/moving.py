@@ -63,6 +63,8 @@ def _obstacles(
         if not (table == PATCHABLE_ENTRIES and is_inside):  # which is written anew
             yield f"{table} names an address in it"
     yield from _constructors(function, elf)
+    if elf.has_symbol(f"__cfi_{function.name}"):
+        yield "its callers check a hash of its type, which stands before it"
     if _may_have_own_convention(function, elf, contract):
         yield "its compiler may have changed its arguments, which only its own callers know"
     for name in sorted({split_suffix(each)[0] for each in symbols if each.data is None}):
@@ -131,7 +133,8 @@ def _doubts(elf: Elf, pointer: Pointer, use: AddressUse, contract: Contract) -> 
     symbol, owner = pointer.symbol, pointer.owner
     if symbol.data is None:
         is_slot = split_suffix(symbol)[1]
-        if owner is None and elf.is_linked and not (pointer.section.is_code or is_slot):
+        is_label = pointer.section.is_code and use.offsets is None
+        if owner is None and elf.is_linked and not (is_label or is_slot):
             yield f"its pointer to `{symbol.name}` may belong to a variable beside that"
         return
     keeps_name = owner is not None and owner.reference == symbol.name

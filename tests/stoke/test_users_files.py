@@ -74,6 +74,30 @@ def test_a_source_that_only_the_symbols_name_is_not_overwritten(capsys):
     assert (ending.status, Path("a.s").read_text()) == (2, text)
 
 
+@needs_gcc
+@pytest.mark.parametrize(
+    "words",
+    ["k.o -o k.h", "k.s -o k.h", "a.o -o a.s", "liba.so -o a.s", "k.so -o k.o", "k.txt -o k.o"],
+)
+def test_a_source_that_nothing_records_is_not_overwritten(capsys, words):
+    Path("a.s").write_text(".globl f\n.type f, @function\nf: ret\n.size f, 1\n")
+    for flags in ("-S k.c", "-c k.c a.s", "-shared k.o -o k.so", "-shared a.s -o liba.so"):
+        run("gcc", "-O2", *flags.split())
+    Path("k.txt").write_text(run("objdump", "-d", "k.o"))
+    before = contents()
+    ending = run_stoke(capsys, "optimize", *words.split(), "-f", "f", *BRIEF)
+    assert (ending.status, contents()) == (2, before)
+    assert "source" in ending.err
+
+
+@needs_gcc
+@pytest.mark.parametrize("output", ["k.s", "new.h", "new.o"])
+def test_an_earlier_output_is_replaced_after_a_new_build(capsys, output):
+    for _ in range(2):
+        run("gcc", "-O2", "-c", "k.c")
+        assert run_stoke(capsys, "optimize", "k.o", "-o", output, *BRIEF).status == 0
+
+
 def test_a_query_is_not_saved_through_a_link_to_the_input(capsys):
     Path("b.s").write_text("f:\n  xor edi, -1\n  mov eax, 2\n  sub eax, edi\n  ret\n")
     words = "verify", "a.s", "b.s", "--sig", "u32(u32)", "--no-measure", "--smt", "smt"

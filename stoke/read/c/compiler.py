@@ -22,7 +22,8 @@ _COMPILERS = {"c": ("CC", "cc", "gcc", "clang"), "c++": ("CXX", "c++", "g++", "c
 _PREPROCESSED = {"c": "cpp-output", "c++": "c++-cpp-output"}
 # Debug information in the object itself, and machine code rather than the compiler's own IR.
 # With a section for each variable, a pointer past one cannot be taken for the next.
-_READABLE = ("-g", "-gno-split-dwarf", "-fno-lto", "-fdata-sections")
+# The recorded flags include those that a response file or a wrapper adds.
+_READABLE = ("-g", "-gno-split-dwarf", "-fno-lto", "-fdata-sections", "-grecord-gcc-switches")
 # clang has no -mabi=ms, but it can put code for Windows in an ELF file.
 _CLANG_FOR_WINDOWS = ["--target=x86_64-pc-windows-elf", "-ffreestanding"]
 _CLANG_FOR_COFF = ["--target=x86_64-pc-windows-gnu", "-fasynchronous-unwind-tables"]

@@ -5,6 +5,7 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
+from pathlib import Path
 
 from stoke.isa.code.abi import SYSV, WIN64
 from stoke.isa.code.classification import Passing
@@ -67,7 +68,7 @@ class CompiledSource(CompilerOutput):
     def assembly_text(self) -> str:
         return self.compilation.assembly()
 
-    def built_from(self, name: str = "") -> list[str]:
+    def built_from(self, output: Path | None = None) -> list[str]:
         return self.compilation.included_files
 
     @property

@@ -74,6 +74,14 @@ def underlying(die: DIE | None) -> DIE | None:
     return next((each for each in aliases_of(die) if not is_alias(each)), None)
 
 
+def qualifiers_of(variable: DIE) -> set[str]:
+    """Its own, or those of its elements."""
+    aliases = aliases_of(type_of(variable))
+    found = {QUALIFIERS[each.tag] for each in aliases if each.tag in QUALIFIERS}
+    is_array = bool(aliases) and aliases[-1].tag == "DW_TAG_array_type"
+    return found | qualifiers_of(aliases[-1]) if is_array else found
+
+
 def children_of(die: DIE, *tags: str) -> list[DIE]:
     return [each for each in die.iter_children() if each.tag in tags]
 

@@ -23,10 +23,13 @@ def contents_of(elf: Elf, name: str, section: Section | None = None) -> list[Has
     if unnamed := _UNNAMED.fullmatch(name):
         section = elf.section_named(unnamed[1])
     if section:
-        extent: _Extent | None = section, range(section.address, section.end)
-    else:
-        extent = next((_extent_of(s) for s in elf.symbols_named(name) if s.section), None)
-    return list(_walk(elf, extent)) if extent and is_constant(extent[0]) else None
+        return list(_walk(elf, _all_of(section))) if is_constant(section) else None
+    symbol = next((each for each in elf.symbols_named(name) if each.section), None)
+    if not (symbol and symbol.section):
+        return None
+    is_among_code = symbol.section.is_code and symbol.kind == "object" and symbol.size
+    is_fixed = is_constant(symbol.section) or is_among_code
+    return list(_walk(elf, _extent_of(symbol))) if is_fixed else None
 
 
 def _walk(elf: Elf, first: _Extent) -> Iterator[Hashable]:
@@ -69,7 +72,11 @@ def _pointee(elf: Elf, relocation: Relocation) -> tuple[_Extent | str, int]:
     is_exact = "PC" not in relocation.kind and section.entry_size < 2
     if is_literal and is_exact and (string := _string_at(elf, section, address)):
         return (section, string), 0
-    return (section, range(section.address, section.end)), address - section.address
+    return _all_of(section), address - section.address
+
+
+def _all_of(section: Section) -> _Extent:
+    return section, range(section.address, section.end)
 
 
 def _string_at(elf: Elf, section: Section, address: int) -> range | None:

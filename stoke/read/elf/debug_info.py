@@ -7,7 +7,7 @@ import re
 import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -19,12 +19,12 @@ from elftools.elf.constants import SH_FLAGS
 from elftools.elf.elffile import ELFFile
 
 from stoke.read import limits
-from stoke.read.dwarf.entries import lineage, name_of, value_of
+from stoke.read.dwarf.entries import children_of, lineage, name_of, qualifiers_of, value_of
 from stoke.read.dwarf.locations import register_of
 from stoke.read.dwarf.subprogram import Subprogram
 from stoke.read.elf.file import Elf, ElfSymbol
 from stoke.read.elf.names import plain_name
-from stoke.read.evidence.findings import Finding
+from stoke.read.evidence.findings import Finding, Reliance
 from stoke.read.function import Function
 
 _COMMANDS = (rb'GNU (?:C|GIMPLE|Fortran)[^\0"]* -[^\0"]*', rb'clang[^\0" ]* [^\0"]* -[^\0"]*')
@@ -42,7 +42,7 @@ class Description:
     register_variables: tuple[str, ...] = ()
     is_text: bool = False  # assembly or hex, and not a binary
     is_unread: bool = False  # there is debug information, but it is too large, damaged or in a .dwo
-    findings: tuple[Finding, ...] = ()  # from what an assembler leaves out of the object
+    findings: tuple[Finding, ...] = ()  # from what the machine code does not show
 
     @property
     def commands(self) -> list[list[str]]:
@@ -74,7 +74,7 @@ class DebugInfo:
             indices = [self._index(unit) for unit in self._units(function.address)]
             found = [(i, die) for i in indices for die in i.entries_for(function, self._elf)]
             # An object's sections all start at 0, so several may seem to be at one place.
-            placed = [pair for pair in found if _starts_at(pair[1], function.address)]
+            placed = [pair for pair in found if self._starts_at(pair[1], function.address)]
             found = placed or ([] if self._elf.is_linked else found)
             if found:
                 return self._description(function, *found[0], is_alone=len(found) == 1)
@@ -149,6 +149,14 @@ class DebugInfo:
             return self._dwarf.get_aranges()
         return None
 
+    def _starts_at(self, die: DIE, address: int) -> bool:
+        """One with a cold part has no single start, and may be another unit's namesake."""
+        if start := die.attributes.get("DW_AT_low_pc"):
+            return bool(start.value == address)
+        ranges = self._ranges if self._elf.is_linked else None
+        is_in_unit = ranges is None or ranges.cu_offset_at_addr(address) == die.cu.cu_offset
+        return "DW_AT_ranges" in die.attributes and is_in_unit
+
     def _index(self, unit: CompileUnit) -> "_Index":
         if unit.cu_offset not in self._indices:
             self._indices[unit.cu_offset] = _Index(unit)
@@ -163,7 +171,12 @@ class DebugInfo:
         producers += self._recorded(".GCC.command.line") if not self._elf.is_linked else ()
         is_own = is_alone and function.symbol and _symbol_of(die) in _names_of(function.symbol.name)
         subprogram = Subprogram(die) if is_own else None
-        return Description(subprogram, tuple(dict.fromkeys(producers)), True, index.registers)
+        described = Description(subprogram, tuple(dict.fromkeys(producers)), True, index.registers)
+        # gcc keeps such a variable in writable data, where it is not taken for a constant.
+        if described.is_clang and (name := index.volatile_constant):
+            finding = Finding(Reliance.CHANGING_CONSTANTS, f"the volatile constant {name}")
+            return replace(described, findings=(finding,))
+        return described
 
     @cached_property
     def _all_producers(self) -> tuple[str, ...]:
@@ -201,6 +214,7 @@ class _Index:
         self._by_address: dict[int, list[DIE]] = defaultdict(list)
         self.is_split = any("dwo_name" in str(each) for each in unit.get_top_DIE().attributes)
         outermost = list(unit.get_top_DIE().iter_children())
+        self._unit = unit
         variables = (each for each in outermost if each.tag == "DW_TAG_variable")
         self.registers = tuple(filter(None, map(register_of, variables)))
         self.declared: dict[str, list[DIE]] = defaultdict(list)
@@ -211,6 +225,15 @@ class _Index:
             self._by_name[_symbol_of(die)].append(die)
             if start := die.attributes.get("DW_AT_low_pc"):
                 self._by_address[start.value].append(die)
+
+    @cached_property
+    def volatile_constant(self) -> str | None:
+        """The name of one that it defines."""
+        top = self._unit.get_top_DIE()
+        if not children_of(top, "DW_TAG_volatile_type"):
+            return None
+        placed = (each for each in _variables(top) if "DW_AT_location" in each.attributes)
+        return next((name_of(x) for x in placed if qualifiers_of(x) >= {"const", "volatile"}), None)
 
     def entries_for(self, function: Function, elf: Elf) -> list[DIE]:
         """A clone's is that of its original, and an alias has only an address."""
@@ -261,6 +284,12 @@ def _subprograms(entries: Iterable[DIE]) -> Iterator[DIE]:
             yield die
 
 
+def _variables(scope: DIE) -> Iterator[DIE]:
+    yield from children_of(scope, "DW_TAG_variable")
+    for inner in children_of(scope, "DW_TAG_namespace", "DW_TAG_subprogram"):
+        yield from _variables(inner)
+
+
 def _symbol_of(die: DIE) -> str:
     linked = value_of(die, "DW_AT_linkage_name")
     return str(linked.decode()) if linked else name_of(die).partition("<")[0]
@@ -271,11 +300,6 @@ def _names_of(symbol: str) -> list[str]:
     bare = re.sub(r"^__regcall\d__|@@\d+$", "", symbol)
     is_internal = re.match(r"_Z(N\w*)?(L\d|\d+_GLOBAL__N)", symbol) and "." not in symbol
     return [symbol, plain_name(symbol).rpartition("::")[2] if is_internal else bare]
-
-
-def _starts_at(die: DIE, address: int) -> bool:
-    start = die.attributes.get("DW_AT_low_pc")
-    return start.value == address if start else "DW_AT_ranges" in die.attributes
 
 
 def _may_have_size(die: DIE, size: int) -> bool:

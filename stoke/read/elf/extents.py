@@ -10,6 +10,12 @@ from stoke.read.elf.file import LINE_MARK, Elf, ElfSymbol, Section
 _LINKERS_OWN = (".eh_frame", ".gcc_except_table", ".interp", ".sframe")
 
 
+def holds_data(section: Section) -> bool:
+    """Whether it is for the program's own variables or constants."""
+    is_plain = section.kind in ("SHT_PROGBITS", "SHT_NOBITS") and not section.is_code
+    return is_plain and not section.name.startswith(_LINKERS_OWN)
+
+
 def section_for_pointer(elf: Elf, address: int) -> Section | None:
     """Of a linked file. A pointer just outside the program's constants belongs to them."""
     holder, constants = elf.section_at(address), elf.section_named(".rodata")

@@ -148,6 +148,13 @@ class Elf:
         loaded = (s for s in self.sections if s.is_loaded and not s.flags & SH_FLAGS.SHF_TLS)
         return next((s for s in loaded if s.address <= address < s.end), None)
 
+    @cached_property
+    def span(self) -> range:
+        """Of a linked file: the addresses from its first byte to just past its last."""
+        loaded = [each for each in self.sections if each.is_loaded]
+        start = min((each.address for each in loaded), default=0)
+        return range(start, max((each.end + 1 for each in loaded), default=0))
+
     def symbol(self, index: int, table: Section | None = None) -> ElfSymbol:
         """An entry of `table`, or else of the file's fullest one."""
         table = table or self._symbol_table
@@ -220,6 +227,12 @@ class Elf:
         indices, values = self._in_order(section)
         first, last = np.searchsorted(values, [_unsigned(start), _unsigned(end)])
         return [self.symbol(index) for index in indices[first:last].tolist()]
+
+    def exported_within(self, section: Section, start: int, end: int) -> list[ElfSymbol]:
+        """Those of `symbols_within` that are not local, which are few even in long text."""
+        indices, values = self._in_order(section)
+        within = indices[slice(*np.searchsorted(values, [_unsigned(start), _unsigned(end)]))]
+        return [self.symbol(each) for each in within[self._symbols["info"][within] > 15].tolist()]
 
     def next_function(self, section: Section, address: int) -> int:
         """Where the first function that is declared as one starts after `address`, or the end."""

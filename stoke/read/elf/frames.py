@@ -7,7 +7,7 @@ parses the whole section at once, and does not tell where in the file an entry l
 import bisect
 import struct
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from functools import cache, cached_property, lru_cache
 
@@ -23,7 +23,7 @@ SHORT_ADVANCE = 0x40
 USUAL_INDEX, INDEX_START = bytes.fromhex("011b033b"), 12  # version 1, and fields of 32 bits
 OMITTED, PC_RELATIVE = 0xFF, 0x10
 LAYOUTS = {0: "<Q", 2: "<H", 3: "<I", 4: "<Q", 10: "<h", 11: "<i", 12: "<q"}
-_ULEB = 1
+_ULEB, _INDIRECT = 1, 0x80
 # The operands of each call frame instruction: n is a number, b a block with its length.
 _OPERANDS = {0x00: "", 0x05: "nn", 0x06: "n", 0x07: "n", 0x08: "n", 0x09: "nn", 0x0A: "", 0x0B: ""}
 _OPERANDS |= {0x0C: "nn", 0x0D: "n", 0x0E: "n", 0x0F: "b", 0x10: "nb", 0x11: "nn", 0x12: "nn"}
@@ -162,6 +162,15 @@ class Frames:
         types = range(types_end - count * size, types_end, size)
         return HandlerTable(sites, type_encoding, range(actions, max(actions, end)), types)
 
+    def caught_types(self, frame: Frame) -> list[Hashable]:
+        """Its actions, and the name of each type that they number. Empty if they name none."""
+        table, section = self.handler_table(frame), frame.table and frame.table.section
+        if not (table.types and section):
+            return []
+        actions = self._elf.read(section, table.rest.start, table.types.start - table.rest.start)
+        names = (_type_at(_Cursor(self._elf, section, x), table.type_encoding) for x in table.types)
+        return [actions.rstrip(b"\0"), *names]
+
     @property
     def index(self) -> list[tuple[int, int]]:
         """Of a linked file: where each function starts, and where its entry does."""
@@ -275,6 +284,23 @@ def _reach_of_actions(cursor: _Cursor, firsts: list[int], types_end: int) -> tup
             count = max(count, *iter(cursor.leb, 0), 0)
             end = max(end, cursor.address)
     return end, count
+
+
+def _type_at(cursor: _Cursor, encoding: int) -> Hashable:
+    """The symbol of its `type_info`, or else its address. None for `catch (...)`."""
+    elf, start = cursor.elf, cursor.address
+    relocations = {x.address: x for x in elf.relocations(cursor.section, start, start + 1)}
+    if (found := relocations.get(start)) and found.symbol.name and not encoding & _INDIRECT:
+        return found.symbol.name
+    place = cursor.pointer(encoding, relocations)
+    if found and elf.is_linked:
+        place = Place(elf.section_at(found.addend), found.addend)
+    if place is None or place.section is None:
+        return None
+    if encoding & _INDIRECT:
+        return _type_at(_Cursor(elf, place.section, place.address), 0)
+    named = elf.symbols_within(place.section, place.address, place.address + 1)
+    return named[0].name if named else place.address
 
 
 def _common_at(cursor: _Cursor) -> CommonEntry:

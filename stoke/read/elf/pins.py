@@ -32,6 +32,7 @@ _HARMLESS = re.compile(
     r"|llvmbc|rustc|BTF|go|gopclntab|gosymtab|noptrdata|typelink|itablink|stoke"
     r"|note\.(gnu|GNU|ABI|package|go))([._-].*)?"
 )
+_BY_OFFSETS = (".llvm_stackmaps", ".llvm_faultmaps")  # these count from a function's start
 _POINTERS = ("R_X86_64_64", "R_X86_64_32", "R_X86_64_32S")
 _INDIRECT_JUMP = re.compile(r"jmp \D")
 # A pointer to the first instruction means the function, unless that could be a probe or may fault.
@@ -51,7 +52,7 @@ def pinned_instructions(elf: Elf, section: Section, start: int, end: int) -> dic
     """Of one function, each with its table's name. Raises `UnsupportedError` for an unknown one."""
     first = max(start - _MOST_NOPS_BEFORE, section.address)
     first += len(elf.read(section, first, start - first).rstrip(_NOP))
-    found, pinned = pins_within(elf, section, first, end), {}
+    found, pinned = pins_within(elf, section, first, end), _labelled(elf, section, start, end)
     swept = sweep(elf.read(section, start, end - start), start) if found else ()
     code = {address: f"{mnemonic} {operands}" for address, _, mnemonic, operands in swept}
     has_jump_table = any(map(_INDIRECT_JUMP.search, code.values()))
@@ -61,11 +62,19 @@ def pinned_instructions(elf: Elf, section: Section, start: int, end: int) -> dic
             pinned[max(pin.address, start)] = pin.table
         elif _DATA.fullmatch(pin.table):
             pinned |= {pin.address: pin.table} if is_inside and not has_jump_table else {}
-        elif is_inside:
+        elif is_inside or (pin.address == start and pin.table in _BY_OFFSETS):
             raise UnsupportedError(f"the section {pin.table}, which we do not know, points into it")
         elif pin.address == start and _PATCH_SITE.match(code.get(start, "")):
             pinned[start] = pin.table
     return pinned
+
+
+def _labelled(elf: Elf, section: Section, start: int, end: int) -> dict[int, str]:
+    """A signal handler may know a load by a global label. Without sizes it starts a function."""
+    if not any(each.size for each in elf.symbols_within(section, start, start + 1)):
+        return {}
+    inside = elf.exported_within(section, start + 1, end)
+    return {each.address: f"the label {each.name}" for each in inside if not each.is_function}
 
 
 def pins_within(elf: Elf, section: Section, start: int, end: int) -> list[Pin]:

@@ -65,6 +65,11 @@ def is_made_up(name: str) -> bool:
     return bool(_MADE_UP.match(name))
 
 
+def is_outside_sections(name: str) -> bool:
+    """Whether it is what we call an address that no section of a linked file holds."""
+    return bool(re.fullmatch(r"unnamed\.-?[0-9a-f]+", name))
+
+
 def with_memory(instruction: Instruction, memory: Memory) -> Instruction:
     operands = (memory if isinstance(each, Memory) else each for each in instruction.operands)
     return replace(instruction, operands=tuple(operands))

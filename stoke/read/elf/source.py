@@ -21,9 +21,16 @@ from stoke.read.elf.names import choose, plain_name, symbol_for_file
 from stoke.read.evidence.findings import Evidence
 from stoke.read.evidence.gather import gather
 from stoke.read.evidence.signs import handlers_in_text
+from stoke.read.formats import HEADER_GUARD, HEADERS
 from stoke.read.function import Function, Platform
 from stoke.read.options import ReadOptions
 from stoke.read.target import Source, Target
+
+# An alias may be called in a function's place, and under -mcmodel=large a register.
+_MAY_CALL = ("call", "j", "bnd", "notrack", ".set", ".equ", "movabs")
+_LISTED_FILE = re.compile(r"^(\S.*?):\s+file format ", re.MULTILINE)
+_STRINGS = (".string", ".asciz", ".ascii")
+_VERBOSE_FLAGS = re.compile(r"^# options passed:(.*(?:\n# +-.*)*)", re.MULTILINE)
 
 _log = logging.getLogger(__name__)
 
@@ -39,10 +46,12 @@ class ElfSource(Source):
     def names(self) -> list[str]:
         return self._catalogue.names
 
-    def built_from(self, name: str = "") -> list[str]:
+    def built_from(self, output: Path | None = None) -> list[str]:
         named = self.elf.file_names()
         beside = [str(Path(self.file).parent / each) for each in named]
-        return [*named, *beside, *self._debug_info.source_files(name)]
+        likely = [str(output)] if output and self._may_have_read(output, named) else []
+        listed = self._debug_info.source_files(output.resolve().name if output else "")
+        return [*named, *beside, *likely, *listed]
 
     def function(self, name: str | None = None) -> Function:
         extent = self._catalogue.find(name) if name else None
@@ -67,6 +76,24 @@ class ElfSource(Source):
     def _lines(self, extent: Extent) -> dict[int, str]:
         return {}
 
+    def _may_have_read(self, output: Path, named: list[str]) -> bool:
+        """Nothing records a header of macros, an assembler's input or a linker's objects.
+
+        As for `make`, a source is not newer than what was built from it.
+        """
+        path = Path(self.file)
+        if not (path.is_file() and output.is_file()):
+            return False
+        if output.stat().st_mtime_ns > path.stat().st_mtime_ns:
+            return False
+        if output.suffix.lower() in HEADERS:
+            return not output.read_bytes().startswith(f"#ifndef {HEADER_GUARD}".encode())
+        own = path.name.partition(".")[0]
+        stems = {own, own.removeprefix("lib"), *(Path(each).stem for each in named)}
+        if output.suffix == ".o":
+            return self.elf.is_linked and output.stem in stems
+        return output.stem in stems - {Path(x).stem for x in named if not x.endswith(".o")}
+
 
 class AssemblySource(ElfSource):
     is_compiled = False  # here, so its text is exactly what the user's build would assemble
@@ -78,11 +105,15 @@ class AssemblySource(ElfSource):
         super().__init__(self.assembly.elf, options)
         self.syntax = self.assembly.syntax
 
-    def built_from(self, name: str = "") -> list[str]:
-        """With the files that a compiler names in what it writes."""
+    def built_from(self, output: Path | None = None) -> list[str]:
+        """With the files that a compiler names in what it writes, and objdump above a listing."""
         named = (each.operands for each in self.assembly.statements if each.operation == ".file")
         paths = [Path(*re.findall(r'"([^"]*)"', operands)) for operands in named]
+        listed = _LISTED_FILE.findall(self.assembly.text) if self.assembly.is_listing else []
+        paths += map(Path, listed)
         beside = [Path(self.file).parent / each for each in paths]
+        if paths and output and output.suffix.lower() in HEADERS:
+            beside += [output] * self._may_have_read(output, [])
         return [*self._included, *map(str, paths + beside)]
 
     def function(self, name: str | None = None) -> Function:
@@ -114,21 +145,17 @@ class AssemblySource(ElfSource):
 
     @cached_property
     def _description(self) -> Description:
-        """What a compiler wrote with -g has its command line among the strings."""
-        strings = (e.text for e in self.assembly.statements if e.operation in (".string", ".asciz"))
+        """What a compiler wrote has its flags among the strings, or under -fverbose-asm."""
+        strings = (each.text for each in self.assembly.statements if each.operation in _STRINGS)
         commands = recorded_commands("".join(strings).encode(errors="replace"))
+        commands += tuple(f"GNU C {each}" for each in _VERBOSE_FLAGS.findall(self.assembly.text))
         findings = tuple(handlers_in_text(each.text for each in self.assembly.statements))
         return Description(producers=commands, is_exact=True, is_text=True, findings=findings)
 
     @cached_property
     def _called(self) -> set[str]:
-        """An alias may be called in its place."""
-        uses = (
-            each
-            for each in self.assembly.statements
-            if each.operation.startswith(("call", "j", "bnd", "notrack", ".set", ".equ"))
-            or "=" in each.text
-        )
+        statements = self.assembly.statements
+        uses = (x for x in statements if x.operation.startswith(_MAY_CALL) or "=" in x.text)
         return {name for each in uses for name in each.names}
 
     @cached_property

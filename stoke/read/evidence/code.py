@@ -60,6 +60,17 @@ class MachineCode:
     def pushed(self) -> set[str]:
         return {each.operands for each in self.lines if each.mnemonic == "push"}
 
+    @cached_property
+    def written(self) -> set[str]:
+        """One that is not modelled is taken to write its first operand."""
+        found = set[str]()
+        for line in self.lines:
+            try:
+                found |= translate(self.function.disassemble(line.address)).writes
+            except UnsupportedError:
+                found.add(location_of(line.operands.partition(",")[0]) or "")
+        return found
+
     @property
     def breaks_win64(self) -> bool:
         """Whether it uses rdi or rsi without saving it."""

@@ -24,6 +24,7 @@ class Reliance(Enum):
     FRAME_POINTER = "rbp holds nothing but a frame pointer"
     FAULTS = "an instruction that may fault stays as it is"
     FLOAT_ENVIRONMENT = "floating-point arithmetic stays as it is"
+    CHANGING_CONSTANTS = "each use of read-only data stays as it is"
     FRAME = "its entry, frame and returns stay as they are"
     REDUNDANCY = "a rewrite would remove its redundant checks"
 
@@ -77,6 +78,9 @@ def _keeps(reliance: Reliance, instruction: Instruction) -> bool:
             return _may_fault(instruction) or instruction.is_float_arithmetic
         case Reliance.FLOAT_ENVIRONMENT:
             return instruction.is_float_arithmetic
+        case Reliance.CHANGING_CONSTANTS:
+            symbol = instruction.memory.symbol if instruction.memory else None
+            return bool(symbol and symbol.data)
         case Reliance.FRAME:
             return instruction.mnemonic == "ret"
     return reliance is Reliance.REDUNDANCY

@@ -47,7 +47,7 @@ _HARMLESS_M = """
 """
 _HARMLESS_F = """
     PIC PIE abi- addrsig aggressive- align allocation-dce allow-store analyzer approx-func
-    associative- assume- asynchronous-unwind auto- avoid-store bit-tests branch- builtin call-used-
+    associative- assume- asynchronous-unwind auto- avoid-store bit-tests branch- builtin
     caller-saves canon- cf-protection char8_t code-hoist color- combine- common compare- concepts
     conserve- constexpr coroutines coverage cprop- crossjump cse- cx- cxx-exceptions data-sections
     dce debug defer-pop delete- denormal-fp dep-fusion devirtualize diagnostics direct-access

@@ -170,7 +170,7 @@ class _Gatherer:
         results = [e.location for e in abi.results(signature)] if signature else POSSIBLE_RESULTS
         yield from signs.hardening(code, results)
         yield from signs.handlers(code)
-        yield from signs.callers(code, [each.location for each in abi.callee_saved])
+        yield from signs.saved_scratch(code, [each.location for each in abi.callee_saved])
         if self._declared or (elf and elf.section_named(".comment")):
             yield from signs.deliberate_waste(code)
         if signature is None:

@@ -1,4 +1,4 @@
-"""What a function's own instructions show. Each sign is something that plain C code never does."""
+"""What a function's instructions and its callers' show. Plain C code gives none of these signs."""
 
 import re
 from bisect import bisect_left
@@ -9,6 +9,7 @@ from stoke.isa.code.abi import SYSV
 from stoke.isa.errors import InputError
 from stoke.isa.forms.registers import ALL_REGISTERS, FLAGS
 from stoke.read.elf.frames import frames_of
+from stoke.read.evidence.callers import read_by_callers
 from stoke.read.evidence.code import MachineCode, location_of
 from stoke.read.evidence.findings import Finding, Reliance
 
@@ -16,7 +17,8 @@ _CALLEE_SAVED = frozenset(each.location for each in SYSV.callee_saved)
 _SCRATCH = frozenset(ALL_REGISTERS) - _CALLEE_SAVED - {"rsp"}
 _EPILOGUE = re.compile(r"pop .*|leave|(add|lea|mov) rsp, .*|vzeroupper|fldz|fstp .*|emms")
 _ZEROING = re.compile(r"vzeroall|([vk]?p?xor\w*) (?P<register>\w+)(, (?P=register))+")
-_STACK_STORE = re.compile(r"v?mov\w* \w+ ptr \[rsp(?: ([+-] \w+))?\], (\w+)")
+_STORE = re.compile(r"v?mov\w* \w+ ptr \[.*\], (\w+)")
+_POINTER_COPY = re.compile(r"(?:mov (\w+), |lea (\w+), \[)(r\w+)")
 _FRAME_SIGNS = {
     "it probes the stack": r"^or \w+ ptr \[rsp.*\], 0$|^sub rsp, 0x1000\nmov \w+ ptr \[rsp\], 0$",
     "it stops speculation past `ret`": r"^ret\nint3$(?!\nint3)",  # several are padding
@@ -69,7 +71,7 @@ def handlers_in_text(statements: Iterable[str]) -> Iterator[Finding]:
         is_without_call = text.startswith(".LEHB") or (is_without_call and not is_call)
 
 
-def callers(code: MachineCode, saved: Collection[str]) -> Iterator[Finding]:
+def saved_scratch(code: MachineCode, saved: Collection[str]) -> Iterator[Finding]:
     """`saved` are the locations that its convention has it preserve."""
     restored = {name for each in code.unused if each.mnemonic == "pop" for name in each.writes}
     # clang aligns the stack with a push and a pop of rax.
@@ -91,6 +93,11 @@ def own_convention(code: MachineCode, results: Collection[str]) -> Iterator[Find
         yield Finding(Reliance.OWN_CONVENTION, "it jumps by a `ret`")
     if not code.unread.isdisjoint(FLAGS):
         yield Finding(Reliance.FLAG_RESULT, "it leaves a comparison in the flags")
+    read = read_by_callers(code.function) - set(results)
+    if taken := sorted(name for name in read & _SCRATCH if name in code.written):
+        yield Finding(Reliance.OWN_CONVENTION, f"it leaves {taken[0]} for a caller that reads it")
+    if not read.isdisjoint(FLAGS):
+        yield Finding(Reliance.FLAG_RESULT, "it leaves the flags for a caller that tests them")
 
 
 def _zeroed_last(code: MachineCode) -> set[str]:
@@ -110,9 +117,12 @@ def _wipes_frame(code: MachineCode) -> bool:
     """Whether the last that it does with its frame is to store zeros in it."""
     zeroings = (_ZEROING.fullmatch(each.text) for each in code.lines)
     zeros = {"0", *(each["register"] for each in zeroings if each and "mm" in each[0])}
+    pointers = {"rsp"}
+    for copy in filter(None, (_POINTER_COPY.match(each.text) for each in code.lines)):
+        pointers |= {copy[1] or copy[2]} if copy[3] in pointers else set()
+    is_use = re.compile(rf"call |(?!lea |nop ).*\[({'|'.join(sorted(pointers))})\b").match
     for block in code.last_blocks:
-        lines = (each for each in reversed(block) if each.mnemonic != "lea")
-        uses = (each.text for each in lines if "[rsp" in each.operands or "call" in each.mnemonic)
-        if (store := _STACK_STORE.fullmatch(next(uses, ""))) and store[2] in zeros:
+        uses = (each.text for each in reversed(block) if is_use(each.text))
+        if (store := _STORE.fullmatch(next(uses, ""))) and store[1] in zeros:
             return True
     return False

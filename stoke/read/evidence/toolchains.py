@@ -30,7 +30,7 @@ _RUN_UP = 256  # bytes, within which a disassembler that starts anywhere falls i
 
 FLOAT_ENVIRONMENT_FUNCTIONS = (
     *("fesetround", "fesetenv", "fesetmode", "feupdateenv", "feholdexcept"),
-    *("fetestexcept", "fegetexceptflag", "feenableexcept"),
+    *("fetestexcept", "fegetexceptflag", "feenableexcept", "fegetround"),
 )
 
 

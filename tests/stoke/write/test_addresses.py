@@ -1,6 +1,7 @@
 """A pointer keeps its object, and an address that a table holds stays true."""
 
 import re
+from contextlib import suppress
 
 import pytest
 
@@ -84,6 +85,59 @@ def test_a_fixed_address_means_other_data_in_another_program(tmp_path):
     assert stoke.verify(one, one, QUICK, function="f").status == "proved"
     with pytest.raises(stoke.UnsupportedError, match="differs from that of"):
         stoke.verify(one, other, QUICK, function="f")
+
+
+@pytest.mark.parametrize(
+    ("flags", "back"),
+    [("-no-pie -fno-pie", 100), ("-no-pie -fno-pie", 100_000), ("", 960), ("", 1500)],
+)
+def test_a_pointer_far_before_its_table_is_still_for_it(flags, back, tmp_path):
+    source = f"static const int b[] = {{5, 6, 7, 8}}; int f(long i) {{ return (b - {back})[i]; }}"
+    one = built(tmp_path, source, "pie", flags)
+    other = built(tmp_path, source.replace("7, 8", "7, 41"), "pie", flags, name="u")
+    assert stoke.verify(one, one, QUICK, function="f").proved
+    with suppress(stoke.UnsupportedError):
+        assert not stoke.verify(one, other, QUICK, function="f").proved
+    with pytest.raises(stoke.UnsupportedError, match="cannot be written on its own"):
+        written(one)
+
+
+def test_a_table_among_code_is_compared(tmp_path):
+    code = r"""__asm__(".text; .type t, @object; t: .long 1, 2; .size t, 8");
+    extern const int t[] __attribute__((visibility("hidden"))); int f(long i) { return t[i]; }"""
+    one = built(tmp_path, code, "shared")
+    other = built(tmp_path, code.replace("1, 2", "1, 3"), "shared", name="u")
+    assert stoke.verify(one, other, QUICK, function="f").status == "differs"
+
+
+@needs("g++")
+@pytest.mark.parametrize("cc", COMPILERS)
+@pytest.mark.parametrize("flags", ["-c", "-c -fno-pic", "-shared -fPIC", "-shared -fPIC -s"])
+def test_handlers_of_other_types_are_not_proved_equal(flags, cc, tmp_path):
+    text = """struct A {}; void g();
+    extern "C" int f() { try { g(); } catch (T) { return 1; } return 0; }"""
+    for name, caught in {"t": "int", "same": "int", "u": "long", "v": "A"}.items():
+        (tmp_path / "t.cpp").write_text(text.replace("T", caught))
+        run(cc, "-O2", *flags.split(), "t.cpp", "-o", name, cwd=tmp_path)
+    stoke.verify(tmp_path / "t", tmp_path / "same", QUICK, function="f")
+    for name in "uv":
+        with pytest.raises(stoke.UnsupportedError, match="types to catch"):
+            stoke.verify(tmp_path / "t", tmp_path / name, QUICK, function="f")
+
+
+def test_a_load_that_a_global_label_names_stays_under_it(tmp_path):
+    source = """int f(int *p, int k) { int r; k = k * 5 + 1;
+    __asm__ volatile(".globl site; site: mov (%1), %0" : "=r"(r) : "r"(p)); return r + k; }"""
+    assert re.search(r"site:\s+mov", written(built(tmp_path, source, "source")).read_text())
+    plan = plan_for(read_source(built(tmp_path, source, "shared"), QUICK.reading), "f", QUICK)
+    assert not any(each.effect.load for part in plan.parts for each in part.original)
+
+
+@needs(CLANG)
+def test_a_function_is_not_parted_from_the_hash_of_its_type(tmp_path):
+    original = built(tmp_path, "int f(int x) { return x + 1; }", "object", "-fsanitize=kcfi", CLANG)
+    with pytest.raises(stoke.UnsupportedError, match="hash of its type"):
+        written(original)
 
 
 def test_a_whole_section_may_stand_in_for_the_table_that_the_source_names(tmp_path):

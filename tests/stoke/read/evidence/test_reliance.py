@@ -10,6 +10,7 @@ from stoke.pipeline.plan import Regions, Whole
 from stoke.read import limits
 from stoke.read.evidence.findings import Reliance
 from stoke.read.evidence.flags import flag_findings
+from stoke.read.source import ReadOptions, read_source
 from support.evidence import Built
 from support.reading import CLANG, COMPILERS, needs, on_x86_linux, run
 from support.regions import plan_of
@@ -49,6 +50,47 @@ def test_flags_are_found_where_dwarf_is_missing_or_too_large(flag, cc, tmp_path,
     built = Built(tmp_path, NEXT, f"-mno-red-zone {flag}", "stripped", cc)
     assert Reliance.NO_RED_ZONE in built.reliances
     assert (Reliance.SPARED_REGISTERS in built.reliances) == ("-g " in flag)
+
+
+@pytest.mark.parametrize(
+    ("cc", "flag"),
+    [("gcc", "-fverbose-asm"), pytest.param(CLANG, "-frecord-gcc-switches", marks=needs(CLANG))],
+)
+def test_flags_are_found_in_assembly_without_debug_information(cc, flag, tmp_path):
+    built = Built(tmp_path, NEXT, f"-mno-red-zone {flag}", "assembly", cc)
+    assert built.reliances == {Reliance.NO_RED_ZONE}
+
+
+@pytest.mark.parametrize("cc", COMPILERS)
+def test_flags_are_found_in_a_response_file(cc, tmp_path):
+    (tmp_path / "flags").write_text("-mno-red-zone")
+    assert Built(tmp_path, NEXT, f"@{tmp_path}/flags", cc=cc).reliances == {Reliance.NO_RED_ZONE}
+
+
+def test_a_namesake_with_a_cold_part_lends_no_types(tmp_path):
+    (tmp_path / "g.c").write_text(
+        "void abort(void); static __attribute__((noipa)) char f(int a)"
+        "{ if (a) abort(); return a; } int g(int a) { return f(a); }"
+    )
+    (tmp_path / "h.c").write_text("static __attribute__((used)) long f(long a) { return a + 1; }")
+    run("gcc", "-O2", "-g", "-c", "g.c", cwd=tmp_path)
+    run("gcc", "-O2", "-shared", "g.o", "h.c", "-o", "t.so", cwd=tmp_path)
+    source = read_source(tmp_path / "t.so", ReadOptions())
+    functions = (source.function(each) for each in source.names if each.startswith("f@"))
+    assert [str(source.evidence(each).signature) for each in functions] == ["i8(i32)", "None"]
+
+
+@needs(CLANG)
+@pytest.mark.parametrize("form", ["source", "library"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "static const volatile int n = 3; int f(void) { return n; }",
+        "int f(void) { static volatile const int n[2] = {3}; return n[0]; }",
+    ],
+)
+def test_a_volatile_constant_is_not_folded(text, form, tmp_path):
+    assert not Built(tmp_path, text, "", form, CLANG).verify("mov eax, 3; ret").proved
 
 
 def test_each_unit_of_a_library_has_its_own_flags(tmp_path):
@@ -116,21 +158,23 @@ def test_wiped_registers_stay_wiped(attribute, flag, cc, form, tmp_path):
     assert live["rax"] == live["rdi"] == live["rsi"] == live["r9"] == 2**64 - 1
 
 
-@pytest.mark.parametrize("form", ["source", "stripped"])
+@pytest.mark.parametrize(
+    ("form", "flags"), [("source", "-O3"), ("stripped", "-O3 -fno-omit-frame-pointer")]
+)
 @pytest.mark.parametrize("cc", COMPILERS)
 @pytest.mark.parametrize(
     "wipe",
     [
         "for (int n = 0; n < 4; n++) ((volatile int *)key)[n] = 0;",
+        "volatile char *p = (char *)key; for (int n = 16; n; n--) *p++ = 0;",
         '__builtin_memset(key, 0, 16); __asm__("" :: "r"(key) : "memory");',
     ],
 )
-def test_a_wiped_frame_stays_wiped(wipe, cc, form, tmp_path):
+def test_a_wiped_frame_stays_wiped(wipe, cc, form, flags, tmp_path):
     start = "int f(int a, int i) { int key[4] = {a, a * 3, a * 5, a * 9}; int r = key[i & 3];"
-    assert isinstance(
-        Built(tmp_path, f"{start} {wipe} return r; }}", "-O3", form, cc).plan, Regions
-    )
-    assert isinstance(Built(tmp_path, f"{start} return r; }}", "-O3", form, cc).plan, Whole)
+    plan = Built(tmp_path, f"{start} {wipe} return r; }}", flags, form, cc).plan
+    assert isinstance(plan, Regions) and plan.unrolled is None
+    assert isinstance(Built(tmp_path, f"{start} return r; }}", flags, form, cc).plan, Whole)
 
 
 @pytest.mark.parametrize(
@@ -142,6 +186,7 @@ def test_a_wiped_frame_stays_wiped(wipe, cc, form, tmp_path):
         ('#pragma GCC optimize("-frounding-math")\n', "", "source", "gcc"),
         ("#pragma STDC FENV_ACCESS ON\n", "", "source", "gcc"),
         ("#include <fenv.h>\nvoid g(void) { fesetround(FE_UPWARD); }", "", "stripped", "gcc"),
+        ("#include <fenv.h>\nint g(void) { return fegetround(); }", "", "source", "gcc"),
         ("#include <xmmintrin.h>\nvoid g(void) { _mm_setcsr(0x9fc0); }", "", "source", "gcc"),
         ("void g(unsigned n) { __builtin_ia32_ldmxcsr(n); }", "", "assembly", "gcc"),
         ("void g(unsigned n) { __builtin_ia32_ldmxcsr(n); }", "-mavx", "library", "gcc"),
@@ -245,7 +290,7 @@ def test_redundant_checks_are_refused_by_name(cc, flag, tmp_path):
 @pytest.mark.parametrize("flag", ["-mno-sse", "-mgeneral-regs-only"])
 def test_a_kernel_touches_no_vector_register(flag, tmp_path):
     built = Built(tmp_path, NEXT, flag, "object")
-    with pytest.raises(stoke.InputError, match="changes ymm0, which is reserved"):
+    with pytest.raises(stoke.InputError, match="changes zmm0, which is reserved"):
         built.verify("pxor xmm0, xmm1; pxor xmm0, xmm1; lea eax, [rdi+1]; ret")
 
 
