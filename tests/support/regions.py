@@ -48,16 +48,23 @@ def vandalized(region):
     return region.program.with_body([*region.program.body, *ruin])
 
 
+def vandalized_regions(plan, first=()):
+    """Rewrites of the regions that do not overlap, each after these instructions."""
+    rewrites, replaced = {}, set()
+    for part in sorted(straight_parts(plan), key=lambda each: -each.region.weight):
+        if replaced.isdisjoint(part.region.indices):
+            replaced |= part.region.indices
+            ruined = vandalized(part.region)
+            rewrites |= part.region.replaced_by(ruined.with_body([*first, *ruined.body]), part.job)
+    return rewrites
+
+
 def write_vandalized(path, function, output, **options):
     """Returns the number of regions. A function that needs no cut is not written."""
     options = Options(**options)
     plan = plan_for(read_source(path, options.reading), function, options)
     if isinstance(plan, Regions):
-        rewrites, replaced = {}, set()
-        for part in sorted(straight_parts(plan), key=lambda each: -each.region.weight):
-            if replaced.isdisjoint(part.region.indices):
-                replaced |= part.region.indices
-                rewrites |= part.region.replaced_by(vandalized(part.region), part.job)
+        rewrites = vandalized_regions(plan)
         cfg_file(output.suffix, plan.cfg, rewrites, plan.syntax, plan.contract).save(output)
         return len(plan.regions)
     return 0

@@ -25,7 +25,7 @@ from stoke.write.files import Draft, patched_file
 from stoke.write.patch.image import Patch
 from stoke.write.patch.layout import copied_tables
 from support.reading import CLANG, needs, on_x86_linux, run
-from support.regions import PROGRAMS, in_order, vandalized
+from support.regions import PROGRAMS, vandalized_regions
 
 pytestmark = [on_x86_linux, needs("gcc", "g++", "strip")]
 
@@ -68,8 +68,7 @@ def grown(path, names):
     for name in names:
         plan = plan_for(source, name, Options(iterations=1), is_patch=True)
         if isinstance(plan, Regions):
-            rewrites = {r.steps: Program((*vandalized(r), *IDLE)) for r in in_order(plan)}
-            patches.append(patch_for(plan, rewrites))
+            patches.append(patch_for(plan, vandalized_regions(plan, IDLE)))
     assert patches and all(each.moves for each in patches)
     return source.elf, patches
 
