@@ -117,7 +117,7 @@ def find_violation(
     if expected is None:
         return None
     runs = [interpret(rewrite, state, choose, contract.abi.red_zone) for choose in choosers]
-    return next(_Comparison(target, rewrite, contract, state, expected, runs).violations(), None)
+    return next(_RuleCheck(target, rewrite, contract, state, expected, runs).violations(), None)
 
 
 def points_into_dead_stack(
@@ -157,7 +157,7 @@ def _final_byte(state: State, outcome: Outcome, address: int) -> int:
 
 
 @dataclass
-class _Comparison:
+class _RuleCheck:
     target: Program
     rewrite: Program
     contract: Contract

@@ -6,7 +6,7 @@ from stoke.isa.compiled.struct import Array, Byte, Short, Struct
 from stoke.search.engine.layout import FIRST_WORD, Slot, Tests
 
 
-class Step(Struct):
+class EnumeratedStep(Struct):
     """An instruction that enumeration may place. Its cost is how unlikely it is, in half bits."""
 
     slot: Slot

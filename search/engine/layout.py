@@ -293,7 +293,7 @@ class Tests(Struct):
     writable: Locations
 
 
-class Code(Struct):
+class SlotArray(Struct):
     """A program of fixed length: the slots from `length` on are the empty ones."""
 
     slots: Annotated[Array, Slot, MAX_SLOTS]
@@ -302,10 +302,10 @@ class Code(Struct):
 
 
 class Chain(Struct):
-    current: Code
-    trial: Code
-    start: Code
-    best: Code  # right on every test case
+    current: SlotArray
+    trial: SlotArray
+    start: SlotArray
+    best: SlotArray  # right on every test case
     tests: Tests
     forms: int  # their address
     vocabulary: int  # its address

@@ -11,7 +11,16 @@ import numpy as np
 from stoke.isa.compiled.struct import Array, address_of, allocate, new
 from stoke.search.engine import layout
 from stoke.search.engine.build import Engine
-from stoke.search.engine.layout import FIRST_CELL, LANES, Block, Chain, Code, Move, Tests, packed
+from stoke.search.engine.layout import (
+    FIRST_CELL,
+    LANES,
+    Block,
+    Chain,
+    Move,
+    SlotArray,
+    Tests,
+    packed,
+)
 from stoke.search.engine.task import Task
 from stoke.search.proposals.vocabulary import Vocabularies
 from stoke.search.statistics import Counters
@@ -196,5 +205,5 @@ class Walker:
         self._walk(self._address, steps)
 
 
-def slots_of(code: Code) -> Array:
+def slots_of(code: SlotArray) -> Array:
     return cast(Array, np.array(cast(Any, code).slots[: code.length]).view(np.ndarray))

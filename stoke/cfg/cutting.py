@@ -10,7 +10,7 @@ from stoke.cfg.graph import Cfg, Jump, Replacement, Rewrites
 from stoke.cfg.invariants import Known, common, known_after, known_before, significant_bits
 from stoke.cfg.liveness import EVERY_REGISTER, EVERY_VECTOR, live_before
 from stoke.cfg.spans import Spans
-from stoke.cfg.stack import Frames, Scratch, is_shared
+from stoke.cfg.stack import Scratch, StackFrames, is_shared
 from stoke.cfg.steps import Flow
 from stoke.isa.bitvector.operators import Op
 from stoke.isa.code.abi import SYSV
@@ -81,7 +81,7 @@ class _Cutter:
         self._live = live_before(cfg, _live_on_return(cfg, whole))
         self._has_atomic_slots = whole.memory is MemoryModel.ORDERED and is_shared(cfg.steps)
         self._unsaved = {each.location for each in whole.abi.callee_saved} - _pushed(cfg)
-        self._frames = Frames(cfg, whole.abi)
+        self._frames = StackFrames(cfg, whole.abi)
         self._depths = [0] * len(cfg.steps)
         self._loops: list[LoopBodies] = []
         for loop in sorted(cfg.flow.loops, key=lambda each: len(each.body)):

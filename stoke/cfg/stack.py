@@ -37,7 +37,7 @@ class Scratch:
         return _shifted(instruction, 0, self.top, self.top - _GAP)
 
 
-class Frames:
+class StackFrames:
     def __init__(self, cfg: Cfg, abi: Abi) -> None:
         self._cfg, self._red_zone = cfg, abi.red_zone
 

@@ -15,7 +15,7 @@ from stoke.batch.run import Listener, run_batch
 from stoke.cli.console import COMPILING, emit, progress_bar, say, show
 from stoke.cli.status import ExitStatus
 from stoke.isa.errors import InputError
-from stoke.llm.chat import client_for
+from stoke.llm.loading import client_for
 from stoke.options import Options
 from stoke.read.c.compiler import LANGUAGES
 from stoke.read.profile import read_profile

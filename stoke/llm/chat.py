@@ -1,13 +1,6 @@
 """What passes to and from a chat server. It loads without the extra `model`."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
-
-from stoke.isa.errors import InputError
-from stoke.llm.settings import ModelSettings
-
-if TYPE_CHECKING:
-    from stoke.llm.client import Client
 
 Message = dict[str, str]  # its "role" and its "content"
 
@@ -31,14 +24,3 @@ class NoReplyError(Exception):
     def __init__(self, cause: str, pause: float = 0.0) -> None:
         super().__init__(cause)
         self.pause = pause
-
-
-def client_for(settings: ModelSettings) -> "Client":
-    """Raises `InputError` if it lacks the library, or a key that it is sure to need."""
-    try:
-        from stoke.llm.client import Client
-    except ImportError:
-        raise InputError(
-            "--model needs the openai package: install stoke with its extra `model`"
-        ) from None
-    return Client(settings)

@@ -10,7 +10,8 @@ from functools import cached_property, partial
 from stoke.isa.errors import InputError
 from stoke.llm import prompt
 from stoke.llm.answer import MOST_LINES, code_in, program_in
-from stoke.llm.chat import TOO_LATE, Message, NoReplyError, Reply, client_for
+from stoke.llm.chat import TOO_LATE, Message, NoReplyError, Reply
+from stoke.llm.loading import client_for
 from stoke.llm.settings import UNTIMED_SECONDS, ModelSettings
 from stoke.result import ModelUse
 from stoke.search.attempts import Attempt, ProofStatus

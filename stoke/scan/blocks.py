@@ -28,7 +28,7 @@ _RESULTS = whole(["rax", "rdx", *VECTOR[:4]])
 
 
 @dataclass(frozen=True)
-class Routine:
+class FunctionCode:
     """A function, with all that the rest of its file says of it."""
 
     code: bytes
@@ -40,7 +40,7 @@ class Routine:
     fixed_addresses: range = range(0)  # an immediate among these may be a symbol's address
 
 
-class Line(NamedTuple):
+class BlockInstruction(NamedTuple):
     number: int  # among the function's instructions
     usage: Usage
     standing: Standing
@@ -49,7 +49,7 @@ class Line(NamedTuple):
 
 @dataclass
 class BasicBlock:
-    lines: list[Line] = field(default_factory=list)
+    lines: list[BlockInstruction] = field(default_factory=list)
     flow: Flow = Flow.ON
     destination: int | None = None  # of a direct jump
     last_reads: int = 0  # by the instruction that ends it
@@ -67,7 +67,7 @@ def _capstone() -> capstone.Cs:
     return sweep
 
 
-def blocks_of(routine: Routine) -> tuple[list[BasicBlock], list[int]]:
+def blocks_of(routine: FunctionCode) -> tuple[list[BasicBlock], list[int]]:
     """With the offset of each instruction."""
     listing = list(_capstone().disasm_lite(routine.code, routine.address))
     blocks = dict(_split(routine, listing))
@@ -88,7 +88,7 @@ def blocks_of(routine: Routine) -> tuple[list[BasicBlock], list[int]]:
 
 
 def _split(
-    routine: Routine, listing: list[tuple[int, int, str, str]]
+    routine: FunctionCode, listing: list[tuple[int, int, str, str]]
 ) -> Iterator[tuple[int, BasicBlock]]:
     borders = set(routine.entries)
     borders.update(
@@ -123,7 +123,7 @@ def _split(
                 routine.fixed_addresses and _holds_address(usage, displacement, routine)
             ):
                 standing = Standing.KEPT
-            block.lines.append(Line(number, usage, standing, displacement))
+            block.lines.append(BlockInstruction(number, usage, standing, displacement))
             continue
         block.flow, block.last_reads = flow, usage.reads
         if spelling == "0" and not is_relocated:
@@ -133,7 +133,7 @@ def _split(
     yield start, block
 
 
-def _holds_address(usage: Usage, displacement: int, routine: Routine) -> bool:
+def _holds_address(usage: Usage, displacement: int, routine: FunctionCode) -> bool:
     numbers = [displacement, *(each for each in usage.code if isinstance(each, int))]
     return any(each in routine.fixed_addresses for each in numbers)
 
@@ -164,7 +164,9 @@ def _successors(number: int, block: BasicBlock, numbers: dict[int, int]) -> list
     ]
 
 
-def _find_live(blocks: list[BasicBlock], graph: FlowGraph, routine: Routine, anything: int) -> None:
+def _find_live(
+    blocks: list[BasicBlock], graph: FlowGraph, routine: FunctionCode, anything: int
+) -> None:
     """As in `cfg.liveness`, a call reads every register and ends no register's life."""
     on_return = anything
     if routine.abi:

@@ -13,7 +13,7 @@ from stoke.isa.code.packing import DISPLACEMENT_FIELD, SYMBOL_FIELD, Packed, wit
 from stoke.isa.compiled.struct import Array
 from stoke.isa.forms.registers import GENERAL
 from stoke.isa.ir.renaming import renamed, renaming_for
-from stoke.scan.blocks import BasicBlock, Line, Routine, blocks_of
+from stoke.scan.blocks import BasicBlock, BlockInstruction, FunctionCode, blocks_of
 from stoke.scan.masks import ALL_FLAGS, low_bits, registers_in
 from stoke.scan.noise import Standing
 from stoke.scan.slices import Slice, live_names
@@ -40,7 +40,7 @@ class Harvest:
     offsets: Array  # of each instruction within its routine
 
 
-def harvest(routines: Sequence[Routine]) -> Harvest:
+def harvest(routines: Sequence[FunctionCode]) -> Harvest:
     numbers: dict[Slice, int] = {}
     rows, offsets = [], list[int]()
     for position, routine in enumerate(routines):
@@ -58,7 +58,7 @@ def harvest(routines: Sequence[Routine]) -> Harvest:
 
 
 class _Slicer:
-    def __init__(self, block: BasicBlock, routine: Routine) -> None:
+    def __init__(self, block: BasicBlock, routine: FunctionCode) -> None:
         self._lines, self._is_ordinary = block.lines, routine.is_ordinary
         self._usages = usages = [line.usage for line in block.lines]
         self._live, self._zero = [block.live_after], [block.zero_before]
@@ -75,7 +75,7 @@ class _Slicer:
             for line, live in zip(block.lines, self._live, strict=True)
         ]
 
-    def slices(self) -> Iterator[tuple[Slice, list[Line], bool]]:
+    def slices(self) -> Iterator[tuple[Slice, list[BlockInstruction], bool]]:
         covered, mixed = set[int](), set[int]()
         for root in reversed(range(len(self._lines))):
             if self._standings[root] is Standing.KEPT:
@@ -196,7 +196,7 @@ class _Slicer:
             yield code
 
 
-def _is_only_a_base(location: str, lines: list[Line], position: int) -> bool:
+def _is_only_a_base(location: str, lines: list[BlockInstruction], position: int) -> bool:
     """Whether it is an input at this line, and serves for nothing but the base of accesses."""
     bits = low_bits(location, 64)
     for index, (_, usage, _, _) in enumerate(lines):

@@ -30,7 +30,7 @@ from stoke.read.evidence.toolchains import foreign_language
 from stoke.read.function import Function
 from stoke.read.profile import Profile
 from stoke.read.source import Source, read_bytes
-from stoke.scan.blocks import Routine
+from stoke.scan.blocks import FunctionCode
 
 _PORTION_BYTES = 1 << 16
 _LONGEST_ROUTINE = 1 << 20
@@ -49,7 +49,7 @@ class Portion:
 
     size: int
     functions: list[Function]
-    routines: list[Routine]
+    routines: list[FunctionCode]
     samples: list[Mapping[int, int]] | None  # of each function, by offset
 
 
@@ -180,10 +180,10 @@ class _Reader:
         size = sum(len(each.code) for each in functions)
         return Portion(size, functions, routines, [*samples] if self._is_sampled else None)
 
-    def _routine(self, function: Function) -> Routine:
+    def _routine(self, function: Function) -> FunctionCode:
         elf, section = function.elf, function.section
         abi = None if foreign_language(elf, function.name) else self._abi
-        routine = Routine(
+        routine = FunctionCode(
             function.code[:_LONGEST_ROUTINE],
             function.address,
             abi=abi,

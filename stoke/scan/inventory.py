@@ -10,7 +10,7 @@ from stoke.options import Options
 from stoke.pipeline.store import Remembered, is_store_on, recall, record, store_key
 from stoke.scan.harvest import Harvest
 from stoke.scan.searching import LONGEST_WALK
-from stoke.scan.solving import ProvedRewrite, Reply, Request, Solution
+from stoke.scan.solving import ProvedRewrite, Request, SliceOutcome, Solution
 
 # The steps of a slice's first search, its second, and so on. It gets one for each instruction.
 EFFORTS = np.array([24_000, 150_000, 1_000_000, 5_000_000, 25_000_000])
@@ -106,7 +106,7 @@ class Inventory:
             seconds, most_steps = seconds - _SECONDS[level[number]], most_steps - effort
         return batch
 
-    def settle(self, requests: Sequence[Request], replies: Iterable[Reply]) -> None:
+    def settle(self, requests: Sequence[Request], replies: Iterable[SliceOutcome]) -> None:
         """A request with no reply is open again."""
         self.state["is_busy"][[each.number for each in requests]] = False
         news = {}

@@ -26,7 +26,7 @@ from stoke.result import json_of
 from stoke.scan.harvest import harvest
 from stoke.scan.inputs import units_of
 from stoke.scan.rules import rules_for
-from stoke.scan.solving import Reply, Request, solve_all
+from stoke.scan.solving import Request, SliceOutcome, solve_all
 from stoke.scan.survey import Survey
 from stoke.scan.tasks import run_task
 from stoke.search.engine.build import load_engine
@@ -209,7 +209,7 @@ class _Scan:
                 self._alone += requests
             else:
                 _log.warning("%s is not searched: %s", requests[0].key.decode(), error)
-                self._inventory.settle(requests, [Reply(requests[0].number, None)])
+                self._inventory.settle(requests, [SliceOutcome(requests[0].number, None)])
 
         call = partial(solve_all, requests, self._options, 2 * seconds if self._is_timed else None)
         return _Work(call, partial(self._inventory.settle, requests), fail)

@@ -55,7 +55,7 @@ class Request(NamedTuple):
     stored: Any
 
 
-class Reply(NamedTuple):
+class SliceOutcome(NamedTuple):
     """`effort` is None if the search cannot take the slice."""
 
     number: int
@@ -64,7 +64,9 @@ class Reply(NamedTuple):
     proved: ProvedRewrite | None = None
 
 
-def solve_all(requests: Sequence[Request], options: Options, seconds: float | None) -> list[Reply]:
+def solve_all(
+    requests: Sequence[Request], options: Options, seconds: float | None
+) -> list[SliceOutcome]:
     """As many of them as there is time for."""
     deadline, replies = time.monotonic() + (seconds or 0), []
     for request in requests:
@@ -73,7 +75,7 @@ def solve_all(requests: Sequence[Request], options: Options, seconds: float | No
         except Exception as error:
             report = _log.debug if isinstance(error, InputError) else _log.exception
             report("%s is not searched: %s", request.key.decode(), error)
-            replies.append(Reply(request.number, None))
+            replies.append(SliceOutcome(request.number, None))
         if seconds is not None and time.monotonic() > deadline:
             break
     return replies
@@ -83,9 +85,9 @@ def text_of_code(program: Program, syntax: Syntax) -> str:
     return "".join(f"{line}\n" for line in listing(program, syntax) or ["nop"])
 
 
-def _solve(request: Request, options: Options) -> Reply:
+def _solve(request: Request, options: Options) -> SliceOutcome:
     piece = Slice.of(request.key)
-    best = Reply(request.number, request.effort, *_recalled(piece, request.stored, options))
+    best = SliceOutcome(request.number, request.effort, *_recalled(piece, request.stored, options))
     if request.effort:
         search, least = (
             SliceSearch(piece, options, request.effort),
@@ -94,7 +96,7 @@ def _solve(request: Request, options: Options) -> Reply:
         if (rewrite := search.search(request.effort, least)) is not None:
             solution = _smallest(piece, rewrite, search.gain(rewrite), least, options)
             if proved := _proved(*_canonical(piece, solution), options):
-                return Reply(request.number, request.effort, solution, proved)
+                return SliceOutcome(request.number, request.effort, solution, proved)
     return best
 
 

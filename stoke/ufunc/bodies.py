@@ -29,16 +29,16 @@ _MOST_VECTOR_OPERATIONS, _MOST_VECTOR_DIVISIONS = 2000, 4
 
 
 @dataclass(frozen=True)
-class Vector:
+class VectorLayout:
     """What holds each operand in `@run_vector`. A lane is as wide as the widest operand."""
 
     lanes: int
     lane_width: int
 
     @staticmethod
-    def of(kernel: Kernel, width: int) -> "Vector":
+    def of(kernel: Kernel, width: int) -> "VectorLayout":
         widest = max(each.width for each in (kernel.result, *kernel.inputs))
-        return Vector(width // widest, widest)
+        return VectorLayout(width // widest, widest)
 
     @property
     def width(self) -> int:
@@ -59,13 +59,13 @@ def can_vectorize(kernel: Kernel) -> bool:
     return is_small and all(each.width <= 64 for each in nodes)
 
 
-def compiled_vector(kernel: Kernel, vector: Vector, name: str = "run_vector") -> str:
+def compiled_vector(kernel: Kernel, vector: VectorLayout, name: str = "run_vector") -> str:
     """The kernel on vectors, for LLVM to compile."""
     lanes = [var(f"lane{n}", vector.lane_width) for n in range(len(kernel.inputs))]
     return ir_text(name, lanes, _widened(kernel, lanes), lanes=vector.lanes)
 
 
-def proved_vector(program: Program, kernel: Kernel, vector: Vector) -> str:
+def proved_vector(program: Program, kernel: Kernel, vector: VectorLayout) -> str:
     return _proved("run_vector", str(vector), program, vector.signature(kernel), SYSV)
 
 

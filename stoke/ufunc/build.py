@@ -24,24 +24,24 @@ from stoke.read.python.llvm import object_code, switches
 from stoke.read.target import Source
 from stoke.result import FORMAT, Result
 from stoke.ufunc import bodies
-from stoke.ufunc.bodies import Vector
+from stoke.ufunc.bodies import VectorLayout
 from stoke.ufunc.loop import loop_text
 from stoke.ufunc.native import can_run, nanoseconds, ufunc_of
 
 _VECTOR_SHARE = 1 / 3  # of the time
 
 
-class Body(StrEnum):
+class LoopBody(StrEnum):
     SCALAR = "the scalar rewrite"
     VECTOR = "the vector rewrite"
     COMPILED = "LLVM's vector code"
 
 
 @dataclass(frozen=True)
-class Loop:
+class ArrayLoop:
     """A way through contiguous arrays, `lanes` elements at a time. `result` has its proof."""
 
-    body: Body
+    body: LoopBody
     lanes: int
     result: Result | None
     needs: Features
@@ -55,16 +55,16 @@ class Loop:
 
 
 @dataclass(frozen=True)
-class Build:
+class UfuncBuild:
     result: Result
-    loops: tuple[Loop, ...]  # the chosen one first
+    loops: tuple[ArrayLoop, ...]  # the chosen one first
 
 
-def build(kernel: Kernel, file: str, options: Options) -> Build:
+def build(kernel: Kernel, file: str, options: Options) -> UfuncBuild:
     stored = cached("ufunc", _key(kernel, options), lambda: _search(kernel, file, options))
-    found = msgspec.json.decode(stored, type=Build)
+    found = msgspec.json.decode(stored, type=UfuncBuild)
     loops = sorted(found.loops, key=lambda each: not can_run(each.needs))
-    return Build(replace(found.result, file=file), tuple(loops))
+    return UfuncBuild(replace(found.result, file=file), tuple(loops))
 
 
 def _key(kernel: Kernel, options: Options) -> str:
@@ -91,26 +91,30 @@ def _search(kernel: Kernel, file: str, options: Options) -> bytes:
     scalar = bodies.proved_scalar(program, kernel, abi, assumptions)
     widths = [each.width for each in (*kernel.inputs, kernel.result)]
 
-    def image(body: str, vector: Vector | None, flags: list[str], cpu: str = "generic") -> bytes:
+    def image(
+        body: str, vector: VectorLayout | None, flags: list[str], cpu: str = "generic"
+    ) -> bytes:
         loop = loop_text(widths, program.instruction_count, vector)
         return object_code("\n".join([scalar, body, loop]), flags, cpu)
 
-    loops = [Loop(Body.SCALAR, 1, result, program.features, image("", None, []))]
+    loops = [ArrayLoop(LoopBody.SCALAR, 1, result, program.features, image("", None, []))]
     if has_vectors:
         features = features_of(options.march or "x86-64")
-        vector = Vector.of(kernel, _widest(switches(features)))
+        vector = VectorLayout.of(kernel, _widest(switches(features)))
         with contextlib.suppress(UnsupportedError):  # LLVM may use what is not modelled
             found, body = _vector_rewrite(kernel, vector, file, options)
             code = image(bodies.proved_vector(body, kernel, vector), vector, switches(features))
-            loops.append(Loop(Body.VECTOR, vector.lanes, found, features | program.features, code))
+            loops.append(
+                ArrayLoop(LoopBody.VECTOR, vector.lanes, found, features | program.features, code)
+            )
     if not (options.measure and all(can_run(each.needs) for each in loops)):
-        return msgspec.json.encode(Build(result, tuple(sorted(loops, key=_modelled_cycles))))
+        return msgspec.json.encode(UfuncBuild(result, tuple(sorted(loops, key=_modelled_cycles))))
     if has_vectors:
         _, cpu, flags = host_description()
-        vector = Vector.of(kernel, _widest(flags.split(",")))
+        vector = VectorLayout.of(kernel, _widest(flags.split(",")))
         code = image(bodies.compiled_vector(kernel, vector), vector, [flags], cpu)
-        loops.append(Loop(Body.COMPILED, vector.lanes, None, program.features, code))
-    return msgspec.json.encode(Build(result, _by_the_clock(kernel, loops)))
+        loops.append(ArrayLoop(LoopBody.COMPILED, vector.lanes, None, program.features, code))
+    return msgspec.json.encode(UfuncBuild(result, _by_the_clock(kernel, loops)))
 
 
 def _rewrite(source: Source, options: Options, share: float) -> tuple[Result, Program]:
@@ -127,7 +131,7 @@ def _rewrite(source: Source, options: Options, share: float) -> tuple[Result, Pr
 
 
 def _vector_rewrite(
-    kernel: Kernel, vector: Vector, file: str, options: Options
+    kernel: Kernel, vector: VectorLayout, file: str, options: Options
 ) -> tuple[Result, Program]:
     """Rounds of the loop are independent, so it is throughput that counts."""
     from stoke.read.elf.file import Elf
@@ -145,13 +149,13 @@ def _widest(flags: list[str]) -> int:
     return 512 if "+avx512bw" in flags else 256 if "+avx2" in flags else 128
 
 
-def _modelled_cycles(loop: Loop) -> float:
+def _modelled_cycles(loop: ArrayLoop) -> float:
     """For an element. No round takes less than the cycle of its store."""
     assert loop.result and loop.result.rewrite
     return max(loop.result.rewrite.throughput, 1) / loop.lanes
 
 
-def _by_the_clock(kernel: Kernel, loops: list[Loop]) -> tuple[Loop, ...]:
+def _by_the_clock(kernel: Kernel, loops: list[ArrayLoop]) -> tuple[ArrayLoop, ...]:
     """The fastest first. A loop that is not proved must win by more than the noise."""
     times = nanoseconds([ufunc_of(each.image, kernel) for each in loops], kernel)
     timed = (replace(each, nanoseconds=time) for each, time in zip(loops, times, strict=True))

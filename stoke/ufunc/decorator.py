@@ -17,7 +17,7 @@ from stoke.read.python.kernel import Kernel
 from stoke.read.python.numbers import Number, Refusal
 from stoke.read.python.promotion import Forbid
 from stoke.result import Result
-from stoke.ufunc.build import Loop, build
+from stoke.ufunc.build import ArrayLoop, build
 from stoke.ufunc.native import can_run, ufunc_of
 
 _REPEATS = 16
@@ -80,7 +80,7 @@ class Superoptimized:
         return self._build.result
 
     @property
-    def loops(self) -> tuple[Loop, ...]:
+    def loops(self) -> tuple[ArrayLoop, ...]:
         """The ways through an array that competed. The first is the one in use."""
         return self._build.loops
 

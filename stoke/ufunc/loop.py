@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from stoke.ufunc.bodies import Vector, inlined
+from stoke.ufunc.bodies import VectorLayout, inlined
 
 LOOP = "loop"
 
@@ -10,7 +10,7 @@ _LONGEST_UNROLLED = 24  # instructions; beside more, the loop's own cost nothing
 _SCALAR_UNROLLING, _VECTOR_UNROLLING = 8, 2
 
 
-def loop_text(widths: Sequence[int], instructions: int, vector: Vector | None = None) -> str:
+def loop_text(widths: Sequence[int], instructions: int, vector: VectorLayout | None = None) -> str:
     """Defines `LOOP`, a `PyUFuncGenericFunction`. `widths` are the arguments' and the result's.
 
     Blocks take what they can. The elements before and after them go one by one, each stored before

@@ -17,7 +17,7 @@ _Slice = tuple[Expr, int, int]  # of a term, from a bit, so many bits
 
 def by_lane(obligations: Iterable[Obligation]) -> Iterator[Obligation]:
     """Each is split wherever both sides come apart. Together the parts say what it says."""
-    slicer = _Slicer()
+    slicer = _ByteExtractor()
     for each in obligations:
         whole = each.rewritten(slicer.pushed_down)
         left, right = whole.left, whole.right
@@ -63,7 +63,7 @@ class _Seams(NamedTuple):
         return _Seams(*(low & mask(width) | (top | 1) << width for low, top in pairs))
 
 
-class _Slicer:
+class _ByteExtractor:
     """Takes bytes out of a term by taking them out of what it is made of."""
 
     def __init__(self) -> None:

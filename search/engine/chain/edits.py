@@ -9,21 +9,21 @@ from stoke.search.engine.layout import (
     MAX_OPERANDS,
     VECTOR_FILE,
     Chain,
-    Code,
     Locations,
     Slot,
+    SlotArray,
 )
 
 
 @compiled
-def copy_code(source: Code, destination: Code, start: int) -> None:
+def copy_code(source: SlotArray, destination: SlotArray, start: int) -> None:
     for position in range(start, source.length):
         destination.slots[position] = source.slots[position]
     destination.length = source.length
 
 
 @compiled
-def open_slot(code: Code, at: int) -> None:
+def open_slot(code: SlotArray, at: int) -> None:
     for position in range(code.length, at, -1):
         code.slots[position] = code.slots[position - 1]
     code.length += 1
@@ -31,14 +31,14 @@ def open_slot(code: Code, at: int) -> None:
 
 
 @compiled
-def close_slot(code: Code, at: int) -> None:
+def close_slot(code: SlotArray, at: int) -> None:
     code.length -= 1
     for position in range(at, code.length):
         code.slots[position] = code.slots[position + 1]
 
 
 @compiled
-def relocate(code: Code, source: int, destination: int) -> None:
+def relocate(code: SlotArray, source: int, destination: int) -> None:
     """Moves one slot past its neighbours, by way of the first empty one."""
     step = 1 if destination > source else -1
     code.slots[code.length] = code.slots[source]
@@ -65,7 +65,7 @@ def rename(chain: Chain, slot: Slot, old: int, new: int, back: int, operands: in
 
 
 @compiled
-def exchange_registers(chain: Chain, code: Code, start: int, a: int, b: int) -> bool:
+def exchange_registers(chain: Chain, code: SlotArray, start: int, a: int, b: int) -> bool:
     is_valid = True
     for position in range(start, code.length):
         slot = code.slots[position]
@@ -75,7 +75,7 @@ def exchange_registers(chain: Chain, code: Code, start: int, a: int, b: int) -> 
 
 
 @compiled
-def reconnect(chain: Chain, code: Code, start: int, old: int, new: int) -> bool:
+def reconnect(chain: Chain, code: SlotArray, start: int, old: int, new: int) -> bool:
     """Whatever uses the value in `old`, or updates it in place, takes `new` instead."""
     is_valid = True
     for position in range(start, code.length):
@@ -90,7 +90,7 @@ def reconnect(chain: Chain, code: Code, start: int, old: int, new: int) -> bool:
 
 
 @compiled
-def next_reader(code: Code, start: int, locations: Locations) -> int:
+def next_reader(code: SlotArray, start: int, locations: Locations) -> int:
     """The program's length, if there is none."""
     position = start
     while position < code.length and not code.slots[position].reads & locations:

@@ -30,22 +30,22 @@ from stoke.search.engine.enumeration_layout import (
     X_MASKED_IS_C,
     X_PLUS_C,
     X_XOR_C,
+    EnumeratedStep,
     Enumeration,
-    Step,
 )
 
 _SIGN = -(2**63)
 
 
 class _Steps(Struct):
-    each: Annotated[Array, Step, 1]
+    each: Annotated[Array, EnumeratedStep, 1]
 
 
 steps_at = pointer_to(_Steps)
 
 
 @compiled
-def run_step(step: Step, rows: int) -> Lanes:
+def run_step(step: EnumeratedStep, rows: int) -> Lanes:
     for number in range(step.copy_count):
         store(rows, step.copy_to[number], load(rows, step.copy_from[number]))
     call_kernel(step.slot.kernel, rows, address_of_slot(step.slot))

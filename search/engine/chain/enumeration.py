@@ -17,8 +17,8 @@ from stoke.search.engine.enumeration_layout import (
     MAX_STEP_COST,
     SAVED_FLAGS,
     SEEN_ENTRIES,
+    EnumeratedStep,
     Enumeration,
-    Step,
 )
 from stoke.search.engine.layout import FIRST_FLAG, LANES, ZERO
 
@@ -80,7 +80,7 @@ def _copy_flags(rows: int, source: int, destination: int) -> None:
 
 
 @compiled
-def _state_after(step: Step, level: int, state: int) -> int:
+def _state_after(step: EnumeratedStep, level: int, state: int) -> int:
     """Packs the unused results, the steps without one, whether flags wait for a reader, and which
     flags may be read. Negative if the step does not fit."""
     unused, missing, pending, flags = state & 0xFF, state >> 8 & 0xFF, state >> 16 & 1, state >> 24

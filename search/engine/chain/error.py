@@ -33,8 +33,8 @@ from stoke.search.engine.layout import (
     TRACE,
     VECTORS,
     Chain,
-    Code,
     Locations,
+    SlotArray,
     Tests,
 )
 
@@ -143,7 +143,7 @@ def _wrong_lanes(tests: Tests, block: int) -> Lanes:
 
 
 @compiled
-def first_failure(chain: Chain, code: Code, length: int) -> int:
+def first_failure(chain: Chain, code: SlotArray, length: int) -> int:
     """The first test case that the program gets wrong, counted over all blocks; or -1."""
     mark_needed_flags(code, 0, length, chain.tests.live)
     for number in range(chain.tests.block_count):

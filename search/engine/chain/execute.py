@@ -1,7 +1,7 @@
 """Running slots on a block of test cases.
 
 These functions take a range of slots, so they serve for an array of any length as well as for a
-`Code`, which begins with its slots.
+`SlotArray`, which begins with its slots.
 """
 
 from stoke.isa.compiled.jit import call_kernel, compiled, rarely_run
@@ -28,9 +28,9 @@ from stoke.search.engine.layout import (
     TRACE,
     VECTORS,
     Chain,
-    Code,
     Locations,
     Slot,
+    SlotArray,
     Tests,
 )
 
@@ -55,7 +55,7 @@ def copy_rows(tests: Tests, source: int, destination: int, locations: Locations)
 
 
 @compiled
-def mark_needed_flags(code: Code, start: int, stop: int, live: Locations) -> Locations:
+def mark_needed_flags(code: SlotArray, start: int, stop: int, live: Locations) -> Locations:
     """Tells each slot which flags to compute, and returns those that must be there at `start`."""
     needed = live & FLAG_ROWS
     for position in range(stop - 1, start - 1, -1):
@@ -83,7 +83,9 @@ def _run_in_parts(chain: Chain, slot: Slot, block: int, rows: int) -> None:
 
 
 @compiled
-def run_slots(chain: Chain, code: Code, start: int, stop: int, block: int, rows: int) -> Locations:
+def run_slots(
+    chain: Chain, code: SlotArray, start: int, stop: int, block: int, rows: int
+) -> Locations:
     """Returns the locations written."""
     written = 0
     for position in range(start, stop):
@@ -97,14 +99,14 @@ def run_slots(chain: Chain, code: Code, start: int, stop: int, block: int, rows:
 
 
 @compiled
-def run_from_entry(chain: Chain, code: Code, length: int, block: int) -> None:
+def run_from_entry(chain: Chain, code: SlotArray, length: int, block: int) -> None:
     state = block_at(block)
     copy_rows(chain.tests, block, block + WORK, state.stale | state.moved)
     state.stale = state.moved | run_slots(chain, code, 0, length, block, block + WORK)
 
 
 @compiled
-def run_on(chain: Chain, code: Code, length: int) -> None:
+def run_on(chain: Chain, code: SlotArray, length: int) -> None:
     """Goes on from the work rows of every block, and computes all flags."""
     mark_needed_flags(code, 0, length, FLAG_ROWS)
     for number in range(chain.tests.block_count):

@@ -29,10 +29,10 @@ from stoke.search.engine.layout import (
     VECTOR_REGISTER,
     ZERO,
     Chain,
-    Code,
     FormInfo,
     Locations,
     Slot,
+    SlotArray,
 )
 
 
@@ -94,7 +94,7 @@ def seal(chain: Chain, slot: Slot) -> bool:
 
 
 @compiled
-def seal_all(chain: Chain, code: Code, length: int) -> None:
+def seal_all(chain: Chain, code: SlotArray, length: int) -> None:
     for position in range(length):
         seal(chain, code.slots[position])
 

@@ -26,10 +26,10 @@ from stoke.search.engine.layout import (
     VECTOR_FILE,
     ZERO,
     Chain,
-    Code,
     FormInfo,
     Locations,
     Slot,
+    SlotArray,
 )
 
 DEAD_SLOT_COST = 0.2  # small, so that a move that strands a whole chain is seen to pay at once
@@ -44,7 +44,7 @@ _NO_INPUT = -1000.0  # when a constant is ready
 
 
 @compiled
-def mark_live(code: Code, length: int, outputs: Locations) -> int:
+def mark_live(code: SlotArray, length: int, outputs: Locations) -> int:
     """Sets `is_live` of each slot, and returns how many are."""
     live, count = outputs, 0
     for position in range(length - 1, -1, -1):
@@ -101,7 +101,7 @@ def _start_at_once(chain: Chain) -> None:
 
 
 @compiled
-def _follow_dependencies(chain: Chain, code: Code, length: int) -> None:
+def _follow_dependencies(chain: Chain, code: SlotArray, length: int) -> None:
     vocabulary = vocabulary_at(chain.vocabulary)
     chain.ready[STORED] = 0.0
     for position in range(length):
@@ -127,7 +127,7 @@ def _follow_dependencies(chain: Chain, code: Code, length: int) -> None:
 
 
 @compiled
-def _carried_chains(chain: Chain, code: Code, length: int, outputs: Locations) -> float:
+def _carried_chains(chain: Chain, code: SlotArray, length: int, outputs: Locations) -> float:
     """The longest cycle of dependencies through the back edge, and a little of the others."""
     _follow_dependencies(chain, code, length)
     left = outputs & ALL_FILES
@@ -145,7 +145,7 @@ def _carried_chains(chain: Chain, code: Code, length: int, outputs: Locations) -
 
 
 @compiled
-def _issue_slots(chain: Chain, code: Code, length: int) -> float:
+def _issue_slots(chain: Chain, code: SlotArray, length: int) -> float:
     """Cycles per call, times the issue width."""
     vocabulary = vocabulary_at(chain.vocabulary)
     uops, low, high, busiest, constants = 0.0, 0, 0, 0, _NOWHERE
@@ -168,7 +168,7 @@ def _issue_slots(chain: Chain, code: Code, length: int) -> float:
 
 
 @compiled
-def _timed_cost(chain: Chain, code: Code, length: int, outputs: Locations) -> float:
+def _timed_cost(chain: Chain, code: SlotArray, length: int, outputs: Locations) -> float:
     vocabulary, slots = vocabulary_at(chain.vocabulary), _issue_slots(chain, code, length)
     _start_at_once(chain)
     if chain.is_loop:
@@ -185,7 +185,9 @@ def _timed_cost(chain: Chain, code: Code, length: int, outputs: Locations) -> fl
 
 
 @compiled
-def performance(chain: Chain, code: Code, length: int, outputs: Locations, limit: float) -> float:
+def performance(
+    chain: Chain, code: SlotArray, length: int, outputs: Locations, limit: float
+) -> float:
     """The cost, or anything above `limit` as soon as it is known to be there.
 
     It takes longer than the tests, so a wrong trial gets no tie-breaks, and in synthesis a count.
@@ -214,7 +216,7 @@ def performance(chain: Chain, code: Code, length: int, outputs: Locations, limit
 
 
 @compiled
-def cost_of(chain: Chain, code: Code, length: int) -> float:
+def cost_of(chain: Chain, code: SlotArray, length: int) -> float:
     """Of a program that is right."""
     chain.trial_wrong_bits = 0
     return performance(chain, code, length, chain.tests.live, math.inf)

@@ -15,7 +15,12 @@ from stoke.isa.forms.features import Feature
 from stoke.isa.forms.operands import Immediate
 from stoke.search.engine import layout
 from stoke.search.engine.build import Engine
-from stoke.search.engine.enumeration_layout import FIRST_CONSTANT, FIRST_INPUT, FIRST_RESULT, Step
+from stoke.search.engine.enumeration_layout import (
+    FIRST_CONSTANT,
+    FIRST_INPUT,
+    FIRST_RESULT,
+    EnumeratedStep,
+)
 from stoke.search.engine.forms import SCALAR_FORMS
 from stoke.search.engine.layout import FIRST_FLAG, ROW_OF, Slot, unpacked
 from stoke.search.engine.slots import members
@@ -75,7 +80,7 @@ class StepTables:
         order = np.flatnonzero(varies)[np.argsort(costs[varies], kind="stable")]
 
         raw = templates.steps.view(np.uint8).reshape(len(templates.steps), -1)[template[order]]
-        steps = raw.view(dtype_of(Step)).ravel()
+        steps = raw.view(dtype_of(EnumeratedStep)).ravel()
         steps["cost"] = costs[order]
         for n, (read, pick) in enumerate(zip(reads, picks, strict=True)):
             raw[np.arange(len(order)), templates.places[template[order], n]] = rows[pick[order]]
@@ -97,7 +102,7 @@ class StepTables:
         ]
         steps, chances, places, commutes, cancels = zip(*found, strict=True)
         return _Templates(
-            np.frombuffer(b"".join(steps), dtype_of(Step)),
+            np.frombuffer(b"".join(steps), dtype_of(EnumeratedStep)),
             *map(np.array, (chances, places)),
             *(np.array(each, bool) for each in (commutes, cancels)),
         )
@@ -117,7 +122,7 @@ class StepTables:
 
     def _variants(self, number: int, info: Array) -> Iterator[tuple[Array, float, list[int]]]:
         """One for each count or scale, and for each result or the flags. The step is reused."""
-        step = allocate(Step, 1)[0]
+        step = allocate(EnumeratedStep, 1)[0]
         slot, places = step["slot"], _prepare(step, info)
         slot["form"], slot["kernel"] = number, info["kernel"]
         step["reads_flags"] = unpacked(info["reads"]) >> FIRST_FLAG & _COMMON_FLAGS
@@ -165,7 +170,7 @@ def _prepare(step: Array, info: Array) -> list[int]:
     copied = [_SCRATCH[position] for position in members(read & written)]
     copied += members(unpacked(info["reads"]) & layout.REGISTER_ROWS)
     step["copy_count"], step["copy_to"][: len(copied)] = len(copied), copied
-    places = [offset_of(Step, "copy_from") + number for number in range(len(copied))]
+    places = [offset_of(EnumeratedStep, "copy_from") + number for number in range(len(copied))]
     places += [offset_of(Slot, "registers") + position for position in members(read & ~written)]
     return [*places, _NOWHERE, _NOWHERE][:2]
 

@@ -45,7 +45,7 @@ class Broadcast(Recipe):
 
 
 @dataclass(frozen=True, eq=False)
-class Constant(Recipe):
+class ConstantPack(Recipe):
     pass
 
 
@@ -121,7 +121,7 @@ class Packer:
             return None
         words = self._words(pack)
         if all(value.constant is not None for value in pack):
-            return Constant(words)
+            return ConstantPack(words)
         if len(set(pack)) == 1:
             return Broadcast(words, pack[0])
         return self._load(pack)

@@ -64,14 +64,14 @@ def _in_registers(values: list[Value]) -> dict[str, Value]:
 
 def similar_subgraphs(graph: Graph, demand: dict[Value, int]) -> list[list[Subgraph]]:
     """Those of a pruned graph, grouped by their instructions: cheaper than by canonical form."""
-    cutter, groups = _Cutter(graph, demand), defaultdict(list)
+    cutter, groups = _SubgraphCutter(graph, demand), defaultdict(list)
     for nodes in dict.fromkeys(each for root in graph.nodes for each in cutter.grown_from(root)):
         if subgraph := cutter.cut(nodes):
             groups[frozenset(Counter(node.pattern for node in nodes).items())].append(subgraph)
     return list(groups.values())
 
 
-class _Cutter:
+class _SubgraphCutter:
     def __init__(self, graph: Graph, demand: dict[Value, int]) -> None:
         self._demand, end = demand, len(graph.nodes)
         self._nodes, self._position = graph.nodes, {node: n for n, node in enumerate(graph.nodes)}

@@ -4,7 +4,8 @@ from email.utils import formatdate
 
 import pytest
 
-from stoke.llm.chat import NoReplyError, client_for
+from stoke.llm.chat import NoReplyError
+from stoke.llm.loading import client_for
 from stoke.options import Options
 from support.chat_server import Response, completion, failure
 

@@ -6,7 +6,8 @@ import sys
 import pytest
 
 import stoke
-from stoke.llm.chat import NoReplyError, client_for
+from stoke.llm.chat import NoReplyError
+from stoke.llm.loading import client_for
 from stoke.llm.settings import DEFAULT_ENDPOINT, ModelSettings
 from support.attempts import WORDS, optimize
 from support.chat_server import Response, completion, failure

@@ -19,8 +19,8 @@ from stoke.read.python.llvm import object_code, switches
 from stoke.read.python.source import KernelSource
 from stoke.read.source import ReadOptions
 from stoke.ufunc import bodies, build, decorator, native
-from stoke.ufunc.bodies import Vector
-from stoke.ufunc.build import Body
+from stoke.ufunc.bodies import VectorLayout
+from stoke.ufunc.build import LoopBody
 from stoke.ufunc.loop import loop_text
 from stoke.ufunc.native import ufunc_of
 from support.hackers_delight import KERNELS, inputs_for, p14, p23, signature_of
@@ -69,7 +69,7 @@ def lowered(signature, function):
 def loop_around(kernel, scalar=None, vector_program=None):
     """What is not given is LLVM's code, for the baseline."""
     scalar = scalar or KernelSource(kernel, "t.py", ReadOptions()).target().program
-    vector = Vector.of(kernel, 128) if bodies.can_vectorize(kernel) else None
+    vector = VectorLayout.of(kernel, 128) if bodies.can_vectorize(kernel) else None
     texts = [bodies.proved_scalar(scalar, kernel, SYSV)]
     if vector_program:
         texts.append(bodies.proved_vector(vector_program, kernel, vector))
@@ -207,7 +207,7 @@ def test_every_loop_at_any_length_alignment_and_overlap(signature):
         return (a ^ 21) - (b >> 1)
 
     made = quickly(signature, function, measure=True)
-    assert {each.body for each in made.loops} == {*Body}
+    assert {each.body for each in made.loops} == {*LoopBody}
     kernel, rng = lowered(signature, function), np.random.default_rng(0)
     x, y, out = (rng.integers(0, 2**63, 600).astype(each) for each in kernel.dtypes)
     expected = lambda a, b: function(a, b).astype(out.dtype)  # noqa: E731
@@ -229,18 +229,21 @@ def test_every_loop_at_any_length_alignment_and_overlap(signature):
             assert ufunc.accumulate(x).tolist() == running and ufunc.reduce(x) == running[-1]
 
 
-@pytest.mark.parametrize("fastest", Body)
+@pytest.mark.parametrize("fastest", LoopBody)
 def test_the_clock_chooses_and_the_report_says_what_is_proved(fastest, monkeypatch):
-    times = [1.0 if each is fastest else 2.0 for each in Body]
+    times = [1.0 if each is fastest else 2.0 for each in LoopBody]
     monkeypatch.setattr(build, "nanoseconds", lambda *_: times)
     made = quickly("u32(u32)", add_five, measure=True)
-    trust = "tested, not proved" if fastest is Body.COMPILED else "proved"
+    trust = "tested, not proved" if fastest is LoopBody.COMPILED else "proved"
     assert made.loops[0].body is fastest
     assert f"loop        {fastest} ({trust})" in made.report
 
 
 def test_without_the_clock_only_proved_loops_are_made():
-    assert [each.body for each in quickly("u32(u32)", add_five).loops] == [Body.VECTOR, Body.SCALAR]
+    assert [each.body for each in quickly("u32(u32)", add_five).loops] == [
+        LoopBody.VECTOR,
+        LoopBody.SCALAR,
+    ]
 
 
 def test_the_cache_goes_by_meaning_and_options(searches, monkeypatch):

@@ -19,7 +19,7 @@ from stoke.search.strategies.packs.slp.lanes import (
     Factored,
     InMemory,
     LaneOperation,
-    Opcode,
+    LaneOperator,
     Word,
     producers_of,
 )
@@ -134,7 +134,7 @@ def _match_operands(operations: list[LaneOperation]) -> dict[LaneOperation, _Ran
             return 0, *origin(operand.word)
         producer = first.operation
         count = producer.constant if producer.opcode in SHIFTS else 0
-        if producer.opcode in PRODUCTS and user.opcode is Opcode.SUM:
+        if producer.opcode in PRODUCTS and user.opcode is LaneOperator.SUM:
             return 1, *origins[producer]  # so that products with one factor are side by side
         return -producer.opcode.value, count, -producer.depth, first.result, *origins[producer]
 

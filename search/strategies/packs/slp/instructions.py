@@ -8,7 +8,7 @@ from stoke.search.strategies.packs.slp.lanes import (
     BITWISE,
     Factored,
     LaneOperation,
-    Opcode,
+    LaneOperator,
     Word,
     constant_word,
     producers_of,
@@ -26,13 +26,13 @@ Pack = list[LaneOperation | None]
 _Timed = tuple[int, bool, Vector]  # when an operand is ready, whether it is subtracted, and itself
 
 _PLAIN = {  # the width of a lane fills in the suffix
-    Opcode.AND_NOT: "vpandn",
-    Opcode.MULTIPLY: "vpmulld",
-    Opcode.MULTIPLY_UNSIGNED: "vpmuludq",
-    Opcode.MULTIPLY_SIGNED: "vpmuldq",
-    Opcode.GREATER: "vpcmpgt{}",
-    Opcode.EQUAL: "vpcmpeq{}",
-    Opcode.BLEND: "vpblendvb",
+    LaneOperator.AND_NOT: "vpandn",
+    LaneOperator.MULTIPLY: "vpmulld",
+    LaneOperator.MULTIPLY_UNSIGNED: "vpmuludq",
+    LaneOperator.MULTIPLY_SIGNED: "vpmuldq",
+    LaneOperator.GREATER: "vpcmpgt{}",
+    LaneOperator.EQUAL: "vpcmpeq{}",
+    LaneOperator.BLEND: "vpblendvb",
 }
 
 
@@ -54,23 +54,25 @@ class _Selection:
 
     def results(self) -> list[Vector]:
         opcode = self._opcode
-        if opcode is Opcode.SUM or opcode in BITWISE:
+        if opcode is LaneOperator.SUM or opcode in BITWISE:
             return [self._reduction()]
         operands = [self._operand(slot) for slot in range(self._arity)]
         counts = self._constants
         match opcode:
-            case Opcode.SHR | Opcode.SAR:
+            case LaneOperator.SHR | LaneOperator.SAR:
                 return [
-                    self._shift("vpsrl" if opcode is Opcode.SHR else "vpsra", operands[0], counts)
+                    self._shift(
+                        "vpsrl" if opcode is LaneOperator.SHR else "vpsra", operands[0], counts
+                    )
                 ]
-            case Opcode.ROR:
+            case LaneOperator.ROR:
                 return [self._rotation(operands[0], counts)]
-            case Opcode.BUTTERFLY:
+            case LaneOperator.BUTTERFLY:
                 return [self._apply(name, *operands) for name in ("vpadd{}", "vpsub{}")]
-            case Opcode.ORDER_SIGNED | Opcode.ORDER_UNSIGNED if self._width == 32:
-                kind = "sd" if opcode is Opcode.ORDER_SIGNED else "ud"
+            case LaneOperator.ORDER_SIGNED | LaneOperator.ORDER_UNSIGNED if self._width == 32:
+                kind = "sd" if opcode is LaneOperator.ORDER_SIGNED else "ud"
                 return [self._apply(name + kind, *operands) for name in ("vpmin", "vpmax")]
-            case Opcode.ORDER_SIGNED | Opcode.ORDER_UNSIGNED:
+            case LaneOperator.ORDER_SIGNED | LaneOperator.ORDER_UNSIGNED:
                 return self._ordered_quadwords(*operands)
         return [self._apply(_PLAIN[opcode], *operands)]
 
@@ -117,7 +119,7 @@ class _Selection:
 
     def _ordered_quadwords(self, a: Vector, b: Vector) -> list[Vector]:
         compared = [a, b]
-        if self._opcode is Opcode.ORDER_UNSIGNED:
+        if self._opcode is LaneOperator.ORDER_UNSIGNED:
             signs = self._constant([1 << 63] * len(self._pack))
             compared = [self._apply("vpxor", each, signs) for each in compared]
         is_greater = self._apply("vpcmpgtq", *compared)
@@ -125,7 +127,7 @@ class _Selection:
 
     def _reduction(self) -> Vector:
         """The two operands that are ready first are combined first."""
-        identity = mask(self._width) if self._opcode is Opcode.AND else 0
+        identity = mask(self._width) if self._opcode is LaneOperator.AND else 0
         operands = [t for slot in range(self._arity) if (t := self._timed(slot, identity))]
         if set(self._constants) - {None, identity} or not operands:
             operands.insert(0, (0, False, self._constant(self._constants)))
@@ -144,7 +146,7 @@ class _Selection:
         )
 
     def _combined(self, minus_a: bool, a: Vector, minus_b: bool, b: Vector) -> tuple[bool, Vector]:
-        if self._opcode is not Opcode.SUM:
+        if self._opcode is not LaneOperator.SUM:
             return False, self._apply(f"vp{self._opcode.name.lower()}", a, b)
         if minus_a == minus_b:
             return minus_a, self._apply("vpadd{}", a, b)

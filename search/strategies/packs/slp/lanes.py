@@ -13,7 +13,7 @@ from typing import NamedTuple
 from stoke.isa.forms.operands import Memory
 
 
-class Opcode(Enum):
+class LaneOperator(Enum):
     SUM = auto()  # of the operands times their factors, and the constant
     AND = auto()  # of any number of operands and the constant, like the next two
     OR = auto()
@@ -33,16 +33,16 @@ class Opcode(Enum):
     ORDER_UNSIGNED = auto()
 
 
-BITWISE = (Opcode.AND, Opcode.OR, Opcode.XOR)
-SHIFTS = (Opcode.SHR, Opcode.SAR, Opcode.ROR)
-PRODUCTS = (Opcode.MULTIPLY, Opcode.MULTIPLY_UNSIGNED, Opcode.MULTIPLY_SIGNED)
+BITWISE = (LaneOperator.AND, LaneOperator.OR, LaneOperator.XOR)
+SHIFTS = (LaneOperator.SHR, LaneOperator.SAR, LaneOperator.ROR)
+PRODUCTS = (LaneOperator.MULTIPLY, LaneOperator.MULTIPLY_UNSIGNED, LaneOperator.MULTIPLY_SIGNED)
 COMMUTATIVE = (
-    Opcode.SUM,
+    LaneOperator.SUM,
     *BITWISE,
     *PRODUCTS,
-    Opcode.EQUAL,
-    Opcode.ORDER_SIGNED,
-    Opcode.ORDER_UNSIGNED,
+    LaneOperator.EQUAL,
+    LaneOperator.ORDER_SIGNED,
+    LaneOperator.ORDER_UNSIGNED,
 )
 
 
@@ -80,7 +80,7 @@ class Factored(NamedTuple):
 
 @dataclass(eq=False)
 class LaneOperation:
-    opcode: Opcode
+    opcode: LaneOperator
     width: int
     operands: list[Factored]
     constant: int = 0
@@ -141,7 +141,11 @@ class LaneGraph:
             first = known.setdefault(
                 (opcode, operation.width, operation.constant, inputs), operation
             )
-            if opcode is Opcode.SUM and not operation.constant and [f for _, f in operands] == [1]:
+            if (
+                opcode is LaneOperator.SUM
+                and not operation.constant
+                and [f for _, f in operands] == [1]
+            ):
                 stand_ins.update(zip(operation.word(), operands[0].word, strict=True))
             elif first is not operation:
                 for result in (0, 1):

@@ -13,7 +13,7 @@ from stoke.search.strategies.packs.slp.lanes import (
     Factored,
     LaneGraph,
     LaneOperation,
-    Opcode,
+    LaneOperator,
     Word,
     producers_of,
 )
@@ -47,7 +47,7 @@ def _matrix(graph: LaneGraph) -> dict[LaneOperation, _Row]:
         words += [word for word, _ in user.operands if not _is_inner_sum(word, user)]
     needed = {each for word in words for each in producers_of(word)}
     rows: dict[LaneOperation, _Row] = {}
-    for operation in (each for each in operations if each.opcode is Opcode.SUM):
+    for operation in (each for each in operations if each.opcode is LaneOperator.SUM):
         row, constant, width = Counter[Word](), operation.constant, operation.width
         for word, factor in operation.operands:
             inner = next(iter(producers_of(word)), None)
@@ -68,7 +68,7 @@ def _matrix(graph: LaneGraph) -> dict[LaneOperation, _Row]:
 def _is_inner_sum(word: Word, user: LaneOperation) -> bool:
     first = word[0]
     inner = first.operation if isinstance(first, Computed) else None
-    return bool(inner and inner.opcode is user.opcode is Opcode.SUM and inner.word() == word)
+    return bool(inner and inner.opcode is user.opcode is LaneOperator.SUM and inner.word() == word)
 
 
 def _is_factor(factor: int, width: int) -> bool:
@@ -107,11 +107,11 @@ def _merge_pair(rows: list[_Row], a: Word, b: Word) -> None:
     if differing and differing[0][a] < 0:
         a, b = b, a
     if 0 < len(differing) < len(rows):
-        butterfly = LaneOperation(Opcode.BUTTERFLY, width, [Factored(a), Factored(b)])
+        butterfly = LaneOperation(LaneOperator.BUTTERFLY, width, [Factored(a), Factored(b)])
         total, difference = butterfly.word(0), butterfly.word(1)
     else:
         addends = [Factored(a), Factored(b, -1 if differing else 1)]
-        total = difference = LaneOperation(Opcode.SUM, width, addends).word()
+        total = difference = LaneOperation(LaneOperator.SUM, width, addends).word()
     for row in rows:
         factor = row.pop(a)
         row[total if row.pop(b) == factor else difference] = factor

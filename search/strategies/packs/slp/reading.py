@@ -16,7 +16,7 @@ from stoke.search.strategies.packs.slp.lanes import (
     InRegister,
     LaneGraph,
     LaneOperation,
-    Opcode,
+    LaneOperator,
     Word,
     constant_word,
 )
@@ -34,7 +34,7 @@ from stoke.search.terms.term import Operator, Term, TermGraph
 
 _COMPARISONS = (Operator.EQUAL, Operator.LESS, Operator.BELOW)
 _READ_HIGH_BITS = (Operator.SHR, Operator.SAR, Operator.ROR, Operator.FUNNEL, *_COMPARISONS)
-_ORDERS = {Operator.LESS: Opcode.ORDER_SIGNED, Operator.BELOW: Opcode.ORDER_UNSIGNED}
+_ORDERS = {Operator.LESS: LaneOperator.ORDER_SIGNED, Operator.BELOW: LaneOperator.ORDER_UNSIGNED}
 
 
 def lanes_of(terms: TermGraph, graph: Graph) -> LaneGraph:
@@ -137,18 +137,20 @@ class _LaneReader:
             case Operator.AND | Operator.OR | Operator.XOR:
                 return self._bitwise(term, width)
             case Operator.SHR | Operator.SAR | Operator.ROR:
-                return shifted(Opcode[term.operator.name], self.word(args[0], width), term.value)
+                return shifted(
+                    LaneOperator[term.operator.name], self.word(args[0], width), term.value
+                )
             case Operator.FUNNEL:
                 high = sum_of(width, [Factored(self.word(args[0], width), 1 << width - term.value)])
-                low = shifted(Opcode.SHR, self.word(args[1], width), term.value)
-                return operation_on(Opcode.OR, width, high, low)
+                low = shifted(LaneOperator.SHR, self.word(args[1], width), term.value)
+                return operation_on(LaneOperator.OR, width, high, low)
             case Operator.SELECT:
                 return self._selected(term, width)
             case Operator.OUTPUT if (
                 machine := args[0].instruction
             ) and machine.mnemonic == "movsxd":
                 low = self.word(args[0].args[0], 32)
-                return *low, *shifted(Opcode.SAR, low, 31)
+                return *low, *shifted(LaneOperator.SAR, low, 31)
         machine = args[0].instruction if term.operator is Operator.OUTPUT else None
         raise NoDataflow(f"no lane does `{machine.form.name if machine else term}`")
 
@@ -172,7 +174,7 @@ class _LaneReader:
 
     def _bitwise(self, term: Term, width: int) -> Word:
         """It takes in those of its kind that have no other use."""
-        opcode, words, constants = Opcode[term.operator.name], list[Word](), []
+        opcode, words, constants = LaneOperator[term.operator.name], list[Word](), []
         for arg in term.args:
             word = self.word(arg, width)
             inner = self._sole_operation(arg, word)
@@ -183,11 +185,11 @@ class _LaneReader:
                 constants.append(inner.constant)
             else:
                 words.append(word)
-        if opcode is Opcode.AND and len(words) == 2 and not constants:
+        if opcode is LaneOperator.AND and len(words) == 2 and not constants:
             for inverse, other in (words, words[::-1]):
                 if inverted := inverted_by(inverse):
-                    return operation_on(Opcode.AND_NOT, width, inverted, other)
-        identity = mask(width) if opcode is Opcode.AND else 0
+                    return operation_on(LaneOperator.AND_NOT, width, inverted, other)
+        identity = mask(width) if opcode is LaneOperator.AND else 0
         return operation_on(
             opcode, width, *words, constant=reduce(FOLDS[term.operator], constants, identity)
         )
@@ -208,7 +210,7 @@ class _LaneReader:
             return order.word(result=int(then is test.args[1]))
         choice = (self._mask_of(bit) * 2)[: width // 32]
         arms = self.word(otherwise, width), self.word(then, width)
-        return operation_on(Opcode.BLEND, width, *arms, choice)
+        return operation_on(LaneOperator.BLEND, width, *arms, choice)
 
     def _mask_of(self, bit: Term) -> Word:
         """All ones where the bit's comparison holds, or else where the bit is set."""
@@ -216,12 +218,13 @@ class _LaneReader:
             return sum_of(32, [Factored(self.word(bit, 32), -1)])
         width, opcode = (
             test.width,
-            Opcode.EQUAL if test.operator is Operator.EQUAL else Opcode.GREATER,
+            LaneOperator.EQUAL if test.operator is Operator.EQUAL else LaneOperator.GREATER,
         )
         a, b = (self.word(each, width) for each in test.args)
         if test.operator is Operator.BELOW:
             a, b = (
-                operation_on(Opcode.XOR, width, each, constant=1 << width - 1) for each in (a, b)
+                operation_on(LaneOperator.XOR, width, each, constant=1 << width - 1)
+                for each in (a, b)
             )
         return operation_on(opcode, width, b, a)
 
