@@ -222,7 +222,7 @@ class Copy:
     def add(self, node: Node) -> None:
         inputs = {port: self.of(value) for port, value in node.inputs.items()}
         outputs = self.builder.emit(node.pattern, inputs)
-        self.values |= {node.outputs[port]: value for port, value in outputs.items()}
+        self.values |= {old: outputs[port] for port, old in node.outputs.items() if port in outputs}
 
     def graph(self) -> Graph:
         results = self._original.results.items()

@@ -350,8 +350,3 @@ class Chain(Struct):
     holders: Annotated[Array, Byte, LOCATION_COUNT]  # the row that comes closest to each output
     ready: Annotated[Array, float, LOCATION_COUNT]
     first_ready: Annotated[Array, float, LOCATION_COUNT]  # after a loop's first round
-
-    # What tells a change of dead code, while the current program is right.
-    is_right: int
-    live_at_focus: Locations
-    focus_is_live: int

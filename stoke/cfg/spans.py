@@ -38,6 +38,7 @@ class Spans:
         """Whether a rewrite may take its place: a jump's too, and that of padding."""
         cfg, step = self._cfg, self._cfg.steps[index]
         is_jump = step.instruction is not None and cfg.destination(step) is not None
+        is_jump &= step.flow is not Flow.BRANCH or index + 1 < len(cfg.steps)  # it has two ways on
         is_spelled = not cfg.text or step.address in cfg.text.statement_of
         is_control = step.is_padding or (is_jump and is_spelled)
         return (is_control and not step.is_pinned) or index not in self._fixed

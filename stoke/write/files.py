@@ -84,13 +84,13 @@ def cfg_file(
         return _unit(suffix, text, contract, check)
     spelling = (Syntax.ATT, label_prefix(function.name)) if is_header else (syntax, ".L")
     disassembly = Disassembly(cfg, rewrites, *spelling)
+    joins_file = is_header and function.has_source
     try:
         text = disassembly.file(_platform(suffix, function))
     except UnsupportedError as error:
+        check_movable(function, (), contract, joins_file=joins_file)  # it may name the cause better
         raise immovable(function, error) from None
-    check_movable(
-        function, disassembly.symbols, contract, joins_file=is_header and function.has_source
-    )
+    check_movable(function, disassembly.symbols, contract, joins_file=joins_file)
     if is_header:
         return _header(Header(function.name, disassembly, contract, function), contract, check)
     return _assembly(suffix, text, contract, check)

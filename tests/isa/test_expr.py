@@ -24,7 +24,7 @@ def random_terms(rng, inputs):
     for _ in range(30):
         a, x = rng.choice(pool[-6:])
         b, y = operand(a.width)
-        op = rng.choice(list(ARITHMETIC))
+        op = rng.choice([each for each in ARITHMETIC if each is not Op.GFINV])  # that takes bytes
         args, numbers = ((a,), (x,)) if op in UNARY else ((a, b), (x, y))
         size = rng.choice([size for size in (1, 4, 8, 16, 32) if size <= a.width])
         low = rng.choice((0, a.width - size, rng.randint(0, a.width - size)))

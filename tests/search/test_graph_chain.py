@@ -9,6 +9,7 @@ import pytest
 from stoke.isa.code.contract import MemoryModel, contract_for
 from stoke.isa.code.goal import Goal
 from stoke.isa.code.job import Job, SearchBudget
+from stoke.isa.code.program import Program
 from stoke.isa.cost.simulator import Simulator
 from stoke.isa.errors import UnsupportedError
 from stoke.isa.forms.features import features_of
@@ -181,7 +182,7 @@ def test_a_kernel_keeps_its_frame_record():
     job = kernel_job("keccak_round")
     target = assembled("push rbp; mov rbp, rsp; pop rbp").body + job.target.instructions
     contract = replace(job.contract, reserved=frozenset({"rbp"}))
-    job = replace(job, target=replace(job.target, instructions=target), contract=contract)
+    job = replace(job, target=Program(target), contract=contract)
     program = first_state(job)
     assert program.body[:2] + program.body[-1:] == target[:3]
     assert is_proved(SearchState(job), program)

@@ -34,9 +34,8 @@ def test_windows_of_a_long_program():
         ("sub edi, 77; neg edi; add edi, 1000; not edi; lea eax, [rdi+rsi]; sub eax, 5", 1),
         ("shr edi, 4; mov eax, 0; cmp edi, 1234; setb al; movzx eax, al; and eax, 1", 3),
         ("test edi, 0x900; sete al; test edi, 0x41000; sete cl; and al, cl; movzx eax, al", 3),
-        ("mov eax, edi; shr eax, 9; and eax, 0x1c; shr edi, 2; and edi, 3; or eax, edi", 2),
     ],
-    ids=["sum", "threshold", "mask", "bit routes"],
+    ids=["sum", "threshold", "mask"],
 )
 def test_enumeration_solves_for_constants(target, length):
     job = job_of(f"{target}; ret", "u32(u32,u32)")

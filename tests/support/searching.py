@@ -16,14 +16,16 @@ from stoke.search.state import Context, SearchState
 from stoke.validate.validator import Validator
 from stoke.validate.verdict import Budget, Proved, Refuted
 from support.instructions import assembled
+from support.reading import text_target
 
-V3 = "x86-64-v3"
+V3, V4 = "x86-64-v3", "x86-64-v4"
 _BUDGET = SearchBudget(iterations=6400)
 
 
 def job_of(text, sig=None, *, march=V3, goal="instructions", memory="ordinary"):
     """`text` is Intel statements with semicolons."""
-    target = assembled(text)
+    is_for_keystone = march != V4
+    target = assembled(text) if is_for_keystone else text_target(text, march=march).program
     contract = contract_for(target, sig and Signature.parse(sig), memory=MemoryModel(memory))
     return Job(target, contract, Goal(goal), features_of(march), budget=_BUDGET)
 

@@ -9,7 +9,8 @@ from stoke.isa.bitvector.evaluate import evaluator
 from stoke.isa.bitvector.expr import apply, concat, const, ite, var
 from stoke.isa.bitvector.operators import ARITHMETIC, COMPARISONS, Op
 
-EVERY_OPERATOR = (*ARITHMETIC, Op.ITE, Op.EXTRACT, Op.CONCAT, Op.ZEXT, Op.SEXT)
+_OF_ANY_WIDTH = [each for each in ARITHMETIC if each is not Op.GFINV]
+EVERY_OPERATOR = (*_OF_ANY_WIDTH, Op.ITE, Op.EXTRACT, Op.CONCAT, Op.ZEXT, Op.SEXT)
 _UNARY = (Op.NOT, Op.POPCOUNT, Op.CLZ, Op.CTZ)
 
 

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import reduce
-from itertools import compress, product
+from itertools import compress
 from operator import and_
 
 from stoke.isa.bitvector.expr import Expr, const, substitution, variables
@@ -117,23 +117,35 @@ def _completions(
         yield dict(values)
     symbols = dict.fromkeys(symbol for run in runs for symbol in run.symbols.values())
     needed = [*obligation.negation, *claim.premises, *replayable(runs, claim.memory)]
-    for moved in _with_pointers_of(examples, claim, values):
-        if all(evaluate(needed, moved)) and _is_realistic(runs[0], moved):
-            yield moved
-    needed += claim.layout
+    moved = (
+        each
+        for each in _with_pointers_of(examples, claim, values)
+        if all(evaluate(needed, each)) and _is_realistic(runs[0], each)
+    )
+    # Memory that changes between accesses is the last explanation to offer.
+    if not any(value for name, value in values.items() if name.startswith(INTERFERENCE_PREFIX)):
+        yield from moved
+    laid_out = [*needed, *claim.layout]
     wished = realistic(runs[0], symbols)
     known = [each for each in variables(obligation.terms) if each.name in values]
     addresses = set(variables(wished))
     data = [each for each in known if each not in addresses]
-    quiet = {each: 0 for each in variables(needed) if each.name.startswith(INTERFERENCE_PREFIX)}
+    quiet = {each: 0 for each in variables(laid_out) if each.name.startswith(INTERFERENCE_PREFIX)}
     compromises: list[tuple[list[Expr], list[Expr]]]
     compromises = [(data, wished), ([], wished), (known, []), ([], [])]
-    for fixed, (kept, wishes) in product([quiet, {}] if quiet else [{}], compromises):
-        pinned = {each: values[each.name] for each in kept} | fixed
-        pin = substitution({each: const(value, each.width) for each, value in pinned.items()})
-        answer = solver.satisfy(map(pin, needed + wishes), _EFFORT, "counterexample")
-        if answer.status is Satisfiability.SAT:
-            yield answer.model | {each.name: value for each, value in pinned.items()}
+
+    def solved(fixed: dict[Expr, int]) -> Iterator[dict[str, int]]:
+        for kept, wishes in compromises:
+            pinned = {each: values[each.name] for each in kept} | fixed
+            pin = substitution({each: const(value, each.width) for each, value in pinned.items()})
+            answer = solver.satisfy(map(pin, laid_out + wishes), _EFFORT, "counterexample")
+            if answer.status is Satisfiability.SAT:
+                yield answer.model | {each.name: value for each, value in pinned.items()}
+
+    if quiet:
+        yield from solved(quiet)
+    yield from moved
+    yield from solved({})
 
 
 def _with_pointers_of(

@@ -3,8 +3,7 @@
 The walk stays at one slot, the focus, for several proposals. The state before that slot is kept,
 so a proposal runs only from there on. The acceptance threshold is drawn first, and evaluation
 stops as soon as the cost is past it. Only a few blocks of test cases count towards the cost; when
-a program passes them and fails on another, that case takes a place among them. A change to the dead
-code of a right program is scored without a run.
+a program passes them and fails on another, that case takes a place among them.
 """
 
 import math
@@ -17,7 +16,7 @@ from stoke.search.engine.chain.execute import copy_rows, mark_needed_flags, run_
 from stoke.search.engine.chain.lanes import lane_of, load
 from stoke.search.engine.chain.locations import first_in, only
 from stoke.search.engine.chain.moves import make_move
-from stoke.search.engine.chain.performance import DEAD_SLOT_COST, mark_live, performance
+from stoke.search.engine.chain.performance import mark_live, performance
 from stoke.search.engine.chain.pointers import (
     CARE,
     CHECKPOINT,
@@ -35,11 +34,9 @@ from stoke.search.engine.layout import (
     MASK_ROWS,
     MEMORY,
     REGISTER_ROWS,
-    TRACE,
     VECTORS,
     Chain,
     Locations,
-    Move,
 )
 
 _MOST_UNUSABLE_MOVES = 256  # in a row: a task may leave nothing to write, as a lone nop does
@@ -48,27 +45,6 @@ _MOST_PROPOSALS_A_STEP = 4  # on average; where little may be written, few moves
 _MISPLACED_COST = 1.1  # a little more than the copy that mends it
 _GAIN_FOR_ERROR = 1.5
 _EPSILON = 1e-9
-
-
-@compiled
-def _note_liveness(chain: Chain) -> None:
-    """Whatever may fault counts as live."""
-    current, live, is_live = chain.current, chain.tests.live | only(TRACE), False
-    for position in range(current.length - 1, chain.focus - 1, -1):
-        slot = current.slots[position]
-        is_live = bool(slot.writes & live)
-        live = live & ~slot.kills | slot.reads if is_live else live
-    chain.live_at_focus, chain.focus_is_live = live, is_live
-
-
-@compiled
-def _changes_only_dead_code(chain: Chain) -> bool:
-    """The first moves replace or delete the slot in focus, or insert one or two before it."""
-    added, slots = chain.trial.length - chain.current.length, chain.trial.slots
-    if not chain.is_right or chain.move > Move.DELETE or (chain.focus_is_live and added <= 0):
-        return False
-    written = slots[chain.focus].writes | slots[chain.focus + (added > 1)].writes
-    return added < 0 or not written & chain.live_at_focus
 
 
 @compiled
@@ -89,7 +65,6 @@ def _focus_on(chain: Chain, focus: int) -> None:
     chain.focus, chain.defined, chain.written_before = focus, defined, written
     chain.spare = general & -general | masks & -masks | vectors & -vectors
     chain.version += 1
-    _note_liveness(chain)
     copy_code(current, chain.trial, 0)
 
 
@@ -159,7 +134,7 @@ def _rescore(chain: Chain) -> None:
     _focus_on(chain, 0)
     chain.cost = 0.0
     chain.cost = _trial_cost(chain, math.inf)
-    chain.wrong_bits, chain.is_right = chain.trial_wrong_bits, chain.trial_is_right
+    chain.wrong_bits = chain.trial_wrong_bits
 
 
 @compiled
@@ -193,15 +168,10 @@ def _review(chain: Chain) -> None:
 def _accept(chain: Chain, cost: float) -> None:
     copy_code(chain.trial, chain.current, chain.focus)
     chain.accepted[chain.move] += 1
-    chain.cost, chain.wrong_bits, chain.is_right = (
-        cost,
-        chain.trial_wrong_bits,
-        chain.trial_is_right,
-    )
+    chain.cost, chain.wrong_bits = cost, chain.trial_wrong_bits
     if cost < chain.lowest_cost - _EPSILON:
         chain.lowest_cost, chain.lowest_at = cost, chain.proposals
     if chain.trial_is_right:
-        _note_liveness(chain)
         if cost < chain.best_cost - _EPSILON or percent(chain, 4):
             _review(chain)
     elif chain.tests.scalar_count:
@@ -256,10 +226,6 @@ def walk(chain: Chain, steps: int) -> None:
             return
         propose(chain)
         limit = _draw_limit(chain)
-        if _changes_only_dead_code(chain):
-            chain.trial_wrong_bits, chain.trial_is_right = 0, True
-            cost = chain.cost + DEAD_SLOT_COST * (chain.trial.length - chain.current.length)
-        else:
-            cost = _trial_cost(chain, limit)
+        cost = _trial_cost(chain, limit)
         if cost <= limit:
             _accept(chain, cost)

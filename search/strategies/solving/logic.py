@@ -59,7 +59,7 @@ def vector_tests(problem: Problem) -> Iterator[Solution]:
         occurs = np.array([each.any(axis=1) for each in _minterms(vectors)])
         banned = ~np.asarray(occurs[:, is_inside].any(axis=1))
         tests = []
-        if occurs[banned].any(axis=0)[~is_inside].all():
+        if occurs[banned][:, ~is_inside].any(axis=0).all():
             tests += _tests_for(leaves, _as_bits(banned), 8 * size)
         if len(leaves) == 1:
             tests += _tests_of_steady_bits(leaves[0], vectors[0], is_inside)

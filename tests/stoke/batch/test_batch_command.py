@@ -246,7 +246,7 @@ def test_a_folder_yields_binaries_of_any_name_but_no_pipe():
 def test_the_corpus_has_credits_and_says_what_it_needs():
     kernels = {each.name: each for each in input_files([], Path("out"), SUFFIXES)}
     long = [kernels.pop(name) for name in list(kernels) if name.startswith("corpus/long/")]
-    assert (len(kernels), len(long)) == (53, 11)
+    assert (len(kernels), len(long)) == (66, 11)
     credits = ("// After", "// A SIMD idiom, written for this project.")
     assert all(each.text.splitlines()[1].startswith(credits) for each in kernels.values())
     with pytest.raises(UnsupportedError, match="needs --march x86-64-v3"):

@@ -34,7 +34,7 @@ def test_the_bit_count_loop_is_popcnt(level):
 
 @needs("gcc")
 def test_the_search_finds_it(tmp_path):
-    options = Options(cc="gcc", march="x86-64-v2", iterations=400_000, jobs=1, measure=False)
+    options = Options(cc="gcc", march="x86-64-v2", iterations=3_000_000, jobs=1, measure=False)
     result = stoke.optimize(Code(BIT_COUNT, "f.c"), options, output=tmp_path / "f.s")
     assert result.rewrite.asm == "popcnt eax, edi\nret\n"
     assert result.is_unrolled

@@ -59,7 +59,8 @@ def test_masks_keep_alive_all_that_liveness_does():
     for instruction in (random_instruction(form, rng) for form in forms if not form.is_jump):
         usage = usage_of(instruction)
         assert unpacked([usage.code]).instructions == (instruction,)
-        if Immediate(0) not in instruction.operands:
+        counts = (each.value for each in instruction.operands if isinstance(each, Immediate))
+        if all(each % 32 for each in counts):  # a shift by 0 changes no flag
             for at, width in live_through(instruction, {}).items():
                 assert not low_bits(at, width) & ~usage.reads, instruction
             for at in (each.location for each in registers_in(usage.writes)):

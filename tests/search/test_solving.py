@@ -1,0 +1,43 @@
+"""Constants that no walk would guess, solved for from the test cases."""
+
+
+from stoke.search.strategies.solving.strategy import Solving
+from support.commands import needs_gcc
+from support.searching import V3, V4, job_in_c, job_of, mnemonics, reaches
+
+BYTES = "typedef unsigned char bytes __attribute__((vector_size(16)));"
+WORDS = "typedef unsigned words __attribute__((vector_size(16)));"
+
+
+def solved(job, length):
+    program = reaches(job, Solving, length, rounds=5)
+    assert program
+    return mnemonics(program)
+
+
+def test_the_mask_of_a_bit_permutation():
+    text = "mov eax, edi; shr eax, 9; and eax, 0x1c; shr edi, 2; and edi, 3; or eax, edi; ret"
+    assert solved(job_of(text, "u32(u32,u32)"), 2) == ["mov", "pext"]
+
+
+def test_the_multiplier_of_a_narrow_division():
+    text = "movzx eax, dil; xor edx, edx; mov ecx, 13; div ecx; ret"
+    assert "imul" in solved(job_of(text, "u32(u32)"), 3)
+
+
+def test_the_table_of_ternary_logic():
+    text = "vpandn xmm3, xmm0, xmm1; vpor xmm0, xmm0, xmm2; vpxor xmm0, xmm0, xmm3; ret"
+    (mnemonic,) = solved(job_of(text, "v128(v128,v128,v128)", march=V4), 1)
+    assert mnemonic.startswith("vpternlog")
+
+
+@needs_gcc
+def test_the_matrix_of_an_affine_map_of_bytes():
+    source = f"{BYTES} bytes f(bytes x) {{ return x ^ x >> 1 ^ x << 5; }}"
+    assert "vgf2p8affineqb" in solved(job_in_c(source, "-O2", f"{V3}+gfni"), 2)
+
+
+@needs_gcc
+def test_the_control_of_a_shuffle():
+    source = f"{WORDS} words f(words x) {{ return x << 24 | (x >> 8 & 0xff00); }}"
+    assert solved(job_in_c(source, "-O2"), 1) == ["vpshufb"]
