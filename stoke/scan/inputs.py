@@ -221,14 +221,15 @@ def _far_targets(elf: Elf, section: Section) -> Array:
         )
     found = [np.zeros(0, int)]
     for other in (each for each in elf.sections if each.is_code):
-        code = np.frombuffer(elf.image, "u1", other.size, other.offset)
+        own = np.frombuffer(elf.image, "u1", other.size, other.offset)
+        code = np.pad(own, (1, 0))  # so that the first byte has one before it
         at = np.flatnonzero((code[1:-4] == 0xE9) | (code[:-5] == 0x0F) & (code[1:-4] >> 4 == 8))
         distances = (
             sliding_window_view(code, min(4, len(code)))[at + 2].view("<i4").ravel()
             if len(at)
             else at
         )
-        found.append(at + 6 + distances + (other.address - section.address))
+        found.append(at + 5 + distances + (other.address - section.address))
     return np.sort(np.concatenate(found))
 
 

@@ -89,13 +89,12 @@ def _solve(request: Request, options: Options) -> SliceOutcome:
     piece = Slice.of(request.key)
     best = SliceOutcome(request.number, request.effort, *_recalled(piece, request.stored, options))
     if request.effort:
-        search, least = (
-            SliceSearch(piece, options, request.effort),
-            best.proved.gain if best.proved else 0,
-        )
+        search = SliceSearch(piece, options, request.effort)
+        least = best.proved.gain if best.proved else 0
         if (rewrite := search.search(request.effort, least)) is not None:
-            solution = _smallest(piece, rewrite, search.gain(rewrite), least, options)
-            if proved := _proved(*_canonical(piece, solution), options):
+            solution = _smallest(piece, rewrite, search.gain(rewrite), options)
+            proved = _proved(*_canonical(piece, solution), options)
+            if proved and proved.gain > least:
                 return SliceOutcome(request.number, request.effort, solution, proved)
     return best
 
@@ -112,12 +111,10 @@ def _recalled(
     return (solution, proved) if proved else (None, None)
 
 
-def _smallest(
-    piece: Slice, rewrite: Program, gain: float, least: float, options: Options
-) -> Solution:
+def _smallest(piece: Slice, rewrite: Program, gain: float, options: Options) -> Solution:
     """Takes out one instruction after another, as long as most of the gain stays."""
     dropped: list[int] = []
-    least, index = max(least, _SHARE_OF_GAIN * gain), len(piece.code) - 1
+    least, index = _SHARE_OF_GAIN * gain, len(piece.code) - 1
     while index >= 0 and len(piece.code) > 1:
         found = None
         if smaller := piece.without(index):

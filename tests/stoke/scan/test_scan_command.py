@@ -95,7 +95,8 @@ def test_a_file_of_the_users_is_not_replaced(capsys, inputs, tmp_path):
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
 def test_what_was_searched_outlasts_an_interruption(stop, store, tmp_path):
-    lines = (f"f{n}: lea eax, [rdi+{n}]\nadd eax, 1\nret\n" for n in range(1, 2000))
+    # The commonest slice is searched first.
+    lines = (f"f{n}: lea eax, [rdi+{max(n - 9, 1)}]\nadd eax, 1\nret\n" for n in range(2000))
     (tmp_path / "many.s").write_text("".join(lines))
     words = ["scan", tmp_path / "many.s", "--out", tmp_path / "out", "-j1", "--json"]
     with start_stoke(*words) as first:
