@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
-from itertools import combinations, permutations
+from itertools import combinations, islice, permutations, product
 from typing import Any
 
 from stoke.isa.bitvector.evaluate import evaluator
@@ -30,7 +30,7 @@ from stoke.validate.smt.backend import Satisfiability
 from stoke.validate.smt.solver import Solver, Stopped
 from stoke.validate.verdict import Budget
 
-_MOST_CONSTANTS = 8
+_MOST_CONSTANTS, _MOST_GUESSES = 8, 8
 _WORK, _QUERY_WORK = 1_000_000, 200_000
 _FIRST_MARK = 101  # stands for a constant until the code is text
 
@@ -99,9 +99,14 @@ class _Generalization:
         first = self._examples[0]
         pins = {each.name: _pin(each, first[each.name]) for each in self._constants}
         relations = self._true(_relations(free)) | dict(pins[each.name] for each in free)
-        formulas: _Relations = {}
-        for each in self._constants[len(free) :]:
-            formulas |= [next(iter(self._true(_formulas(each, free)).items()), pins[each.name])]
+        options = (
+            self._true(_formulas(each, free)).items() or [pins[each.name]]
+            for each in self._constants[len(free) :]
+        )
+        # Few examples fit several formulas by chance, so one that needs no condition goes first.
+        guesses = [dict(each) for each in islice(product(*options), _MOST_GUESSES)]
+        exact = (each for each in guesses if self._counterexample(failure, each) is None)
+        formulas = next(exact, guesses[0]) if len(guesses) > 1 else guesses[0]
         chosen = {
             text: each
             for text, each in relations.items()
