@@ -18,6 +18,7 @@ class Loop:
     original: Program  # as the function has it: without the constants, and with any inner loop
     rest: tuple[Instruction, ...] = ()
     hoists: bool = False
+    closing: str | None = None  # the condition code on which such a round is followed by another
     constants: tuple[Instruction, ...] = ()
     initial: tuple[tuple[str, int], ...] = ()  # what registers are known to hold in the first round
 

@@ -48,7 +48,7 @@ def _are_rivals(present: frozenset[int], mnemonic: str) -> bool:
         return is_wide_in_vain or len(present & {_OPERAND_SIZE, _REPNE, _REP}) > 1
     has_both_sizes = _OPERAND_SIZE in present and not present.isdisjoint(_REX_W)
     return (
-        (_REPNE in present and mnemonic != "ret")
+        (_REPNE in present and mnemonic not in ("ret", "crc32"))
         or (_REP in present and mnemonic not in _TAKES_REP)
         or (_OPERAND_SIZE in present and mnemonic == "adox")
         or (has_both_sizes and mnemonic not in _TAKES_BOTH_SIZES)

@@ -1,35 +1,39 @@
 """Times a loop's body as a loop: one copy of it, with its values carried from round to round.
 
-A counter of ours takes the place of the jump that closes the loop. Pointers and indices start
-afresh every so many rounds. Code with branches gets new data for each sample, since a predictor
-would learn any that it saw again.
+One more instruction can change how a core schedules a short round. So a counted loop is closed by
+its own test, and only any other by a counter of ours. Pointers and indices start afresh every so
+many rounds. Code with branches gets new data for each sample, since a predictor would learn any
+that it saw again.
 """
 
 import random
 import struct
 from collections.abc import Iterator, Sequence
 
+from stoke.isa.code.encode import encode
+from stoke.isa.code.instruction import build
 from stoke.isa.code.job import Job
 from stoke.isa.code.program import Program, joined
 from stoke.isa.errors import InputError
-from stoke.isa.forms.operands import Memory
+from stoke.isa.forms.operands import Label, Memory
 from stoke.isa.forms.registers import FS_BASE, GENERAL, VEX_VECTOR, part_of
 from stoke.isa.machine.layout import PAGE_SIZE, SYMBOLS
 from stoke.isa.machine.state import State
 from stoke.isa.measure.fragments import Fragment, TimedLoop, fragment
 from stoke.isa.measure.kernels import figure_of
 from stoke.isa.measure.measurement import Measurement, NotMeasured
-from stoke.isa.measure.round_inputs import ARENA, Stream, round_inputs
+from stoke.isa.measure.round_inputs import ARENA, MOST_ROUNDS, Stream, round_inputs
 from stoke.isa.measure.runner import JNZ, NOP, RDTSC, Effort, machine_code, require_host, run
 from stoke.isa.measure.workload import image_for
 
-_MOST_ROUNDS, _FEWEST_ROUNDS = 1024, 12  # the latter are for a loop over a short array
+_FEWEST_ROUNDS = 12  # for a loop over a short array
 _INSTRUCTIONS_A_SAMPLE = 1 << 14
 _BYTES_A_STREAM = 1 << 13  # few enough for the nearest cache
 _TABLE_SIZE = 1 << 12  # on each side of a look-up, this much is random
 _POOL, _POOL_SIZE = ARENA.start, 1 << 17  # of fresh data
 _COUNTER = Memory(64, displacement=ARENA.stop - 0x3C8)
 _REP_MOVSB = b"\xf3\xa4"
+_SHORT_TO_NEAR = 0x10  # between the two opcodes of a conditional jump
 _FINAL_SAMPLES = 100
 _PATIENCE = 4  # how many times as long sampling may go on, while the core is never ours alone
 _SECONDS_A_SAMPLE = 20e-6
@@ -46,7 +50,7 @@ class LoopTimer:
         length = job.target.instruction_count + len(job.loop.rest) + 1
         stride = max((abs(each.stride) for each in self._inputs.streams), default=0)
         rounds = min(
-            _MOST_ROUNDS, _INSTRUCTIONS_A_SAMPLE // length, _BYTES_A_STREAM // (stride or 1)
+            MOST_ROUNDS, _INSTRUCTIONS_A_SAMPLE // length, _BYTES_A_STREAM // (stride or 1)
         )
         self._rounds = max(rounds, _FEWEST_ROUNDS)
 
@@ -85,12 +89,20 @@ class LoopTimer:
         named = {"rsp"}.union(*(each.reads | each.writes for each in (*hoisted, *body)))
         counter = next((name for name in GENERAL if name not in named), _COUNTER)
         set_up, code = fragment(hoisted, symbols), fragment(body, symbols)
-        start = b"".join(self._restart()) + machine_code("mov", counter, self._rounds)
+        start = b"".join(self._restart())
+        if trips := self._inputs.trip_count:
+            start += machine_code("mov", trips.counter, self._inputs.registers[trips.counter])
+            start += machine_code("mov", trips.register, trips.start(self._rounds))
+            closing = encode(Program((build(f"j{self._loop.closing}", Label(0)),)))[0]
+            test = bytes([0x0F, closing + _SHORT_TO_NEAR])
+        else:
+            start += machine_code("mov", counter, self._rounds)
+            test = machine_code("dec", counter) + JNZ
 
         def loop(address: int) -> bytes:
             before = start + set_up(address + len(start))
             before += NOP * (-(address + len(before)) % 64)
-            turn = code(address + len(before)) + machine_code("dec", counter) + JNZ
+            turn = code(address + len(before)) + test
             return before + turn + struct.pack("<i", -len(turn) - 4)
 
         vectors = b"".join(self._vectors(body))

@@ -31,7 +31,7 @@ _USEFULNESS = {
         3: "inc dec mul mulx blsi blsr blsmsk bzhi sarx",
         2: "rorx rol ror rcr bt btr bts bswap movsx movsxd pext pdep bextr bsr bsf cdq cqo",
         1: "btc shld shrd stc cmc rcl movbe adcx adox xchg div idiv",
-        0: "nop endbr64 ret push pop leave",
+        0: "crc32 nop endbr64 ret push pop leave",
     }.items()
     for name in names.split()
 }

@@ -26,7 +26,7 @@ from stoke.search.terms.term import Operator, Term, TermGraph
 
 _LOGIC = {"and": Operator.AND, "or": Operator.OR, "xor": Operator.XOR}
 _MOST_PASSES = 6
-_BETTER_WHOLE = ("blsi", "blsr", "blsmsk", "bextr", "bts", "btr", "btc", "movbe", "bswap")
+_BETTER_WHOLE = ("blsi", "blsr", "blsmsk", "bextr", "bts", "btr", "btc", "movbe", "bswap", "crc32")
 
 _Part = tuple[Value, int, int]  # so many bits of a value: their offset and width
 
@@ -39,7 +39,9 @@ class Depth(IntEnum):
     LANES = 2  # vector code too, lane by lane
 
 
-def lift_terms(graph: Graph, depth: Depth = Depth.LANES) -> TermGraph:
+def lift_terms(
+    graph: Graph, depth: Depth = Depth.LANES, *, factors_choices: bool = False
+) -> TermGraph:
     """Raises `NoDataflow` if it cannot.
 
     A sum that is needed as a word should not be added up again inside others. Which those are
@@ -50,7 +52,9 @@ def lift_terms(graph: Graph, depth: Depth = Depth.LANES) -> TermGraph:
     graph = with_plain_accesses(graph.pruned()[0]).pruned()[0]
     cuts, order = set[_Part](), memory_order(graph)
     for _ in range(_MOST_PASSES):
-        lifter = _TermLifter(graph, depth, cuts, order)
+        lifter = _TermLifter(
+            graph, depth, cuts, order, TermBuilder(factors_choices=factors_choices)
+        )
         terms = lifter.lift()
         if (needed := lifter.needed_sums(terms)) <= cuts:
             break
@@ -65,10 +69,11 @@ class _TermLifter:
         depth: Depth,
         cuts: set[_Part],
         order: dict[Node, tuple[Node, ...]],
+        builder: TermBuilder,
     ) -> None:
         self._graph, self._facts, self._cuts = graph, graph.facts, cuts
         self._depth = min(depth, Depth.SCALARS) if graph.keeps_loads else depth
-        self._builder = TermBuilder()
+        self._builder = builder
         self._conditions = Conditions(self._builder, self._operand)
         self._parts: dict[_Part, Term | None] = {}
         self._machines: dict[Node, Term] = {}

@@ -19,6 +19,10 @@ BITWISE: dict[Operator, Callable[[int, int], int]] = {
 
 
 class TermBuilder(Sums):
+    def __init__(self, *, factors_choices: bool = False) -> None:
+        super().__init__()
+        self._factors_choices = factors_choices
+
     def choice(self, word: Term) -> tuple[Term, Term, Term] | None:
         """A bit, and what the word is when that is 1 and 0, if it has that shape."""
         if word.operator is Operator.SELECT:
@@ -38,6 +42,8 @@ class TermBuilder(Sums):
         then, otherwise = self._operand(then, width), self._operand(otherwise, width)
         if bit.is_constant or then is otherwise:
             return self._fitted(then if bit.value else otherwise, width)
+        if self._factors_choices and (factored := self._factored(bit, then, otherwise, width)):
+            return factored
         if then.is_constant and otherwise.is_constant:
             for bits in (width, 32) if max(then.value, otherwise.value) <= mask(32) else (width,):
                 if abs(step := signed(then.value - otherwise.value, bits)) == 1:
@@ -86,6 +92,24 @@ class TermBuilder(Sums):
         if not most:
             return self.constant(0)
         return self.term(operator, width, self.needed(word), value=min(count, width - 1), most=most)
+
+    def _factored(self, bit: Term, then: Term, otherwise: Term, width: int) -> Term | None:
+        """`c ? x + a : x + b` as `x + (c ? a : b)`, in which `x` may come late; also for xor."""
+        forms = [self._expanded([(1, each)], width)[0] for each in (then, otherwise)]
+        common = {t: f for t, f in forms[0].items() if forms[1].get(t) == f and not t.is_constant}
+        if common and all(each.width for form in forms for each in form):
+            rests = ({t: f for t, f in form.items() if t not in common} for form in forms)
+            a, b = (self._word(each, width) for each in rests)
+            rest = self.select(bit, a, b, width)
+            return self.sum([*((f, t) for t, f in common.items()), (1, rest)], width)
+        ours, theirs = (
+            each.args if (each.operator, each.width) == (Operator.XOR, width) else (each,)
+            for each in (then, otherwise)
+        )
+        if shared := next((each for each in ours if each in theirs and not each.is_constant), None):
+            a, b = (self.bitwise(Operator.XOR, each, shared, width) for each in (then, otherwise))
+            return self.bitwise(Operator.XOR, shared, self.select(bit, a, b, width), width)
+        return None
 
     def _operand(self, word: Term, width: int) -> Term:
         if word.is_constant:

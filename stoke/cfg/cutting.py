@@ -129,7 +129,10 @@ class _Cutter:
         if body.is_round:
             settings = tuple(_setting(name, value) for name, value in constants.items())
             initial = tuple(_constants(self._known_on_entry(body)).items())
-            context = replace(context, hoists=True, constants=settings, initial=initial)
+            code = jumps[0].mnemonic.removeprefix("j")
+            context = replace(
+                context, hoists=True, closing=code, constants=settings, initial=initial
+            )
             runs += self._needless_before(body, constants.keys() - self._live[body.after].keys())
         if not loop.are_alike(runs[0].stop, body.after):
             jumps.append(Jump("jmp", body.after))

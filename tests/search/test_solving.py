@@ -1,6 +1,5 @@
 """Constants that no walk would guess, solved for from the test cases."""
 
-
 from stoke.search.strategies.solving.strategy import Solving
 from support.commands import needs_gcc
 from support.searching import V3, V4, job_in_c, job_of, mnemonics, reaches
@@ -41,3 +40,10 @@ def test_the_matrix_of_an_affine_map_of_bytes():
 def test_the_control_of_a_shuffle():
     source = f"{WORDS} words f(words x) {{ return x << 24 | (x >> 8 & 0xff00); }}"
     assert solved(job_in_c(source, "-O2"), 1) == ["vpshufb"]
+
+
+@needs_gcc
+def test_a_bitwise_crc():
+    step = "crc = crc >> 1 ^ (0x82F63B78 & -(crc & 1));"
+    source = f"unsigned f(unsigned crc, unsigned char c) {{ crc ^= c; {step * 8} return crc; }}"
+    assert "crc32" in solved(job_in_c(source, "-O2"), 4)

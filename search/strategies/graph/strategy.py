@@ -252,9 +252,13 @@ class _Origins:
             is_vectorized = candidate.origin.endswith("slp")
             depths = [Depth.LANES] * (program.has_vectors and not is_vectorized) + [Depth.SCALARS]
             graph = lift(program, self._state.job.contract)
-            for depth in depths + [Depth.MOVES] * (not is_vectorized):
+            readings = [(depth, False) for depth in depths + [Depth.MOVES] * (not is_vectorized)]
+            if any(node.pattern.mnemonic.startswith("cmov") for node in graph.nodes):
+                readings += [(Depth.SCALARS, True)] * bool(self._state.job.loop)
+            for depth, factors_choices in readings:
                 try:
-                    origins.append(Origin(lift_terms(graph, depth), candidate))
+                    terms = lift_terms(graph, depth, factors_choices=factors_choices)
+                    origins.append(Origin(terms, candidate))
                 except UnsupportedError as obstacle:
                     _log.info("a program has no terms at depth %s: %s", depth.name, obstacle)
         return self._lifted[program]

@@ -44,6 +44,7 @@ class Application:
     mnemonic: str
     width: int
     sources: tuple["Solution | int | bytes", ...]
+    last_width: int | None = None  # of the last source, if that is narrower
 
 
 @dataclass(frozen=True)
@@ -164,6 +165,8 @@ class Emitter:
     def _outputs(self, application: Application) -> dict[Port, Value]:
         width, sources = application.width, application.sources
         operands = [_operand(each, width) for each in sources]
+        if application.last_width:
+            operands[-1] = _register(application.last_width)
         pattern = self._pattern(application, operands)
         if not pattern:  # no form has the constant in memory there
             operands = [_register(width) if isinstance(o, Memory) else o for o in operands]

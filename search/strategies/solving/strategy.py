@@ -15,6 +15,7 @@ from stoke.search.mcmc.values import Cone, Dataflow
 from stoke.search.state import Context
 from stoke.search.strategies.cones.picking import promising_cones
 from stoke.search.strategies.instructions import InstructionStrategy
+from stoke.search.strategies.solving.checksums import checksums
 from stoke.search.strategies.solving.division import divisions
 from stoke.search.strategies.solving.lanes import lane_functions
 from stoke.search.strategies.solving.logic import ternary_logic, vector_tests
@@ -25,6 +26,7 @@ from stoke.search.strategies.solving.shuffles import shuffles
 SOLVERS: list[Callable[[Problem], Iterator[Solution]]] = [
     routings,
     divisions,
+    checksums,
     ternary_logic,
     vector_tests,
     lane_functions,
