@@ -34,7 +34,7 @@ from stoke.validate.tactics import (
     shifts,
     unknowns,
 )
-from stoke.validate.tactics.cuts import generalizations
+from stoke.validate.tactics.cuts import generalizations, without_accumulators
 from stoke.validate.tactics.merging import merged
 from stoke.validate.tactics.words import WordProver
 from stoke.validate.verdict import Meter
@@ -121,6 +121,7 @@ class Portfolio:
         if not self._is_simplified:
             self._is_simplified = True
             self._simplify()
+            self._try_diagrams(effort / 2)
         if self._is_long and (broken := self._guess(_FIRST_GUESSING)):
             return broken
         if broken := self._follow_branches(effort / 2):
@@ -196,6 +197,14 @@ class Portfolio:
 
     def _guesser(self, terms: list[Expr]) -> Guesser:
         return Guesser(terms, self._facts, self._samples(), next(self._seeds))
+
+    def _try_diagrams(self, effort: float) -> None:
+        """They settle an unrolled loop sooner than it can be guessed at or merged."""
+        for obligation in filter(self._is_large, list(self.pending)):
+            claim = next(without_accumulators(obligation), obligation)
+            if self._try("diagrams", claim, effort) is _Outcome.PROVED:
+                self._used.add("diagrams")
+                self.pending.remove(obligation)
 
     def _follow_branches(self, effort: float) -> Refutation | None:
         """Before merging, whose lemmas are as hard as the claim where the paths are the trouble."""

@@ -110,7 +110,7 @@ def _att_mnemonic(mnemonic: str, widths: list[int]) -> str:
         return mnemonic[:4] + _SUFFIXES[widths[1]] + _SUFFIXES[widths[0]]
     if not widths or mnemonic.startswith(("set", "j")):
         return _ATT_NAMES.get(mnemonic, mnemonic)
-    return mnemonic + _SUFFIXES[widths[0]]
+    return mnemonic + _SUFFIXES[widths[mnemonic == "crc32"]]
 
 
 def _operand(kind: Kind, operand: Operand, syntax: Syntax, label_prefix: str) -> str:

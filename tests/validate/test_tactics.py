@@ -197,6 +197,16 @@ def test_merging_trusts_proofs_and_not_samples():
     assert settled >= TERMS / 2
 
 
+def test_only_an_accumulator_that_cancels_is_taken_for_zero():
+    total, x = var("total", 4), var("x", 4)
+    counted = ite(x.bit(0), total + 1, total)
+    (general,) = generalizations(Obligation(counted, total + (x & 1)))
+    assert variables(general.terms) == [x]
+    for other in (total ^ x & 1, total + total + (x & 1), (x & 1) - total, x & 1):
+        assert not list(generalizations(Obligation(counted, other)))
+    assert not list(generalizations(Obligation(ite(total.eq(0), total, total + x), total)))
+
+
 def test_a_cut_keeps_every_counterexample():
     rng, seen = random.Random(0), 0
     for _ in range(TERMS):

@@ -1,19 +1,21 @@
 """Cuts away what both sides of an obligation share: a long common past is any value at all."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from stoke.isa.bitvector.expr import Expr, substitution, var, walk
+from stoke.isa.bitvector.expr import Expr, const, substitution, var, variables, walk
 from stoke.isa.bitvector.operators import Op
 from stoke.validate.symbolic.known_bits import PossibleOnes
 from stoke.validate.symbolic.obligation import Obligation
 from stoke.validate.tactics.unknowns import is_costly
 
 _FEW_NODES = 12
+_MOST_ACCUMULATORS = 4
 _WIRES = frozenset({Op.NOT, Op.EXTRACT, Op.CONCAT, Op.ZEXT, Op.SEXT})
 
 
 def generalizations(obligation: Obligation) -> Iterator[Obligation]:
     """Claims that imply it. Each keeps more of what is shared than the first."""
+    yield from without_accumulators(obligation)
     shared = set(walk([obligation.left])).intersection(walk([obligation.right]))
     if len(shared) <= _FEW_NODES and not any(map(is_costly, shared)):
         return
@@ -23,6 +25,31 @@ def generalizations(obligation: Obligation) -> Iterator[Obligation]:
         general = Obligation(cut(obligation.left), cut(obligation.right))
         if size - len(general.nodes) > _FEW_NODES or sum(map(is_costly, general.nodes)) < costly:
             yield general
+
+
+def without_accumulators(obligation: Obligation) -> Iterator[Obligation]:
+    """A variable that both sides only add to, on every path, cancels: it may as well be zero."""
+    sides = obligation.left, obligation.right
+    if not any(each.op is Op.ITE for each in sides):
+        return
+    inputs = [each for each in variables(sides) if each.width == obligation.left.width]
+    for total in inputs if len(inputs) <= _MOST_ACCUMULATORS else ():
+        if _are_sums_with(total, sides):
+            yield Obligation(*map(substitution({total: const(0, total.width)}), sides))
+
+
+def _are_sums_with(total: Expr, roots: Sequence[Expr]) -> bool:
+    """Whether each is `total` plus something that does not depend on it."""
+    sums = {total}
+    for node in walk(roots):
+        match node.op, [each in sums for each in node.args]:
+            case (Op.ADD | Op.SUB, [True, False]) | (Op.ADD, [False, True]):
+                sums.add(node)
+            case Op.ITE, [False, True, True]:
+                sums.add(node)
+            case _, holds_total if any(holds_total):
+                return False
+    return sums.issuperset(roots)
 
 
 def _stand_ins(obligation: Obligation, places: set[Expr], depth: int) -> dict[Expr, Expr]:

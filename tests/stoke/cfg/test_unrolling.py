@@ -94,3 +94,14 @@ def test_a_loop_that_is_entered_from_elsewhere_stays():
 def test_a_function_needs_no_signature_to_be_unrolled():
     loop = "f: xor eax, eax\n1: inc eax\nshr edi, 8\njnz 1b\nret"
     assert plan_of(loop).parts[0].is_unrolled
+
+
+@needs("gcc")
+def test_a_bit_count_within_a_loop_is_popcnt():
+    source = """long f(const unsigned *words, long n) {
+        long total = 0;
+        for (long i = 0; i < n; i++) for (unsigned x = words[i]; x; x >>= 1) total += x & 1;
+        return total;
+    }"""
+    options = Options(cc="gcc", march="x86-64-v2", iterations=12_000_000, jobs=1, measure=False)
+    assert "popcnt" in stoke.optimize(Code(source, "f.c"), options).rewrite.asm
