@@ -98,7 +98,8 @@ def _is_replaceable(cfg: Cfg, step: Step) -> bool:
     if not instruction or step.flow is not Flow.ON or step.mnemonic in _NEVER_REPLACED:
         return False
     # A region's proof takes the stack below rsp for dead, so none may move it or set up a frame.
-    if "rsp" in instruction.writes or ("rbp" in instruction.writes and "rsp" in instruction.reads):
+    is_from_rsp = "rsp" in instruction.reads and not instruction.effect.load
+    if "rsp" in instruction.writes or ("rbp" in instruction.writes and is_from_rsp):
         return False
     memory = instruction.memory
     if (

@@ -119,7 +119,7 @@ def test_every_state_of_a_random_program_is_right():
             continue
         checked += 1
         assert [violation(job, each, cases) for each in programs] == [None, None], seed
-    assert checked > 30
+    assert checked > 36
 
 
 @pytest.mark.parametrize("name", ["add_p256", "montgomery_bls381", "mul_25519", "keccak_round"])

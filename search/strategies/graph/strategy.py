@@ -37,6 +37,7 @@ _FEWEST_IN_A_LOOP, _LONG_LOOP = 4, 48
 _KERNEL_WEIGHT, _LOOP_WEIGHT = 150.0, 4.0
 _FEWEST_SIMULATED = 100  # instructions for one score, however short the code
 _MOST_LINEAGES = 12
+_MOST_MISFITS = 12  # other selections that are tried, if the first ones find no registers
 _LAST_SELECTION = 0.55  # the share of the budget after which no new selection could catch up
 _HOPELESS = 1.2  # by the model, against the best selection of the same terms
 _STEPS_TO_SELECT, _STEPS_TO_DECODE, _STEPS_TO_SCORE = 300, 30, 0.3  # for each instruction
@@ -56,6 +57,7 @@ class GraphSearch(Strategy):
         self._rng, self._counters = context.rng, context.counters
         self._lineages: list[Lineage] = []  # the best first
         self._tried: set[tuple[Origin, Hashable]] = set()
+        self._misfits: list[Policy] = []
         self._least_cycles: dict[Origin, float] = {}
         self._offered = self._fastest = math.inf
         self._fruitless = 0
@@ -89,8 +91,6 @@ class GraphSearch(Strategy):
                 break
         self._lineages = list(dict.fromkeys([*self._lineages, *changed]))
         if not self._lineages:
-            if all((each, Policy().key) in self._tried for each in origins):
-                raise UnsupportedError("no selection of instructions could be given registers")
             return
         self._time(list(dict.fromkeys([self._lineages[0], *changed])))
         for each in self._lineages:
@@ -120,8 +120,9 @@ class GraphSearch(Strategy):
         if origin := next(untried, None):
             return self._select(origin, Policy())
         if not (lineages := self._lineages or changed):
-            self._counters.steps += _TIMED_ROUND
-            return None
+            if not 0 < len(self._misfits) < len(origins) + _MOST_MISFITS:
+                raise UnsupportedError("no selection of instructions could be given registers")
+            return self._select(rng.choice(origins), rng.choice(self._misfits).changed(rng, 2))
         focus = 0.25 + 0.7 * progress
         lineage = next((each for each in lineages if rng.random() < focus), lineages[0])
         if rng.random() < 0.7 * (1 - progress / _LAST_SELECTION):
@@ -148,6 +149,7 @@ class GraphSearch(Strategy):
             )
         except UnsupportedError as obstacle:
             _log.debug("no selection under %s: %s", policy, obstacle)
+            self._misfits.append(policy)
             return None
         walk = lineage.walk
         for proposals in (walk.length, 5 * walk.length):

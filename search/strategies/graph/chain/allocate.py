@@ -67,6 +67,8 @@ def _find_uses(c: GraphChain) -> None:
         if c.results[register] != NONE:
             _note_use(c, value_of(c, c.results[register]), c.trial_length)
             value_of(c, c.results[register]).hint = register
+        if c.entry[register] != NONE and not c.usable >> register & 1:  # it has to stay there
+            _note_use(c, value_of(c, c.entry[register]), c.trial_length)
     for k in range(MOST_FLAG_VALUES):
         if c.result_flags[k] != NONE:
             _note_use(c, value_of(c, c.result_flags[k]), c.trial_length)
@@ -194,7 +196,7 @@ def _copy_tied_input(c: GraphChain, node: NodeRecord, template: TemplateRecord) 
     is_kept = value.last_use > c.position and (value.home == NOWHERE or value.choices & KEEPS)
     if is_kept and count_bits(allowed) > 1 and value.register == c.chosen[tied]:
         is_free = hint != NONE and spare_registers(c, allowed) >> hint & 1
-        if value.register == value.hint or is_free:
+        if value.register == value.hint or is_free or not c.usable >> value.register & 1:
             register = take_register(c, allowed, hint)
             emit_move(c, value.copy, register, value.register, IN_REGISTER, index)
             c.chosen[tied] = register

@@ -244,7 +244,7 @@ def _bring(c: GraphChain, index: int, allowed: int) -> int:
     source = value.register
     if source != NONE:
         emit_move(c, value.copy, register, source, IN_REGISTER, index)
-        if c.locked >> source & 1:
+        if (c.locked | ~c.usable) >> source & 1:
             return register
         leave_register(c, value)
     elif value.home == PARKED:

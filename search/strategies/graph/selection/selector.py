@@ -85,6 +85,8 @@ class _Selector:
                 self._word(term)
         results = self._roots.results
         graph.results = {at: self._word(term) for at, term in results.items() if at not in FLAGS}
+        for producer in filter(None, (each.producer for each in graph.results.values())):
+            graph.place(producer)  # a load that nothing else uses
         graph.results |= {at: self._flag(term) for at, term in results.items() if at in FLAGS}
         return graph
 
