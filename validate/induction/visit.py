@@ -170,7 +170,8 @@ class Visit:
         for way_out, guard in one.items():
             paired = [other[y] for x, y in sorted(self._matches) if x == way_out]
             if guard not in paired:
-                yield Obligation(guard & ~reduce(or_, paired, FALSE), FALSE)
+                # The rewrite's terms stand on the right, where they are merged into the target's.
+                yield Obligation(guard, guard & reduce(or_, paired, FALSE))
 
     def _is_idle(self, exits: Exits) -> bool:
         """An overrun that both sides share is left for the solver to rule out."""
