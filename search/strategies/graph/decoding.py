@@ -12,6 +12,7 @@ from stoke.search.strategies.graph.layout import (
     IN_REGISTER,
     MOST_INPUTS,
     NONE,
+    SLOT_BYTES,
     GraphChain,
 )
 from stoke.search.strategies.graph.tables import Tables
@@ -35,7 +36,7 @@ class Decoder:
         has_frame = self._tables.keeps_frame_pointer and (chain.saved or chain.slot_count)
         pushes = int(chain.saved).bit_count() + bool(has_frame)
         padding = -8 * pushes % 16 if self._inherited else 0
-        depth = padding + self._inherited + 8 * int(chain.slot_count)
+        depth = padding + self._inherited + SLOT_BYTES * int(chain.slot_count)
         lowered = depth + -depth % 8 if depth > chain.red_zone else 0
 
         def moved(operand: Operand) -> Operand:
@@ -79,7 +80,7 @@ class Decoder:
             return value.constant
         if slot != NONE:
             size = int(self._tables.values["slot_size"][number])
-            return Memory(0, _RSP, displacement=-self._inherited - 8 * slot - size)
+            return Memory(0, _RSP, displacement=-self._inherited - SLOT_BYTES * slot - size)
         if not (source := value.load and value.load.memory):
             return constant_operand(value.constant or 0, 64)
         registers = iter(address)

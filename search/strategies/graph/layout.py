@@ -15,7 +15,7 @@ GENERAL_FILE = (1 << FIRST_VECTOR) - 1
 VECTOR_FILE = (1 << REGISTER_COUNT) - 1 - GENERAL_FILE
 
 MOST_INPUTS, MOST_OUTPUTS, MOST_FLAG_VALUES = 5, 2, 2
-MOST_SLOTS = 1024
+MOST_SLOTS, SLOT_BYTES = 2048, 4  # a wider value takes several
 PROLOGUE = FIRST_VECTOR + 1  # room for the pushes, and for lowering rsp
 
 # Where an instruction finds the input that it may fold.

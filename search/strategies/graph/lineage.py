@@ -65,6 +65,11 @@ class Lineage:
         del self.schedules[_KEPT:]
 
 
+def first_policies() -> tuple[Policy, ...]:
+    """The target's order, and that of the critical path, which interleaves independent chains."""
+    return Policy(), Policy({"order": 1})
+
+
 def new_lineage(
     origin: Origin, job: Job, policy: Policy, simulator: Simulator, seed: int
 ) -> Lineage:

@@ -11,6 +11,7 @@ import threading
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import suppress
 from functools import cached_property
+from itertools import product
 
 from stoke.isa.code.goal import positive_score
 from stoke.isa.code.program import Program
@@ -25,7 +26,7 @@ from stoke.isa.measure.rounds import LoopTimer
 from stoke.search.candidates import Candidate
 from stoke.search.lowering import simplified_graph
 from stoke.search.state import Context, SearchState
-from stoke.search.strategies.graph.lineage import Lineage, Origin, new_lineage
+from stoke.search.strategies.graph.lineage import Lineage, Origin, first_policies, new_lineage
 from stoke.search.strategies.graph.selection.policy import Policy
 from stoke.search.strategies.graph.walk import CHAIN, GraphWalk
 from stoke.search.strategies.packs.slp.strategy import vector_candidates
@@ -116,11 +117,11 @@ class GraphSearch(Strategy):
     def _advance(self, origins: list[Origin], changed: list[Lineage]) -> Lineage | None:
         """Makes one new schedule."""
         rng, progress = self._rng, self.context.progress()
-        untried = (each for each in origins if (each, Policy().key) not in self._tried)
-        if origin := next(untried, None):
-            return self._select(origin, Policy())
+        for policy, origin in product(first_policies(), origins):
+            if (origin, policy.key) not in self._tried:
+                return self._select(origin, policy)
         if not (lineages := self._lineages or changed):
-            if not 0 < len(self._misfits) < len(origins) + _MOST_MISFITS:
+            if not 0 < len(self._misfits) < 2 * len(origins) + _MOST_MISFITS:
                 raise UnsupportedError("no selection of instructions could be given registers")
             return self._select(rng.choice(origins), rng.choice(self._misfits).changed(rng, 2))
         focus = 0.25 + 0.7 * progress

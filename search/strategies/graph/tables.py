@@ -14,7 +14,7 @@ from stoke.isa.cost.layout import CONSTANT_BASE, place_of
 from stoke.isa.cost.operations import REGISTER_NUMBERS
 from stoke.isa.forms.features import Feature
 from stoke.isa.forms.operands import Memory
-from stoke.isa.forms.registers import FLAGS, GENERAL, REGISTERS
+from stoke.isa.forms.registers import FLAGS, GENERAL, REGISTERS, part_of
 from stoke.isa.ir.graph import BASE, NoDataflow
 from stoke.isa.ir.moves import vector_copy, vector_move, vector_register
 from stoke.search.strategies.graph import layout
@@ -154,7 +154,8 @@ class Tables:
         if is_function and not may_push:  # a region may not move rsp
             memories = (node.variants[0].template.pattern.memory for node in graph.nodes)
             lowest = min((m.displacement for m in memories if m and m.base == _RSP), default=0)
-            chain.most_slots = min(chain.most_slots, (chain.red_zone + min(lowest, 0)) // 8)
+            room = chain.red_zone + min(lowest, 0)
+            chain.most_slots = min(chain.most_slots, room // layout.SLOT_BYTES)
         chain.push, chain.pop, chain.move_rsp = map(self._template, (_PUSH, _POP, _MOVE_RSP))
 
     def _add_values(self, graph: SchedulingGraph, policy: Policy) -> None:
@@ -165,9 +166,10 @@ class Tables:
         rows = []
         for value in self.virtual_registers:
             size = 16 if value.size == 32 and not self._is_wide else value.size
+            size = 4 if _fits_32_bits(value) else size
             row = {
                 "producer": self.node_numbers[value.producer] if value.producer else NONE,
-                "file": layout.GENERAL_FILE if size == 8 else layout.VECTOR_FILE,
+                "file": layout.GENERAL_FILE if size <= 8 else layout.VECTOR_FILE,
                 "flags": value.flags,
                 "slot_size": size,
                 "is_base": value in bases,
@@ -209,6 +211,15 @@ class Tables:
         records["place"] = np.where(places == NONE, records["place"], places)
 
 
+def _fits_32_bits(value: VirtualRegister) -> bool:
+    """Whether each of its producer's variants writes it as a register of that width."""
+    if not (node := value.producer) or value.flags or value.size > 8:
+        return False
+    templates = (each.template for each in node.variants)
+    ports = ((each.pattern, each.outputs[node.outputs.index(value)]) for each in templates)
+    return all(isinstance(at, int) and each.form.kinds[at].width == 32 for each, at in ports)
+
+
 def _fill(records: np.ndarray, rows: Sequence[Mapping[str, object]]) -> None:
     for name in rows[0] if rows else ():
         records[name] = [row[name] for row in rows]
@@ -236,5 +247,6 @@ def _moves(size: int, *, is_vex: bool) -> tuple[Template | None, ...]:
         Template(vector_move(*each, 64, is_vex=is_vex), (1,), (0,))
         for each in ((vector, _RAX), (_RAX, vector))
     )
-    spill, reload = transfer(build("mov", slot, _RAX)), transfer(build("mov", _RAX, slot))
+    general = part_of("rax", 8 * size)
+    spill, reload = transfer(build("mov", slot, general)), transfer(build("mov", general, slot))
     return scalar("mov", 64, 2), spill, reload, park, unpark

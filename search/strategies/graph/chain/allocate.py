@@ -38,6 +38,7 @@ from stoke.search.strategies.graph.layout import (
     ON_STACK,
     PROLOGUE,
     REGISTER_COUNT,
+    SLOT_BYTES,
     STACK_POINTER,
     SWAPS,
     GraphChain,
@@ -297,7 +298,7 @@ def _leave(c: GraphChain) -> None:
     for register in range(REGISTER_COUNT):
         if c.results[register] != NONE:
             fetch(c, c.results[register], 1 << register)
-    pushes, has_frame = count_bits(c.saved), 8 * c.slot_count > c.red_zone
+    pushes, has_frame = count_bits(c.saved), SLOT_BYTES * c.slot_count > c.red_zone
     if has_frame:
         emit(c, c.move_rsp, IN_REGISTER, NONE)
     end, c.start = c.end, PROLOGUE - pushes - has_frame

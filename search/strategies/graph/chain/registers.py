@@ -22,6 +22,7 @@ from stoke.search.strategies.graph.layout import (
     ON_STACK,
     PARKED,
     PARKS,
+    SLOT_BYTES,
     STACK_POINTER,
     VECTOR_FILE,
     GraphChain,
@@ -68,7 +69,7 @@ def emit(c: GraphChain, index: int, mode: int, folded: int) -> None:
         value = value_of(c, folded)
         place = value.place
         if value.home == ON_STACK:
-            allocated.slot, place = value.slot, _FIRST_SLOT + 8 * value.slot
+            allocated.slot, place = value.slot, _FIRST_SLOT + SLOT_BYTES * value.slot
             operation.address[0] = STACK_POINTER
         elif value.base != NONE:
             operation.address[0] = allocated.address[0] = value_of(c, value.base).register
@@ -117,7 +118,7 @@ def leave_register(c: GraphChain, value: ValueRecord) -> None:
 def release(c: GraphChain, value: ValueRecord) -> None:
     leave_register(c, value)
     if value.home == ON_STACK:
-        for k in range(value.slot_size // 8):
+        for k in range(value.slot_size // SLOT_BYTES):
             c.slot_is_taken[value.slot + k] = 0
     elif value.home == PARKED:
         c.free |= 1 << value.slot
@@ -148,7 +149,7 @@ def _evict(c: GraphChain, index: int) -> None:
         c.free &= ~(1 << value.slot)
         emit_move(c, value.park, value.slot, value.register, IN_REGISTER, index)
     elif value.home == NOWHERE:
-        value.home, value.slot = ON_STACK, _take_slot(c, value.slot_size // 8)
+        value.home, value.slot = ON_STACK, _take_slot(c, value.slot_size // SLOT_BYTES)
         emit_move(c, value.spill, NONE, value.register, IN_MEMORY, index)
     leave_register(c, value)
 
