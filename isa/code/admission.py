@@ -111,11 +111,11 @@ def _size(job: Job, rewrite: Program) -> str | None:
 
 def _is_on_stack(instruction: Instruction) -> bool:
     memory = instruction.memory
-    return bool(memory and memory.width and memory.base == REGISTERS["rsp"])
+    return bool(memory and memory.width and memory.base == REGISTERS["rsp"] and not memory.index)
 
 
 def _accesses(program: Program) -> list[object]:
-    """The proof compares the addresses of those that are not to the stack."""
+    """The proof compares the addresses of those that are not to a fixed slot."""
     return [
         (kind, each.memory if _is_on_stack(each) else None)
         for each in program

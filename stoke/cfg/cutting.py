@@ -6,9 +6,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from stoke.cfg.bodies import Body, LoopBodies
+from stoke.cfg.conventions import Callees
 from stoke.cfg.graph import Cfg, Jump, Replacement, Rewrites
 from stoke.cfg.invariants import Known, common, known_after, known_before, significant_bits
 from stoke.cfg.liveness import EVERY_REGISTER, EVERY_VECTOR, live_before
+from stoke.cfg.routines import routine_of
 from stoke.cfg.spans import Spans
 from stoke.cfg.stack import Scratch, StackFrames, is_shared
 from stoke.cfg.steps import Flow
@@ -20,9 +22,11 @@ from stoke.isa.code.instruction import Instruction, build
 from stoke.isa.code.job import Job
 from stoke.isa.code.loop import Loop
 from stoke.isa.code.program import Program, joined
+from stoke.isa.errors import UnsupportedError
 from stoke.isa.forms.operands import Immediate, Label
 from stoke.isa.forms.registers import FLAGS, REGISTERS, VECTOR, part_of
 from stoke.isa.ir.liveness import EVERYTHING, Live, rounded, union
+from stoke.validate.induction.frames import published
 
 _ROUNDS_OF_A_LOOP = 32.0  # a guess, for sharing out the budget
 _DEEPEST = 3
@@ -79,7 +83,9 @@ class _Cutter:
     def __init__(self, cfg: Cfg, whole: Contract, is_timed: bool) -> None:
         self._cfg, self._whole, self._spans = cfg, whole, Spans(cfg)
         self._live = live_before(cfg, _live_on_return(cfg, whole))
-        self._has_atomic_slots = whole.memory is MemoryModel.ORDERED and is_shared(cfg.steps)
+        self._has_atomic_slots = whole.memory is MemoryModel.ORDERED and _publishes_frame(
+            cfg, whole
+        )
         self._unsaved = {each.location for each in whole.abi.callee_saved} - _pushed(cfg)
         self._frames = StackFrames(cfg, whole.abi)
         self._depths = [0] * len(cfg.steps)
@@ -223,6 +229,17 @@ class _Cutter:
                 found.append(range(index, index + 1))
             constants -= instruction.writes
         return tuple(found)
+
+
+def _publishes_frame(cfg: Cfg, whole: Contract) -> bool:
+    """Whether an address in it may get to other code, and so to another thread."""
+    if not is_shared(cfg.steps):
+        return False
+    try:
+        routine = routine_of(cfg, Callees(cfg, whole))
+    except UnsupportedError:
+        return True
+    return cfg.is_snippet or bool(routine.instructions(published(routine)))
 
 
 def _constants(known: Known) -> dict[str, int]:

@@ -50,7 +50,7 @@ def frames_for(target: Routine, rewrite: Routine, contract: Contract) -> list[Fr
     shared = Frames(
         is_private=False,
         contract=replace(plain, is_function=False, abi=replace(contract.abi, red_zone=red_zone)),
-        published=frozenset(_published(target) if contract.memory is MemoryModel.ORDERED else ()),
+        published=frozenset(published(target) if contract.memory is MemoryModel.ORDERED else ()),
     )
     private = Frames(is_private=True, contract=plain)
     has_own_convention = any(each.location in private.saved for each in contract.results)
@@ -76,7 +76,7 @@ def _may_use_red_zone(target: Routine, contract: Contract) -> bool:
     return is_below or any(sets_frame_pointer(x) and x.mnemonic == "mov" for x in target.modelled)
 
 
-def _published(routine: Routine) -> set[int]:
+def published(routine: Routine) -> set[int]:
     """The nodes from which on a stack address may be known outside the function."""
     holders = {root: frozenset({"rsp"}) for root in (0, *routine.entries)}
     pending, leaks = list(holders), set()

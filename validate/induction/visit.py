@@ -200,8 +200,7 @@ class Visit:
             {name for node in segments[side].exits.values() for name in subject.live(side, node)}
             for side in SIDES
         ]
-        reached = {*segments[TARGET].nodes.values(), *segments[TARGET].exits.values()}
-        is_published = not self._frames.published.isdisjoint(reached)
+        is_published = not self._frames.published.isdisjoint(segments[TARGET].nodes.values())
         setting = Setting(self._frames, subject.constants[TARGET], (), is_precise, is_published)
         if (
             segments[0].program == segments[1].program

@@ -108,14 +108,17 @@ class Rules:
             return
         target = self.behaviour.runs[0]
         yield Obligation(target.turns, self.run.turns)
-        by_turn: dict[Expr | None, list[tuple[Expr, SymbolicAccess]]] = defaultdict(
-            list
-        )  # None for any that varies
+        # Under None are those whose turn varies.
+        by_turn: dict[Expr | None, list[tuple[Expr, SymbolicAccess]]] = defaultdict(list)
+        alike = {(made.turn, made.guard): made for made in self.run.accesses}
         for made in self.run.accesses:
             if made.turn is not None:
                 by_turn[made.turn if made.turn.op is Op.CONST else None].append((made.turn, made))
         for wanted in target.accesses:
             if wanted.turn is None:
+                continue
+            if twin := alike.get((wanted.turn, wanted.guard)):  # then no other has that turn
+                yield from _same_access(wanted, twin, wanted.guard)
                 continue
             turns = (wanted.turn, None) if wanted.turn.op is Op.CONST else tuple(by_turn)
             for turn, made in (each for key in turns for each in by_turn[key]):
