@@ -1,7 +1,7 @@
 """The ways to cut two routines that are worth a try, the likeliest first. None is trusted."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
 from itertools import combinations, islice, pairwise, product
@@ -53,7 +53,10 @@ class Attempt:
 
 def attempts(routines: _Routines) -> Iterator[Attempt]:
     """Many cuts keep the segments short where the sides are alike. Few lose the least."""
-    joins, choices = _matching_joins(routines), []
+    joins, choices = _matching(routines, _joins), []
+    if (blocks := _matching(routines, _block_starts)) != joins:
+        unrolled = next(_unrollings(routines, joins))
+        yield Attempt(_cuttings(routines, unrolled, blocks), is_precise=False)
     for unrolled in islice(_unrollings(routines, joins), _MOST_CHOICES):
         choices.append(unrolled)
         yield Attempt(_cuttings(routines, unrolled, joins), is_precise=False)
@@ -96,9 +99,9 @@ def _cuttings(
     return one, other
 
 
-def _matching_joins(routines: _Routines) -> list[set[int]]:
-    """The places where ways meet on both sides, by the mnemonics up to the next such place."""
-    places = [_joins(each) for each in routines]
+def _matching(routines: _Routines, places_in: Callable[[Routine], list[int]]) -> list[set[int]]:
+    """The places that both sides have, by the mnemonics up to the next such place."""
+    places = [places_in(each) for each in routines]
     texts = [
         [_mnemonics(routine, *span) for span in pairwise([*own, routine.end])]
         for routine, own in zip(routines, places, strict=True)
@@ -117,6 +120,13 @@ def _joins(routine: Routine) -> list[int]:
     arrivals = Counter([0, *(x for at in routine.rank for x in routine.flow.successors[at])])
     nodes = (at for at, count in arrivals.items() if count > 1 and at < routine.end)
     return [-1, *sorted(at for at in nodes if not routine.opaque(at))]
+
+
+def _block_starts(routine: Routine) -> list[int]:
+    """The joins, and where each branch leads."""
+    branches = (routine.flow.successors[at] for at in routine.rank if not routine.opaque(at))
+    starts = {at for each in branches if len(each) > 1 for at in each if at < routine.end}
+    return sorted({*_joins(routine), *(at for at in starts if not routine.opaque(at))})
 
 
 def _mnemonics(routine: Routine, start: int, stop: int) -> tuple[str, ...]:
