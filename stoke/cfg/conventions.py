@@ -18,7 +18,7 @@ from stoke.isa.forms.registers import FLAGS, VECTOR, WIDTHS
 from stoke.isa.ir.liveness import EVERYTHING, rounded
 from stoke.read.elf.references import is_made_up, split_suffix
 from stoke.read.evidence.findings import Reliance
-from stoke.validate.induction.routine import Opaque, StackUse
+from stoke.validate.induction.procedure import Opaque, StackUse
 
 # Functions of the C and C++ runtimes, by how many arguments they take, all in general registers.
 # None of those that do not return throws: an unwinder would need the frame.

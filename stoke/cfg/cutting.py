@@ -10,7 +10,7 @@ from stoke.cfg.conventions import Callees
 from stoke.cfg.graph import Cfg, Jump, Replacement, Rewrites
 from stoke.cfg.invariants import Known, common, known_after, known_before, significant_bits
 from stoke.cfg.liveness import EVERY_REGISTER, EVERY_VECTOR, live_before
-from stoke.cfg.routines import routine_of
+from stoke.cfg.procedures import procedure_of
 from stoke.cfg.spans import Spans
 from stoke.cfg.stack import Scratch, StackFrames, is_shared
 from stoke.cfg.steps import Flow
@@ -236,10 +236,10 @@ def _publishes_frame(cfg: Cfg, whole: Contract) -> bool:
     if not is_shared(cfg.steps):
         return False
     try:
-        routine = routine_of(cfg, Callees(cfg, whole))
+        procedure = procedure_of(cfg, Callees(cfg, whole))
     except UnsupportedError:
         return True
-    return cfg.is_snippet or bool(routine.instructions(published(routine)))
+    return cfg.is_snippet or bool(procedure.instructions(published(procedure)))
 
 
 def _constants(known: Known) -> dict[str, int]:

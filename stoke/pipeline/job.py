@@ -16,7 +16,7 @@ from stoke.options import Options
 from stoke.pipeline.contract import contract_of
 from stoke.pipeline.extensions import on_every_path
 from stoke.read.source import Target
-from stoke.write.patch.slot import Slot
+from stoke.write.patch.slot import PatchSite
 
 _UNROLLING_WORK = 20_000_000
 
@@ -28,7 +28,7 @@ class Part:
     job: Job
     original: Program  # the job's target, before any loop was unrolled
     region: Region | None = None
-    slot: Slot | None = None  # where a patch puts the rewrite
+    slot: PatchSite | None = None  # where a patch puts the rewrite
     march: str | None = None
 
     @property

@@ -25,7 +25,7 @@ from stoke.read.profile import Samples
 from stoke.read.target import Source, Target
 from stoke.result import Caution, Terms
 from stoke.write.moving import obstacle_to_moving
-from stoke.write.patch.slot import Slot, whole_slot
+from stoke.write.patch.slot import PatchSite, whole_slot
 
 OWN_EXTENSIONS = Caution(
     "only the extensions that the target uses are allowed", "--march x86-64-v3"
@@ -276,7 +276,7 @@ class _Planner:
     def _part(self, cfg: Cfg, region: Region) -> Part:
         """Its features are its own: the function may have asked the CPU before it uses others."""
         target = self.source.target_for(self.function, region.program)
-        slot = Slot(cfg, region.steps, region.contract.abi) if self.is_patch else None
+        slot = PatchSite(cfg, region.steps, region.contract.abi) if self.is_patch else None
         part = replace(part_for(target, self.options, region.contract), region=region, slot=slot)
         return part.with_job(
             writable=region.writable,

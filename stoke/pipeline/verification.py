@@ -20,11 +20,11 @@ from stoke.pipeline.extensions import first_beyond
 from stoke.pipeline.job import Part
 from stoke.pipeline.listings import listing_of, proof_of, timings_of
 from stoke.pipeline.plan import OWN_EXTENSIONS, Uncut, Whole
-from stoke.pipeline.whole_proof import routines_of
+from stoke.pipeline.whole_proof import procedures_of
 from stoke.read.comparison import with_own_tables, with_tables_of
 from stoke.result import Answer, Caution, Counterexample, Listing, Terms, Verification
+from stoke.validate.induction.procedure import StackUse
 from stoke.validate.induction.prover import check
-from stoke.validate.induction.routine import StackUse
 from stoke.validate.induction.visit import Subject
 from stoke.validate.smt.solver import Solver
 from stoke.validate.validator import Validator
@@ -107,22 +107,22 @@ def _judge_uncut(
         raise InputError(f"the {returns} ends in `ret` and the {other} does not")
     solver = Solver(_budget(job))
     solver.on_query = on_query
-    routines = routines_of(*cfgs, job.contract, job.features)
+    procedures = procedures_of(*cfgs, job.contract, job.features)
     is_alignment_needed = _aligned_slots(rewrite.part.original) - _aligned_slots(job.target)
     if job.contract.is_function and target.has_aligned_stack and is_alignment_needed:
         job, terms = _with_aligned_stack(job, terms)
-    if any(each.stack is StackUse.ARGUMENTS for each in routines[0].opaques):
+    if any(each.stack is StackUse.ARGUMENTS for each in procedures[0].opaques):
         terms = replace(terms, cautions=(*terms.cautions, _UNKNOWN_CALLEE))
     with ThreadPoolExecutor(1) as thread:
         try:
-            subject = Subject(routines, job.contract, solver)
+            subject = Subject(procedures, job.contract, solver)
             verdict = thread.submit(check, subject, job.seed).result()
         except KeyboardInterrupt:
             solver.interrupt()
             raise
     if isinstance(verdict, Undecided):
         _check_modelled(cfgs)
-    _check_objection(job, routines[1].modelled, verdict, terms)
+    _check_objection(job, procedures[1].modelled, verdict, terms)
     report = Verification(
         name=target.name,
         status=Answer.UNDECIDED,

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from stoke.cfg.conventions import Callees
 from stoke.cfg.graph import Cfg, Rewrites
-from stoke.cfg.routines import routine_of
+from stoke.cfg.procedures import procedure_of
 from stoke.isa.code.contract import Contract
 from stoke.isa.code.encode import EncodingError, encode_instruction
 from stoke.isa.code.instruction import Instruction
@@ -12,8 +12,8 @@ from stoke.isa.code.program import Program
 from stoke.isa.errors import UnsupportedError
 from stoke.isa.forms.features import Features
 from stoke.read.comparison import with_own_tables, with_tables_of
+from stoke.validate.induction.procedure import Procedure
 from stoke.validate.induction.prover import prove
-from stoke.validate.induction.routine import Routine
 from stoke.validate.induction.visit import Subject
 from stoke.validate.smt.solver import Solver
 from stoke.validate.verdict import Budget, Undecided, Verdict
@@ -30,19 +30,21 @@ def prove_whole(cfg: Cfg, after: Cfg | Rewrites, contract: Contract, budget: Bud
         for program in () if isinstance(after, Cfg) else after.values():
             for each in (each for each in program if not each.label):
                 encode_instruction(each)
-        return prove(Subject(routines_of(cfg, after, contract), contract, solver))
+        return prove(Subject(procedures_of(cfg, after, contract), contract, solver))
     except (UnsupportedError, EncodingError) as obstacle:
         return Undecided(str(obstacle))
 
 
-def routines_of(
+def procedures_of(
     cfg: Cfg, after: Cfg | Rewrites, contract: Contract, features: Features = frozenset()
-) -> tuple[Routine, Routine]:
+) -> tuple[Procedure, Procedure]:
     """Both run on one CPU, so what either needs of it settles the meaning of `rep bsf` in both."""
     callees = Callees(cfg, contract)
-    target = routine_of(cfg, callees)
+    target = procedure_of(cfg, callees)
     rewrite = (
-        routine_of(after, callees) if isinstance(after, Cfg) else routine_of(cfg, callees, after)
+        procedure_of(after, callees)
+        if isinstance(after, Cfg)
+        else procedure_of(cfg, callees, after)
     )
     codes = [_code_of(each) for each in (target, rewrite)]
     own = cfg.source.target_for(cfg.function, codes[0])
@@ -53,11 +55,11 @@ def routines_of(
     return _with_code(target, before), _with_code(rewrite, with_tables_of(before, changed))
 
 
-def _code_of(routine: Routine) -> Program:
-    return Program(tuple(each for each in routine.nodes if isinstance(each, Instruction)))
+def _code_of(procedure: Procedure) -> Program:
+    return Program(tuple(each for each in procedure.nodes if isinstance(each, Instruction)))
 
 
-def _with_code(routine: Routine, code: Program) -> Routine:
+def _with_code(procedure: Procedure, code: Program) -> Procedure:
     own = iter(code)
-    nodes = (next(own) if isinstance(each, Instruction) else each for each in routine.nodes)
-    return replace(routine, nodes=tuple(nodes))
+    nodes = (next(own) if isinstance(each, Instruction) else each for each in procedure.nodes)
+    return replace(procedure, nodes=tuple(nodes))

@@ -24,14 +24,14 @@ from stoke.isa.code.encode import EncodingError  # noqa: E402
 from stoke.isa.errors import InputError  # noqa: E402
 from stoke.pipeline.plan import Uncut, pair_for  # noqa: E402
 from stoke.pipeline.verification import judge  # noqa: E402
-from stoke.pipeline.whole_proof import routines_of  # noqa: E402
+from stoke.pipeline.whole_proof import procedures_of  # noqa: E402
 from stoke.read.source import read_source  # noqa: E402
 from stoke.validate.induction.prover import prove  # noqa: E402
 from stoke.validate.induction.trials import Tester  # noqa: E402
 from stoke.validate.induction.visit import Subject  # noqa: E402
 from stoke.validate.smt.solver import Solver, Stopped  # noqa: E402
 from stoke.validate.verdict import Budget, Proved  # noqa: E402
-from support.mutation import late_mutant, routine_mutant  # noqa: E402
+from support.mutation import late_mutant, procedure_mutant  # noqa: E402
 
 TRIALS = 8
 TESTING_WORK = 20_000_000
@@ -81,7 +81,7 @@ def main():
             tally[f"functions {report.status}"] += 1
             contract = pair[0].contract
             proved += [
-                (pair[0].name, routines_of(pair[0].cfg, pair[1].cfg, contract), contract)
+                (pair[0].name, procedures_of(pair[0].cfg, pair[1].cfg, contract), contract)
             ] * report.proved
 
     rng = random.Random(given.seed)
@@ -89,7 +89,7 @@ def main():
         if tally["mutants"] == given.mutants:
             break
         is_late = rng.randrange(given.late) == 0
-        mutant = (late_mutant if is_late else routine_mutant)(rewrite, rng)
+        mutant = (late_mutant if is_late else procedure_mutant)(rewrite, rng)
         subject = Subject((target, mutant or rewrite), contract, Solver(Budget(given.time)))
         if mutant and (rounds := differs(subject, is_late)) is not None:
             verdict = prove(subject)

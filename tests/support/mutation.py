@@ -17,7 +17,7 @@ from stoke.isa.machine.cases import generate_cases
 from stoke.isa.machine.expectation import CHOOSERS, find_violation
 from stoke.isa.semantics import FORMS, VECTOR_FORMS, extended_forms
 from stoke.validate.concrete.states import values_of
-from stoke.validate.induction.routine import Opaque, Routine
+from stoke.validate.induction.procedure import Opaque, Procedure
 from stoke.validate.portfolio import TACTICS
 from stoke.validate.smt.solver import Exhausted, Solver
 from stoke.validate.symbolic.rules import Claim
@@ -118,11 +118,11 @@ def mutated(program, rng):
             return Program(tuple(instructions))
 
 
-def routine_mutant(routine, rng):
+def procedure_mutant(procedure, rng):
     """Of a function with loops or calls: changes an instruction, or where a jump or call goes."""
     nodes, at = (
-        list(routine.nodes),
-        rng.choice([each for each in routine.rank if each < routine.end]),
+        list(procedure.nodes),
+        rng.choice([each for each in procedure.rank if each < procedure.end]),
     )
     node = nodes[at]
     if isinstance(node, Opaque):
@@ -134,21 +134,25 @@ def routine_mutant(routine, rng):
             else replace(node, successors=onward, key=node.key if node.tables else "other")
         )
     elif node.label and rng.random() < 0.5:
-        goal = min(max(node.label.index + rng.choice((-2, -1, 1, 2)), 0), routine.end - 1)
+        goal = min(max(node.label.index + rng.choice((-2, -1, 1, 2)), 0), procedure.end - 1)
         nodes[at] = replace(node, operands=(Label(goal),))
     elif node.mnemonic not in ("ret", "jmp"):
         is_pair = isinstance(nodes[at + 1], Instruction)
         nodes[at : at + 1 + is_pair] = mutated(Program(tuple(nodes[at : at + 1 + is_pair])), rng)
-    return replace(routine, nodes=tuple(nodes))
+    return replace(procedure, nodes=tuple(nodes))
 
 
-def late_mutant(routine, rng):
+def late_mutant(procedure, rng):
     """A register in a loop goes wrong from round 2**20 on. None if it has no loop to count."""
     count, spare, held = (REGISTERS[f"xmm{number}"] for number in (15, 14, 13))
-    if not routine.outer_loops or routine.used & {count.location, spare.location, held.location}:
+    if not procedure.outer_loops or procedure.used & {
+        count.location,
+        spare.location,
+        held.location,
+    }:
         return None
-    loop = rng.choice(routine.outer_loops)
-    written = {name for each in routine.instructions(loop.body) for name in each.writes}
+    loop = rng.choice(procedure.outer_loops)
+    written = {name for each in procedure.instructions(loop.body) for name in each.writes}
     victim = REGISTERS[rng.choice([each for each in GENERAL if each in written - {"rsp"}])]
     upset = [
         build("pcmpeqd", spare, spare),
@@ -160,14 +164,14 @@ def late_mutant(routine, rng):
         build("movq", victim, held),
     ]
     return _inserted(
-        _inserted(routine, rng.choice(sorted(loop.latches)), upset),
+        _inserted(procedure, rng.choice(sorted(loop.latches)), upset),
         0,
         [build("pxor", count, count)],
         is_entry=True,
     )
 
 
-def _inserted(routine, at, code, is_entry=False):
+def _inserted(procedure, at, code, is_entry=False):
     """Before that node, and on every way to it but, for the entry, those from within."""
 
     def moved(label):
@@ -178,9 +182,9 @@ def _inserted(routine, at, code, is_entry=False):
             return replace(node, successors=tuple(map(moved, node.successors)))
         return replace(node, operands=(Label(moved(node.label.index)),)) if node.label else node
 
-    nodes, offsets = list(map(relinked, routine.nodes)), list(routine.offsets)
+    nodes, offsets = list(map(relinked, procedure.nodes)), list(procedure.offsets)
     nodes[at:at], offsets[at:at] = code, [offsets[at]] * len(code)
-    return Routine(tuple(nodes), tuple(offsets), tuple(map(moved, routine.entries)))
+    return Procedure(tuple(nodes), tuple(offsets), tuple(map(moved, procedure.entries)))
 
 
 def with_a_lost_carry(program, rng):

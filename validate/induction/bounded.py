@@ -1,4 +1,4 @@
-"""The first few rounds of both routines, as programs without loops. This can only refute."""
+"""The first few rounds of both procedures, as programs without loops. This can only refute."""
 
 import contextlib
 from dataclasses import replace
@@ -10,7 +10,7 @@ from stoke.isa.forms.operands import Label
 from stoke.isa.forms.registers import REGISTERS
 from stoke.isa.machine.interpreter import interpret
 from stoke.validate.induction.cuts import Cutting, Segment
-from stoke.validate.induction.routine import Mismatch, Routine
+from stoke.validate.induction.procedure import Mismatch, Procedure
 from stoke.validate.induction.visit import Subject
 from stoke.validate.smt.solver import Solver
 from stoke.validate.validator import Validator
@@ -23,7 +23,7 @@ _TRAP = (build("xor", _ECX, _ECX), build("div", _ECX))
 
 def refute_within(subject: Subject, rounds: int, solver: Solver, seed: int) -> Refuted | None:
     """A run that needs more rounds, or comes to an opaque step, faults and so does not count."""
-    (target, rewrite), contract = subject.routines, subject.contract
+    (target, rewrite), contract = subject.procedures, subject.contract
     with contextlib.suppress(Mismatch, InputError):
         one, other = _unrolled(target, rounds - 1), _unrolled(rewrite, 2 * rounds - 1)
         before, after = (
@@ -43,15 +43,15 @@ def refute_within(subject: Subject, rounds: int, solver: Solver, seed: int) -> R
     return None
 
 
-def _unrolled(routine: Routine, rounds: int) -> Segment:
-    return Cutting(routine, frozenset(), frozenset(routine.loops), rounds).segment(
+def _unrolled(procedure: Procedure, rounds: int) -> Segment:
+    return Cutting(procedure, frozenset(), frozenset(procedure.loops), rounds).segment(
         0, leaves_cut=False
     )
 
 
-def _program(routine: Routine, segment: Segment, is_function: bool) -> Program:
+def _program(procedure: Procedure, segment: Segment, is_function: bool) -> Program:
     code = list(segment.program)
     trap, end = len(code), len(code) + len(_TRAP)
     for at, node in segment.exits.items():
-        code[at] = build("jmp", Label(end if node == routine.end else trap))
+        code[at] = build("jmp", Label(end if node == procedure.end else trap))
     return Program((*code, *_TRAP, *[build("ret")] * is_function))

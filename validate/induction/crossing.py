@@ -12,8 +12,8 @@ from stoke.isa.forms.effect import is_undefined
 from stoke.isa.forms.operands import value_of
 from stoke.isa.forms.registers import FLAGS, WIDTHS, part_of
 from stoke.validate.induction.execution import SegmentRun, Snapshot
-from stoke.validate.induction.frames import Escape, Frames
-from stoke.validate.induction.routine import Mismatch, Opaque, StackUse
+from stoke.validate.induction.frames import Escape, FrameModel
+from stoke.validate.induction.procedure import Mismatch, Opaque, StackUse
 from stoke.validate.symbolic.addresses import RSP, Address
 from stoke.validate.symbolic.memory import SymbolicMemory
 
@@ -24,7 +24,7 @@ _SHADOW_SPACE = 32  # above rsp, which a callee may overwrite under Win64
 _ALIGNMENT_BITS, _WIDEST_ALIGNMENT_BITS = 4, 6
 
 
-def at_end(states: States, contract: Contract, frames: Frames) -> Iterator[Equation]:
+def at_end(states: States, contract: Contract, frames: FrameModel) -> Iterator[Equation]:
     """An untracked register is the same on both sides."""
     one, other = (each.registers for each in states)
     for register in contract.results + contract.preserved:
@@ -39,7 +39,11 @@ class Crossing:
     """Both sides take equal opaque steps. Raises `Mismatch` if `equations` could not show that."""
 
     def __init__(
-        self, steps: tuple[Opaque, Opaque], states: States, frames: Frames, memory: SymbolicMemory
+        self,
+        steps: tuple[Opaque, Opaque],
+        states: States,
+        frames: FrameModel,
+        memory: SymbolicMemory,
     ) -> None:
         self._steps, self._step, self._states = steps, steps[0], states
         self._frames, self._memory = frames, memory
@@ -139,7 +143,7 @@ class Crossing:
                 raise Escape("a slot lies partly in a callee's stack")
 
 
-def unsaved(state: Snapshot, written: Collection[str], frames: Frames) -> set[str]:
+def unsaved(state: Snapshot, written: Collection[str], frames: FrameModel) -> set[str]:
     """The caller's registers that an exception could not get back, as far as can be seen.
 
     A way to the end would show that too, but there may be none.

@@ -1,4 +1,4 @@
-"""Where a routine is cut, and the loop-free segment from each cut point to the next ones."""
+"""Where a procedure is cut, and the loop-free segment from each cut point to the next ones."""
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -9,7 +9,7 @@ from stoke.isa.code.instruction import Instruction, build
 from stoke.isa.code.program import Program
 from stoke.isa.forms.operands import Label
 from stoke.isa.ir.liveness import EVERYTHING
-from stoke.validate.induction.routine import Mismatch, Routine, is_idle
+from stoke.validate.induction.procedure import Mismatch, Procedure, is_idle
 
 OVERRUN = -1  # the exit of a run that needs more rounds than a segment has copies
 
@@ -41,7 +41,7 @@ class Segment:
 class Cutting:
     """`heads`, opaque steps and the end are cut points. Any other loop must be `unrolled`."""
 
-    routine: Routine
+    procedure: Procedure
     heads: frozenset[int]
     unrolled: frozenset[NaturalLoop] = frozenset()
     rounds: int = 0  # the most that an unrolled loop may go back
@@ -61,9 +61,9 @@ class Cutting:
 
 class _Layout:
     def __init__(self, cutting: Cutting, passed: frozenset[int], laps: int) -> None:
-        self._cutting, self._routine, self._passed, self._laps = (
+        self._cutting, self._procedure, self._passed, self._laps = (
             cutting,
-            cutting.routine,
+            cutting.procedure,
             passed,
             laps,
         )
@@ -94,9 +94,9 @@ class _Layout:
     def _follow(self, copy: _Copy | int) -> None:
         """Along the way that no jump takes."""
         while isinstance(copy, _Copy) and copy not in self._places:
-            self._places[copy], node = len(self._code), self._routine.nodes[copy.node]
+            self._places[copy], node = len(self._code), self._procedure.nodes[copy.node]
             assert isinstance(node, Instruction)
-            copy, *taken = [self._next(copy, x) for x in self._routine.flow.successors[copy.node]]
+            copy, *taken = [self._next(copy, x) for x in self._procedure.flow.successors[copy.node]]
             self._jumps.update((len(self._code), each) for each in taken)
             self._pending += taken
             self._code += [] if is_idle(node) else [node]
@@ -111,8 +111,8 @@ class _Layout:
             return _Copy(after, 0, copy.laps + 1)
         if (
             after in self._cutting.heads
-            or after == self._routine.end
-            or self._routine.opaque(after)
+            or after == self._procedure.end
+            or self._procedure.opaque(after)
         ):
             return after
         around = [loop for loop in self._cutting.unrolled if after in loop.body]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -15,8 +16,8 @@ from stoke.isa.forms.operands import Symbol
 from stoke.isa.forms.registers import FLAGS, REGISTERS
 from stoke.isa.ir.liveness import Live
 from stoke.validate.induction.cuts import Segment
-from stoke.validate.induction.frames import Escape, Frames
-from stoke.validate.induction.routine import Mismatch
+from stoke.validate.induction.frames import Escape, FrameModel
+from stoke.validate.induction.procedure import Mismatch
 from stoke.validate.symbolic.addresses import ENTRY_RSP, Address
 from stoke.validate.symbolic.execution import Execution
 from stoke.validate.symbolic.memory import SymbolicMemory
@@ -51,6 +52,8 @@ class Snapshot:
     def read(self, place: str | Address, width: int) -> Expr:
         if isinstance(place, str):
             return self.registers[place].low(width)
+        if place in self.slots and self.slots[place].width == width:
+            return self.slots[place]
         found = _lost(place, width // 8, "end")
         for address, value in self.slots.items():
             start = place.offset - address.offset
@@ -71,7 +74,7 @@ class Setting:
     outside the target's `accessed` bytes.
     """
 
-    frames: Frames
+    frames: FrameModel
     constants: Collection[Symbol]
     private: Collection[Symbol]
     looks_up: bool
@@ -223,7 +226,13 @@ def pieces(spans: Iterable[Span]) -> Iterator[Span]:
 
 
 def _lost(address: Address, size: int, occasion: str) -> list[Expr]:
-    return [var(f"{UNDEFINED_PREFIX}.{_name(address + at)}.{occasion}", 8) for at in range(size)]
+    return list(_undefined_bytes(address, size, occasion))
+
+
+@lru_cache(maxsize=1 << 12)
+def _undefined_bytes(address: Address, size: int, occasion: str) -> tuple[Expr, ...]:
+    names = (f"{UNDEFINED_PREFIX}.{_name(address + at)}.{occasion}" for at in range(size))
+    return tuple(var(name, 8) for name in names)
 
 
 def _name(address: Address) -> str:

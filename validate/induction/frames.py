@@ -15,7 +15,7 @@ from stoke.isa.code.contract import Contract, MemoryModel, sets_frame_pointer
 from stoke.isa.code.instruction import Instruction
 from stoke.isa.forms.effect import LOADED
 from stoke.isa.forms.registers import FLAGS, FS_BASE, HAS_BMI, REGISTERS
-from stoke.validate.induction.routine import Mismatch, Node, Opaque, Routine, StackUse
+from stoke.validate.induction.procedure import Mismatch, Node, Opaque, Procedure, StackUse
 
 _SPILLED = "spilled"  # among the holders of stack addresses: the frame itself
 
@@ -25,7 +25,7 @@ class Escape(Mismatch):
 
 
 @dataclass(frozen=True)
-class Frames:
+class FrameModel:
     """`contract` is that of a segment. At `published` nodes, another thread may see the frame."""
 
     is_private: bool
@@ -43,16 +43,16 @@ class Frames:
         return is_of_entry or name in (FS_BASE, HAS_BMI) or name.startswith("&")
 
 
-def frames_for(target: Routine, rewrite: Routine, contract: Contract) -> list[Frames]:
+def frames_for(target: Procedure, rewrite: Procedure, contract: Contract) -> list[FrameModel]:
     """The likelier first."""
     plain = replace(contract, results=(), preserved=(), assumptions=())
     red_zone = contract.abi.red_zone if _may_use_red_zone(target, contract) else 0
-    shared = Frames(
+    shared = FrameModel(
         is_private=False,
         contract=replace(plain, is_function=False, abi=replace(contract.abi, red_zone=red_zone)),
         published=frozenset(published(target) if contract.memory is MemoryModel.ORDERED else ()),
     )
-    private = Frames(is_private=True, contract=plain)
+    private = FrameModel(is_private=True, contract=plain)
     has_own_convention = any(each.location in private.saved for each in contract.results)
     is_seen = target.entries or any(each.stack is StackUse.ANY for each in target.opaques)
     if is_seen or has_own_convention or not contract.is_function:
@@ -60,11 +60,11 @@ def frames_for(target: Routine, rewrite: Routine, contract: Contract) -> list[Fr
     return [shared, private] if _on_stack(target) == _on_stack(rewrite) else [private, shared]
 
 
-def _on_stack(routine: Routine) -> list[Instruction]:
-    return [each for each in routine.modelled if "rsp" in each.reads | each.writes]
+def _on_stack(procedure: Procedure) -> list[Instruction]:
+    return [each for each in procedure.modelled if "rsp" in each.reads | each.writes]
 
 
-def _may_use_red_zone(target: Routine, contract: Contract) -> bool:
+def _may_use_red_zone(target: Procedure, contract: Contract) -> bool:
     """A call overwrites it, so a function that makes one has to show that it does."""
     if not contract.is_function or not any(
         each.is_call and not each.is_tail_call for each in target.opaques
@@ -76,21 +76,21 @@ def _may_use_red_zone(target: Routine, contract: Contract) -> bool:
     return is_below or any(sets_frame_pointer(x) and x.mnemonic == "mov" for x in target.modelled)
 
 
-def published(routine: Routine) -> set[int]:
+def published(procedure: Procedure) -> set[int]:
     """The nodes from which on a stack address may be known outside the function."""
-    holders = {root: frozenset({"rsp"}) for root in (0, *routine.entries)}
+    holders = {root: frozenset({"rsp"}) for root in (0, *procedure.entries)}
     pending, leaks = list(holders), set()
     while pending:
-        if (at := pending.pop()) == routine.end:
+        if (at := pending.pop()) == procedure.end:
             continue
-        node = routine.nodes[at]
+        node = procedure.nodes[at]
         leaks.update([at] * _publishes(node, holders[at]))
         after = frozenset(_holders_after(node, holders[at]))
-        for each in routine.flow.successors[at]:
+        for each in procedure.flow.successors[at]:
             if not after <= holders.get(each, frozenset()):
                 holders[each] = after | holders.get(each, frozenset())
                 pending.append(each)
-    return routine.flow.reachable([*leaks, *(routine.entries if leaks else ())])
+    return procedure.flow.reachable([*leaks, *(procedure.entries if leaks else ())])
 
 
 def _publishes(node: Node, holders: frozenset[str]) -> bool:

@@ -12,8 +12,8 @@ from stoke.isa.code.aliasing import base_and_offset
 from stoke.isa.code.entry import conjuncts
 from stoke.validate.induction.execution import Location, pieces
 from stoke.validate.induction.invariants import TARGET_RSP, Edge, Invariant
+from stoke.validate.induction.procedure import SIDES, Mismatch
 from stoke.validate.induction.relations import Relations, orders, range_of
-from stoke.validate.induction.routine import SIDES, Mismatch
 from stoke.validate.symbolic.addresses import RSP
 
 _MOST_GUESSES = 200

@@ -15,8 +15,8 @@ from stoke.isa.bitvector.operators import Op
 from stoke.isa.forms.registers import FLAGS
 from stoke.validate.induction.crossing import States
 from stoke.validate.induction.execution import Location, Snapshot
-from stoke.validate.induction.frames import Escape, Frames
-from stoke.validate.induction.routine import REWRITE, SIDES, TARGET, Mismatch
+from stoke.validate.induction.frames import Escape, FrameModel
+from stoke.validate.induction.procedure import REWRITE, SIDES, TARGET, Mismatch
 from stoke.validate.induction.samples import Samples
 from stoke.validate.symbolic.addresses import RSP, Addresses
 from stoke.validate.symbolic.known_bits import PossibleOnes
@@ -33,10 +33,10 @@ class Point(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Context:
+class EdgeContext:
     """What the edges out of one pair of segments share. `carried` are its invariant's variables."""
 
-    frames: Frames
+    frames: FrameModel
     facts: tuple[Expr, ...]
     carried: frozenset[Expr]
     samples: Samples
@@ -57,7 +57,7 @@ class Edge:
     point: Point
     guard: Expr
     states: States
-    context: Context
+    context: EdgeContext
     is_plain: bool  # what the sides have alike, they spell alike
 
     @property

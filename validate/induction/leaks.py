@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from stoke.isa.bitvector.expr import Expr, variables
 from stoke.isa.code.syntax import text_of
 from stoke.validate.induction.invariants import Point
+from stoke.validate.induction.procedure import REWRITE, TARGET
 from stoke.validate.induction.product import Product
-from stoke.validate.induction.routine import REWRITE, TARGET
 from stoke.validate.timing import may_be_secret
 
 _Value = tuple[Point | int, Expr]  # a variable of the visit from there

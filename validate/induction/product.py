@@ -1,4 +1,4 @@
-"""One attempt at the induction: both routines are followed together, from cut point to cut point.
+"""One attempt at the induction: both procedures are followed together, from cut point to cut point.
 
 Guessing and proving take turns. The proof is whole once every visit has been made under its point's
 invariant, and its rules, its coverage and what its edges owe the next invariants are all proved.
@@ -11,12 +11,12 @@ from heapq import heappop, heappush
 
 from stoke.isa.bitvector.expr import var, variables
 from stoke.isa.forms.registers import WIDTHS
-from stoke.validate.induction.attempts import Attempt
+from stoke.validate.induction.attempts import CutChoice
 from stoke.validate.induction.execution import Location
-from stoke.validate.induction.frames import Frames
+from stoke.validate.induction.frames import FrameModel
 from stoke.validate.induction.inference import Inference, Outlook
 from stoke.validate.induction.invariants import Edge, Invariant, Point
-from stoke.validate.induction.routine import SIDES, TARGET, Mismatch
+from stoke.validate.induction.procedure import SIDES, TARGET, Mismatch
 from stoke.validate.induction.visit import Subject, Visit
 from stoke.validate.portfolio import Portfolio
 from stoke.validate.symbolic.obligation import Obligation, evaluate
@@ -26,7 +26,7 @@ _MOST_POINTS_A_NODE = 4
 
 
 class Product:
-    def __init__(self, subject: Subject, attempt: Attempt, frames: Frames) -> None:
+    def __init__(self, subject: Subject, attempt: CutChoice, frames: FrameModel) -> None:
         self.visits: dict[Point | int, Visit] = {}
         self.inferences: dict[Point, Inference] = {}
         self.tactics: set[str] = set()
@@ -36,7 +36,7 @@ class Product:
 
     def prove(self) -> None:
         """Raises `Mismatch` or `Stopped`."""
-        target, rewrite = self._subject.routines
+        target, rewrite = self._subject.procedures
         if len(target.entries) != len(rewrite.entries):
             raise Mismatch("other code enters the two at different places")
         for number, nodes in enumerate(
@@ -62,8 +62,8 @@ class Product:
     def _rank(self, point: Point | int) -> tuple[int, ...]:
         if isinstance(point, int):
             return (-1,)
-        routines = self._subject.routines
-        return *(routines[side].rank[point.nodes[side]] for side in SIDES), point.is_cut
+        procedures = self._subject.procedures
+        return *(procedures[side].rank[point.nodes[side]] for side in SIDES), point.is_cut
 
     def _visit(self, source: Point | int, point: Point, invariant: Invariant) -> None:
         self.at, attempt = point.nodes[TARGET], self._attempt
@@ -77,7 +77,7 @@ class Product:
     def _connect(self, visit: Visit) -> None:
         for edge in visit.edges:
             self._incoming[edge.point][edge.key] = edge
-        if len(self._incoming) > _MOST_POINTS_A_NODE * self._subject.routines[TARGET].end:
+        if len(self._incoming) > _MOST_POINTS_A_NODE * self._subject.procedures[TARGET].end:
             raise Mismatch("the sides do not keep in step")
 
     def _sweep(self) -> bool:
@@ -110,8 +110,8 @@ class Product:
         return has_changed
 
     def _outlook(self, point: Point) -> Outlook:
-        registers, routines = self._registers(point.nodes), self._subject.routines
-        written = [routines[side].written_around(point.nodes[side]) - {"rsp"} for side in SIDES]
+        registers, procedures = self._registers(point.nodes), self._subject.procedures
+        written = [procedures[side].written_around(point.nodes[side]) - {"rsp"} for side in SIDES]
         numbers = self._subject.numbers
         return Outlook(
             name=f"{point.nodes[0]}.{point.nodes[1]}.{point.is_cut:d}",

@@ -11,12 +11,12 @@ from stoke.isa.code.encode import EncodingError
 from stoke.isa.code.entry import entry_facts
 from stoke.isa.code.program import Program
 from stoke.isa.errors import InputError
-from stoke.validate.induction.attempts import Attempt, attempts
+from stoke.validate.induction.attempts import CutChoice, attempts
 from stoke.validate.induction.bounded import refute_within
-from stoke.validate.induction.frames import Escape, Frames, frames_for
+from stoke.validate.induction.frames import Escape, FrameModel, frames_for
 from stoke.validate.induction.leaks import find_leak
+from stoke.validate.induction.procedure import Mismatch
 from stoke.validate.induction.product import Product
-from stoke.validate.induction.routine import Mismatch
 from stoke.validate.induction.trials import Tester
 from stoke.validate.induction.visit import Subject
 from stoke.validate.portfolio import TERMS
@@ -52,10 +52,10 @@ def check(subject: Subject, seed: int) -> Verdict:
 
 def prove(subject: Subject) -> Proved | Undecided:
     """By our own semantics alone, and without a search for a counterexample."""
-    (target, rewrite), failures = subject.routines, []
+    (target, rewrite), failures = subject.procedures, []
     ways = frames_for(target, rewrite, subject.contract)
     try:
-        for attempt in attempts(subject.routines):
+        for attempt in attempts(subject.procedures):
             for frames in _worth_trying(ways, attempt):
                 product = Product(subject, attempt, frames)
                 try:
@@ -75,7 +75,7 @@ def prove(subject: Subject) -> Proved | Undecided:
     return Undecided(max(failures, key=lambda each: each[0])[1])
 
 
-def _worth_trying(ways: list[Frames], attempt: Attempt) -> Iterator[Frames]:
+def _worth_trying(ways: list[FrameModel], attempt: CutChoice) -> Iterator[FrameModel]:
     """Shared frames are the quicker if they do, but prove little that private ones do not."""
     for frames in (
         list(ways) if not attempt.is_precise else sorted(ways, key=lambda x: not x.is_private)

@@ -1,4 +1,4 @@
-"""Runs a whole routine in Unicorn, for millions of rounds if need be. Callees are made up.
+"""Runs a whole procedure in Unicorn, for millions of rounds if need be. Callees are made up.
 
 Memory is mapped as it is touched. What Unicorn cannot run is run by our own semantics.
 """
@@ -26,7 +26,7 @@ from stoke.isa.machine.interpreter import interpret
 from stoke.isa.machine.layout import CODE, PAGE_SIZE, STACK, can_hold_data
 from stoke.isa.machine.state import Access, State, constants_of
 from stoke.isa.machine.unicorn import Emulator
-from stoke.validate.induction.routine import Opaque, Routine, is_idle
+from stoke.validate.induction.procedure import Opaque, Procedure, is_idle
 from stoke.validate.verdict import Meter
 
 ENTRY_RSP = STACK.start + len(STACK) // 2 - 8  # the return address ends a chunk
@@ -97,12 +97,12 @@ class History:
 class Runner(Emulator):
     """`symbols` has the address of each. A round is one of an outermost loop."""
 
-    def __init__(self, routine: Routine, symbols: Mapping[str, int], spend: Meter) -> None:
+    def __init__(self, procedure: Procedure, symbols: Mapping[str, int], spend: Meter) -> None:
         super().__init__()
-        self._routine, self._symbols, self._spend = routine, symbols, spend
-        self._fixed = constants_of(routine.modelled, symbols) | dict(self._cases())
+        self._procedure, self._symbols, self._spend = procedure, symbols, spend
+        self._fixed = constants_of(procedure.modelled, symbols) | dict(self._cases())
         self._chunks: dict[int, bytes] = {}
-        self._named = [name for name in EVERYTHING if name in routine.used or name in GENERAL]
+        self._named = [name for name in EVERYTHING if name in procedure.used or name in GENERAL]
         self._load()
 
     def follow(self, trial: Trial, steps: int, *, is_traced: bool) -> History:
@@ -127,17 +127,20 @@ class Runner(Emulator):
 
     def _cases(self) -> Iterator[tuple[int, int]]:
         """A jump table holds its own indices, which a dispatch then finds again."""
-        for step in self._routine.opaques:
+        for step in self._procedure.opaques:
             for name, cases in step.tables.items():
                 data = np.arange(len(cases), dtype="<u4").tobytes()
                 yield from enumerate(data, self._symbols[name]) if name in self._symbols else ()
 
     def _load(self) -> None:
-        nodes, counted = self._routine.nodes, {each.header for each in self._routine.outer_loops}
+        nodes, counted = (
+            self._procedure.nodes,
+            {each.header for each in self._procedure.outer_loops},
+        )
         places = list(accumulate((1 + (at in counted) for at in range(len(nodes))), initial=0))
         code: list[Instruction] = []
         for at, node in enumerate(nodes):
-            can_run = at in self._routine.rank or is_idle(node)
+            can_run = at in self._procedure.rank or is_idle(node)
             runnable = node if isinstance(node, Instruction) and can_run else build("nop")
             label = runnable.label and Label(places[runnable.label.index])
             code += [_ROOM_TO_COUNT] * (at in counted)
@@ -182,11 +185,11 @@ class Runner(Emulator):
 
     def _take_over(self, at: int, *, is_traced: bool) -> int | None:
         """The node with which Unicorn goes on, if any."""
-        node = self._routine.nodes[at] if at < self._routine.end else None
+        node = self._procedure.nodes[at] if at < self._procedure.end else None
         if isinstance(node, Instruction) and node.mnemonic != "ret":
             return at + 1 if self._interpret(node, is_traced=is_traced) else None
         registers = self._get_all(self._named)
-        step, history = self._routine.opaque(at), self._history
+        step, history = self._procedure.opaque(at), self._history
         operands = evaluator(step.operands)(registers) if step else []
         if step and step.tables:
             tables = ((self._symbols.get(name, 0), cases) for name, cases in step.tables.items())

@@ -1,4 +1,4 @@
-"""Looks for inputs on which two routines are seen to differ: in short runs, then in long ones."""
+"""Looks for inputs on which two procedures are seen to differ: in short runs, then in long ones."""
 
 import random
 from collections.abc import Callable, Iterator, Mapping
@@ -20,7 +20,7 @@ from stoke.isa.machine.state import Access, State
 from stoke.isa.machine.steering import Steering
 from stoke.isa.machine.values import Values
 from stoke.validate.concrete.replay import memory_name
-from stoke.validate.induction.routine import TARGET
+from stoke.validate.induction.procedure import TARGET
 from stoke.validate.induction.running import (
     DEAD_STACK,
     ENTRY_RSP,
@@ -52,9 +52,9 @@ class Tester:
     def __init__(self, subject: Subject, seed: int, spend: Meter) -> None:
         self.agreements = 0
         self._contract, self._rng = subject.contract, random.Random(seed)
-        code = Program(tuple(each for side in subject.routines for each in side.modelled))
+        code = Program(tuple(each for side in subject.procedures for each in side.modelled))
         self._symbols = place_symbols(code, self._rng)
-        self._runners = [Runner(each, self._symbols, spend) for each in subject.routines]
+        self._runners = [Runner(each, self._symbols, spend) for each in subject.procedures]
         self._numbers = {
             x.value for each in code for x in each.operands if isinstance(x, Immediate)
         }
@@ -145,14 +145,14 @@ class Tester:
         if wanted.has_faulted or not wanted.stops:
             return None
         found = self._follow(1, trial, is_short=is_short)
-        differences = list(_Comparison(self._contract, trial, wanted, found).differences())
+        differences = list(_HistoryComparison(self._contract, trial, wanted, found).differences())
         self.agreements += wanted.has_ended and found.has_ended and not differences
         if not differences:
             return None
         again = self._follow(0, replace(trial, junk=1), is_short=is_short)
         if len(again.stops) != len(wanted.stops):
             return None
-        undefined = _Comparison(self._contract, trial, wanted, again).differences()
+        undefined = _HistoryComparison(self._contract, trial, wanted, again).differences()
         places = {(each.place, number) for each, number in undefined}
         defined = ((x, at) for x, at in differences if (x.place, at) not in places)
         return next(((trial, x, wanted.stops[: at + 1]) for x, at in defined), None)
@@ -217,7 +217,7 @@ class Tester:
         return Refuted(State(dict(trial.registers)), violation, inputs, round=stops[-1].rounds)
 
 
-class _Comparison:
+class _HistoryComparison:
     def __init__(self, contract: Contract, trial: Trial, wanted: History, found: History) -> None:
         self._contract, self._trial, self._wanted, self._found = contract, trial, wanted, found
 

@@ -24,9 +24,9 @@ from stoke.validate.induction.crossing import (
 )
 from stoke.validate.induction.cuts import OVERRUN, Segment
 from stoke.validate.induction.execution import SegmentRun, Setting, Snapshot, touched_by
-from stoke.validate.induction.frames import Escape, Frames
-from stoke.validate.induction.invariants import Context, Edge, Invariant, Point
-from stoke.validate.induction.routine import SIDES, TARGET, Mismatch, Opaque, Routine
+from stoke.validate.induction.frames import Escape, FrameModel
+from stoke.validate.induction.invariants import Edge, EdgeContext, Invariant, Point
+from stoke.validate.induction.procedure import SIDES, TARGET, Mismatch, Opaque, Procedure
 from stoke.validate.induction.samples import Samples
 from stoke.validate.smt.solver import Solver
 from stoke.validate.symbolic.addresses import RSP
@@ -49,22 +49,22 @@ _BROKEN = {
 
 @dataclass(frozen=True)
 class Subject:
-    """The two routines, and all that is known of them in any attempt."""
+    """The two procedures, and all that is known of them in any attempt."""
 
-    routines: tuple[Routine, Routine]
+    procedures: tuple[Procedure, Procedure]
     contract: Contract
     solver: Solver
 
     @cached_property
     def tracked(self) -> set[str]:
         """Any other location is always the same on both sides."""
-        return self.routines[0].used | self.routines[1].used
+        return self.procedures[0].used | self.procedures[1].used
 
     @cached_property
     def _live(self) -> list[list[Live]]:
         masks = self.contract.live_out.items()
         at_end = {name: rounded(name, bits.bit_length()) for name, bits in masks}
-        return [each.live_before(at_end) for each in self.routines]
+        return [each.live_before(at_end) for each in self.procedures]
 
     def live(self, side: int, node: int) -> Live:
         found = {} if node == OVERRUN else self._live[side][node]
@@ -73,17 +73,19 @@ class Subject:
     @cached_property
     def numbers(self) -> set[int]:
         """Those that the code compares with."""
-        code = (each for routine in self.routines for each in routine.modelled)
+        code = (each for procedure in self.procedures for each in procedure.modelled)
         operands = (x for each in code if each.mnemonic == "cmp" for x in each.operands)
         return {each.value for each in operands if isinstance(each, Immediate)}
 
     @cached_property
     def private(self) -> list[Symbol]:
-        return private_symbols(*(each.modelled for each in self.routines))
+        return private_symbols(*(each.modelled for each in self.procedures))
 
     @cached_property
     def constants(self) -> list[list[Symbol]]:
-        return [[x for x in each.modelled.symbols if x.data is not None] for each in self.routines]
+        return [
+            [x for x in each.modelled.symbols if x.data is not None] for each in self.procedures
+        ]
 
 
 class Visit:
@@ -95,7 +97,7 @@ class Visit:
     def __init__(
         self,
         subject: Subject,
-        frames: Frames,
+        frames: FrameModel,
         source: Point | int,
         segments: tuple[Segment, Segment],
         invariant: Invariant,
@@ -120,7 +122,7 @@ class Visit:
         facts = (*invariant.facts, *assumed, *conjuncts(~self.runs[TARGET].faults))
         self.premises = list(dict.fromkeys(facts))
         self.samples = Samples(self._memory, self.premises, subject.numbers)
-        self._context = Context(
+        self._context = EdgeContext(
             frames,
             (*invariant.facts, *assumed),
             invariant.variables,
@@ -220,15 +222,15 @@ class Visit:
 
     def _leave(self, exits: Exits, guard: Expr) -> None:
         subject, nodes = self._subject, self._nodes(exits)
-        routines, starts = subject.routines, self.invariant.states
+        procedures, starts = subject.procedures, self.invariant.states
         if OVERRUN in nodes:
             raise Mismatch("only one side has a loop, which may take many rounds")
         one, other = (
             self.runs[x].snapshot(exits[x], subject.live(x, nodes[x]), starts[x]) for x in SIDES
         )
         states = with_flags_chosen((one, other), self.runs[TARGET])
-        steps = routines[0].opaque(nodes[0]), routines[1].opaque(nodes[1])
-        ends = [nodes[side] == routines[side].end for side in SIDES]
+        steps = procedures[0].opaque(nodes[0]), procedures[1].opaque(nodes[1])
+        ends = [nodes[side] == procedures[side].end for side in SIDES]
         if all(ends):
             self._equate(at_end(states, subject.contract, self._frames), guard, "at the end")
         elif steps[0] and steps[1] and steps[0] == steps[1]:
@@ -244,17 +246,19 @@ class Visit:
     def _cross(
         self, exits: Exits, steps: tuple[Opaque, Opaque], states: States, guard: Expr
     ) -> None:
-        routines, step = self._subject.routines, steps[0]
-        onward = [x.flow.successors[at] for x, at in zip(routines, self._nodes(exits), strict=True)]
+        procedures, step = self._subject.procedures, steps[0]
+        onward = [
+            x.flow.successors[at] for x, at in zip(procedures, self._nodes(exits), strict=True)
+        ]
         if len(onward[0]) != len(onward[1]):
             raise Mismatch(f"`{step.text}` may lead to different places")
         crossing = Crossing(steps, states, self._frames, self._memory)
         self._equate(crossing.equations, guard, f"at `{step.text}`")
         if step.is_call and onward[0] and not steps[1].is_tail_call:
-            written = routines[1].written - (
-                set() if self._frames.is_private else routines[0].written
+            written = procedures[1].written - (
+                set() if self._frames.is_private else procedures[0].written
             )
-            excused = unsaved(states[0], routines[0].written, self._frames)
+            excused = unsaved(states[0], procedures[0].written, self._frames)
             if lost := unsaved(states[1], written, self._frames) - excused:
                 raise Mismatch(f"the rewrite has lost its caller's {min(lost)} at `{step.text}`")
         named = {each.name for each in variables(crossing.operands)}
@@ -265,8 +269,8 @@ class Visit:
             self._add_edge(exits, Point(pair, is_cut=False), guard, after)
 
     def _described(self, side: int, node: int) -> str:
-        routine = self._subject.routines[side]
-        return f"`{step.text}`" if (step := routine.opaque(node)) else routine.place(node)
+        procedure = self._subject.procedures[side]
+        return f"`{step.text}`" if (step := procedure.opaque(node)) else procedure.place(node)
 
     def _add_edge(self, exits: Exits, point: Point, guard: Expr, states: States) -> None:
         if not self._frames.is_private:

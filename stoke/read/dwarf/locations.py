@@ -37,7 +37,7 @@ _CALL_FRAME_CFA, _FIRST_REGISTER = [0x9C], 0x50  # opcodes
 
 
 @dataclass(frozen=True)
-class Location:
+class EntryLocation:
     """One that is described may still be of no help: a slot in a frame of unknown shape."""
 
     is_described: bool = False
@@ -54,17 +54,17 @@ class Location:
         return isinstance(places[0], int) and (abi is not WIN64 or self.slot == places[0])
 
 
-def entry_location(parameter: DIE, function: DIE) -> Location:
+def entry_location(parameter: DIE, function: DIE) -> EntryLocation:
     operations = _expression_on_entry(parameter, function)
     names = [each.op_name for each in operations]
     if names == ["DW_OP_fbreg"] and value_of(function, "DW_AT_frame_base") == _CALL_FRAME_CFA:
-        return Location(True, slot=8 + operations[0].args[0])
+        return EntryLocation(True, slot=8 + operations[0].args[0])
     if len(names) == 1 and names[0].startswith("DW_OP_breg") and operations[0].args == [0]:
         names = [names[0].replace("breg", "reg")]  # it is passed by address
     numbers = [each.removeprefix("DW_OP_reg") for each in names]
     registers = {_REGISTERS[int(each)] for each in numbers if each.isdigit()}
     is_described = bool(names) and "DW_OP_stack_value" not in names
-    return Location(is_described, frozenset(registers - _HOMES))
+    return EntryLocation(is_described, frozenset(registers - _HOMES))
 
 
 def register_of(variable: DIE) -> str | None:

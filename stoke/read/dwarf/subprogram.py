@@ -22,16 +22,16 @@ from stoke.read.dwarf.entries import (
     value_of,
 )
 from stoke.read.dwarf.layouts import Layouts
-from stoke.read.dwarf.locations import Location, entry_location
+from stoke.read.dwarf.locations import EntryLocation, entry_location
 from stoke.read.dwarf.prototypes import prototype_of
 
 _PACK = "DW_TAG_GNU_formal_parameter_pack"
 
 
 @dataclass(frozen=True)
-class Parameter:
+class FormalParameter:
     name: str
-    location: Location
+    location: EntryLocation
     is_restrict: bool
     alignment: int  # that the source states for what it points to
 
@@ -73,7 +73,7 @@ class Subprogram:
         return any(each.size > 16 for each in members)
 
     @cached_property
-    def parameters(self) -> list[Parameter]:
+    def parameters(self) -> list[FormalParameter]:
         concrete = {
             origin.offset: each for each in _parameters_of(self._die) for origin in lineage(each)
         }
@@ -101,12 +101,12 @@ class Subprogram:
         is_stated = language_of(self._die) in CPP or value_of(self._die, "DW_AT_prototyped")
         return bool(is_stated) or not self._declared
 
-    def _parameter(self, declared: DIE, concrete: DIE | None) -> Parameter:
+    def _parameter(self, declared: DIE, concrete: DIE | None) -> FormalParameter:
         aliases = aliases_of(type_of(declared))
         is_pointer = bool(aliases) and aliases[-1].tag in POINTERS
-        return Parameter(
+        return FormalParameter(
             name_of(declared),
-            entry_location(concrete, self._die) if concrete else Location(),
+            entry_location(concrete, self._die) if concrete else EntryLocation(),
             is_pointer and any(each.tag == "DW_TAG_restrict_type" for each in aliases),
             _stated_alignment(type_of(aliases[-1])) if is_pointer else 1,
         )

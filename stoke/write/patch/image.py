@@ -22,7 +22,7 @@ from stoke.write.patch.layout import (
     own_frame,
 )
 from stoke.write.patch.segments import NewSection, Segments, aligned
-from stoke.write.patch.slot import Edit, Slot, edit_of, new_constants
+from stoke.write.patch.slot import Edit, PatchSite, edit_of, new_constants
 from stoke.write.unwinding import Note, notes_for
 
 _CONSTANTS = ".stoke.rodata"
@@ -37,8 +37,8 @@ class Patch:
     abi: Abi
 
     @property
-    def slots(self) -> list[tuple[Slot, Program]]:
-        return [(Slot(self.cfg, at, self.abi), each) for at, each in self.rewrites.items()]
+    def slots(self) -> list[tuple[PatchSite, Program]]:
+        return [(PatchSite(self.cfg, at, self.abi), each) for at, each in self.rewrites.items()]
 
     @property
     def whole(self) -> Program | None:

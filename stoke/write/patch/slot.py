@@ -30,7 +30,7 @@ _UNDESCRIBED = "the file's unwind information cannot describe its use of the sta
 
 
 @dataclass(frozen=True)
-class Slot:
+class PatchSite:
     """The place of some steps: a region, or all of a function."""
 
     cfg: Cfg
@@ -127,7 +127,7 @@ class Slot:
         )
 
 
-def whole_slot(cfg: Cfg, abi: Abi) -> Slot | None:
+def whole_slot(cfg: Cfg, abi: Abi) -> PatchSite | None:
     """None if something pins a part of it, as a tracer does the nop at its start."""
     first = next((step for step in cfg.steps if step.mnemonic != "endbr64"), cfg.steps[0])
     has_handlers = any(frame.table for frame in cfg.frames)
@@ -135,7 +135,7 @@ def whole_slot(cfg: Cfg, abi: Abi) -> Slot | None:
     is_pinned = cfg.entries or cfg.function.pins or cfg.function.relocations or first.is_padding
     if is_pinned or cfg.is_snippet or not (is_described and cfg.extent):
         return None
-    return Slot(cfg, cfg.extent, abi)
+    return PatchSite(cfg, cfg.extent, abi)
 
 
 def new_constants(cfg: Cfg, rewrite: Program) -> list[Symbol]:

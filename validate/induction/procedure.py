@@ -16,7 +16,7 @@ TARGET, REWRITE = SIDES = 0, 1
 
 
 class Mismatch(Exception):
-    """This attempt gives no proof. The routines may still be equivalent."""
+    """This attempt gives no proof. The procedures may still be equivalent."""
 
 
 class StackUse(Enum):
@@ -66,7 +66,7 @@ Node = Instruction | Opaque
 
 
 @dataclass(frozen=True, eq=False)
-class Routine:
+class Procedure:
     """A label is an index into `nodes`. Their number stands for the end, where `ret` leads.
 
     `offsets` are their places in the function, for messages. Other code may jump to `entries`.

@@ -24,19 +24,19 @@ from stoke.isa.ir.liveness import EVERYTHING
 from stoke.read.elf.frames import frames_of
 from stoke.read.elf.place import Place
 from stoke.read.elf.references import with_memory
-from stoke.validate.induction.routine import Node, Opaque, Routine, StackUse
+from stoke.validate.induction.procedure import Node, Opaque, Procedure, StackUse
 
 _MOVES_RSP = re.compile(
     r"(push|pop|enter|leave)(f[dq]?)?\b|\S+ [re]?spl?\b|(xchg|xadd).*, [re]?spl?$"
 )
 _NAMES_RSP = re.compile(r"\b[re]?spl?\b")
 
-_Name = Hashable  # of a place in the routine: a step's index, `_END`, or a node that is added
+_Name = Hashable  # of a place in the procedure: a step's index, `_END`, or a node that is added
 _END = "end"
 
 
-def routine_of(cfg: Cfg, callees: Callees, rewrites: Rewrites | None = None) -> Routine:
-    return _Builder(cfg, callees).routine(rewrites or {})
+def procedure_of(cfg: Cfg, callees: Callees, rewrites: Rewrites | None = None) -> Procedure:
+    return _Builder(cfg, callees).procedure(rewrites or {})
 
 
 class _Builder:
@@ -51,7 +51,7 @@ class _Builder:
         self._tables = {table: self._cases(table, at) for table, at in self._followed_tables()}
         self._symbols = {x: Symbol(f"jump table {number}") for number, x in enumerate(self._tables)}
 
-    def routine(self, rewrites: Rewrites) -> Routine:
+    def procedure(self, rewrites: Rewrites) -> Procedure:
         cfg, last = self._cfg, len(self._cfg.steps)
         for index, item in cfg.rewritten(rewrites):
             self._places.setdefault(index, len(self._code))
@@ -73,10 +73,10 @@ class _Builder:
         self._places[_END] = len(self._code)
 
         nodes = tuple(self._linked(node, names) for node, names, _ in self._code)
-        routine = Routine(nodes, tuple(offset for *_, offset in self._code))
+        procedure = Procedure(nodes, tuple(offset for *_, offset in self._code))
         pads = {cfg.index_at.get(pad) for _, pad, _ in self._sites() if pad}
         entries = [self._places[at] for at in sorted(cfg.entries_from_outside - pads)]
-        routine = replace(routine, entries=tuple(entries))
+        procedure = replace(procedure, entries=tuple(entries))
         unknown = (
             at
             for step, table in cfg.tables.items()
@@ -86,9 +86,9 @@ class _Builder:
         stray = [
             self._places[at]
             for at in unknown
-            if routine.past_idle(self._places[at]) not in routine.rank
+            if procedure.past_idle(self._places[at]) not in procedure.rank
         ]
-        return replace(routine, entries=(*entries, *stray)) if stray else routine
+        return replace(procedure, entries=(*entries, *stray)) if stray else procedure
 
     def _linked(self, node: Node, names: list[_Name]) -> Node:
         if missing := [each for each in names if each not in self._places]:
