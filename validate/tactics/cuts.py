@@ -35,7 +35,7 @@ def without_accumulators(obligation: Obligation) -> Iterator[Obligation]:
     inputs = [each for each in variables(sides) if each.width == obligation.left.width]
     for total in inputs if len(inputs) <= _MOST_ACCUMULATORS else ():
         if _are_sums_with(total, sides):
-            yield Obligation(*map(substitution({total: const(0, total.width)}), sides))
+            yield Obligation(*sides).rewritten(substitution({total: const(0, total.width)}))
 
 
 def _are_sums_with(total: Expr, roots: Sequence[Expr]) -> bool:
