@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import reduce
 from itertools import combinations
+from operator import and_, or_, xor
 
 from stoke.isa.bitvector.expr import FALSE
 from stoke.isa.code.instruction import Instruction, build
@@ -19,6 +20,7 @@ from stoke.search.codegen.sums import Sum, address_of, sum_of
 
 Selection = tuple[Instruction, dict[Port, Value]]
 
+_BITWISE = {"and": and_, "or": or_, "xor": xor}
 _UPDATES = ("add", "sub", "and", "or", "xor", "inc", "dec", "neg", "not")
 
 
@@ -56,7 +58,8 @@ class _Fusion:
         return self._run(self._update)
 
     def with_all_else(self) -> Graph:
-        return self._run(self._sum, self._address, self._and_not, self._shift, self._load)
+        rules = self._sum, self._address, self._masks, self._and_not, self._shift, self._load
+        return self._run(*rules)
 
     def _run(self, *rules: Callable[[Node], Selection | None]) -> Graph:
         copy = Copy(self._graph)
@@ -110,6 +113,18 @@ class _Fusion:
                     rest = {p: v for p, v in node.inputs.items() if p not in (BASE, INDEX)}
                     pattern = build_if_possible(node.pattern.mnemonic, *operands)
                     return (pattern, rest | address[1]) if pattern else None
+        return None
+
+    def _masks(self, node: Node) -> Selection | None:
+        """Two constants of one bitwise operation become one."""
+        source = self._sole_source(node.inputs[0]) if 0 in node.inputs else None
+        if not (source and source.pattern.mnemonic == node.pattern.mnemonic in _BITWISE):
+            return None
+        match *node.pattern.operands, *source.pattern.operands:
+            case Register(width=32 | 64) as own, Immediate(a), Register(width=width), Immediate(b):
+                both = Immediate(_BITWISE[node.pattern.mnemonic](a, b))
+                if width == own.width:
+                    return build(node.pattern.mnemonic, own, both), source.inputs
         return None
 
     def _and_not(self, node: Node) -> Selection | None:

@@ -150,4 +150,6 @@ def test_bytes_with_stray_prefixes_are_refused_or_read_as_the_cpu_reads_them(sam
             trials += [Trial(program, state) for state in generate_cases(program, EVERYTHING, 1, 0)]
     assert len(trials) > 80
     assert disagreements(trials, on_the_cpu(trials), sees_accesses=False) == []
-    assert disagreements(trials, in_unicorn(trials)) == []
+    assert disagreements(trials, in_unicorn(trials), sees_accesses=False) == []
+    scalar = [each for each in trials if not each.program.has_vectors]  # Unicorn splits the others
+    assert disagreements(scalar, in_unicorn(scalar)) == []

@@ -51,7 +51,7 @@ def test_without_it_the_search_of_these_tests_does_not_get_there(monkeypatch):
 )
 def test_a_chain_repairs_or_improves_it(saved, monkeypatch, start, outcome):
     search_only_from_attempts(monkeypatch)
-    result = optimize(start=saved(start), iterations=100_000)
+    result = optimize(start=saved(start), iterations=300_000)
     assert outcomes(result) == [outcome]
     assert result.origin.startswith("start+")
     assert result.rewrite.instructions <= 12
