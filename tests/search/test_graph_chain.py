@@ -193,3 +193,19 @@ def test_the_search_shortens_a_kernel_and_repeats():
     best, again = (superoptimize(job).finalists[0] for _ in range(2))
     assert best.origin == "graph" and best.program == again.program
     assert best.program.instruction_count < 40 < 100 < job.target.instruction_count
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "add rax, rsi; mov rcx, [rdi+8]",  # a load that is only a result
+        "mov rcx, rdi; xor rcx, rsi; mov rax, rsi; and rax, rdi",  # inputs that have to stay
+    ],
+)
+def test_a_region_gets_its_registers(text):
+    target = assembled(text)
+    contract = contract_for(target)
+    writable = frozenset().union(*(each.writes for each in target))
+    contract = replace(contract, results=tuple(REGISTERS[x] for x in ("rax", "rcx", "rsi", "rdi")))
+    job = Job(target, contract, Goal.SPEED, features_of("broadwell"), writable=writable)
+    assert all(is_proved(SearchState(job), each) for each in walks(job, 2))

@@ -131,6 +131,8 @@ def random_unit(number, rng: random.Random, *, is_clang):
     use_name, linkage_name = _weighted(USES, rng), _weighted(LINKAGES, rng)
     conventions = CONVENTIONS | (CLANG_CONVENTIONS if is_clang else {})
     (convention,) = rng.choices(list(conventions), conventions.values())
+    if (use_name, convention, is_clang) == ("thread-local", "ms_abi", False):
+        convention = "sysv_abi"  # gcc 12 miscompiles it: it keeps rdi across `__tls_get_addr`
     use, linkage = USES[use_name][1], LINKAGES[linkage_name][1]
 
     listed = ", ".join(f"{each.name} p{i}" for i, each in enumerate(parameters))

@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import stoke
+from stoke.read.elf.names import is_clone
 from stoke.read.source import read_source
 from support.c_units import PRELUDE, Unit, random_unit
 from support.reading import CLANG
@@ -135,7 +136,8 @@ class Build:
         try:
             opened = read_source(source, options.reading) if isinstance(source, Path) else source
             names = (each for each in opened.names if re.search(rf"{case.unit.name}\b", each))
-            name = next(names, case.unit.name)
+            named = (each for each in names if self.form != "source" or not is_clone(each))
+            name = next(named, case.unit.name)
             result = stoke.optimize(opened, options, function=name, **where)
         except stoke.InputError as error:
             is_ours = "reads back" in str(error) or "could be made of its assembly" in str(error)

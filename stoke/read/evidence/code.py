@@ -35,8 +35,8 @@ class Line(NamedTuple):
 
 
 class MachineCode:
-    def __init__(self, function: Function) -> None:
-        self.function = function
+    def __init__(self, function: Function, stated_vector_size: int = 16) -> None:
+        self.function, self._stated_vector_size = function, stated_vector_size
         found = islice(sweep(function.code, function.address), limits.INSTRUCTIONS)
         self.lines = [Line(*each) for each in found]
         self.text = "\n".join(each.text for each in self.lines)
@@ -120,7 +120,8 @@ class MachineCode:
         if self.search("^v"):
             return 32
         # Without AVX a wide vector goes through memory, which takes instructions.
-        return 16 if "xmm" in self.text or "rax" in self.named else 32
+        shown = 16 if "xmm" in self.text or "rax" in self.named else 32
+        return shown if "xmm" in self.text else max(shown, self._stated_vector_size)
 
     @property
     def has_x87(self) -> bool:

@@ -15,6 +15,7 @@ from stoke.isa.code.contract import POSSIBLE_RESULTS
 from stoke.isa.code.signature import TYPE_WIDTHS, Prototype, Signature, size_in_memory
 from stoke.read.dwarf.subprogram import Subprogram
 from stoke.read.evidence.code import MachineCode
+from stoke.read.evidence.signs import zeroed_last
 
 # clang's values of DW_AT_calling_convention.
 _ABIS = {0xC1: WIN64, 0xC2: SYSV}
@@ -119,7 +120,9 @@ def _fits(signature: Signature, abi: Abi, subprogram: Subprogram, code: MachineC
     if signature.result == "{v256,v256}" and "zmm1" not in code.named:
         return False
     has_address = code.may_set_rax or not size_in_memory(signature.result)
-    return has_address and code.unread.intersection(POSSIBLE_RESULTS) <= results
+    zeroed = zeroed_last(code)
+    wiped = zeroed if zeroed.difference(POSSIBLE_RESULTS) else set()  # by hardening
+    return has_address and (code.unread - wiped).intersection(POSSIBLE_RESULTS) <= results
 
 
 def _explains_code(convention: Convention, code: MachineCode) -> bool:

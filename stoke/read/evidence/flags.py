@@ -5,7 +5,10 @@ Each is either understood, or listed as harmless, or else taken to change the ca
 
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 
+from stoke.isa.errors import InputError
+from stoke.isa.forms.features import Feature, Features, features_of
 from stoke.isa.forms.registers import ALL_REGISTERS, REGISTERS
 from stoke.read.evidence.findings import Finding, Reliance
 
@@ -133,6 +136,16 @@ def location_named(name: str) -> str | None:
 def stated_abi(flags: Iterable[str]) -> str | None:
     names = {"-mabi=ms": "win64", "-mabi=sysv": "sysv"}
     return next((names[each] for each in _in_force(flags) if each in names), None)
+
+
+def stated_vector_size(flags: Iterable[str]) -> int:
+    """The bytes in the widest vector register that they allow."""
+    features: Features = frozenset()
+    for each in _in_force(flags):
+        with suppress(InputError):
+            if each.startswith(("-march=", "-mavx")):
+                features |= features_of(each.removeprefix("-march=").replace("-mavx", "x86-64+avx"))
+    return 64 if Feature.AVX512F in features else 32 if Feature.AVX in features else 16
 
 
 def _in_force(flags: Iterable[str]) -> list[str]:

@@ -54,9 +54,11 @@ class _Gatherer:
         described: Description,
         declared: Declared | None,
     ) -> None:
-        self._function, self._options, self._code = function, options, MachineCode(function)
+        self._function, self._options = function, options
         self._described, self._declared = described, declared
         self._commands = [*described.commands, *([declared.flags] if declared else [])]
+        sizes = [16, *map(flags.stated_vector_size, self._commands)]
+        self._code = MachineCode(function, sizes[-1])
         self._are_flags_known = bool(declared or described.has_all_flags)
         self._findings = list(self._stated_findings())
 

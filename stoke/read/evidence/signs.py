@@ -30,7 +30,7 @@ def hardening(code: MachineCode, results: Collection[str]) -> Iterator[Finding]:
     """`results` are the locations that may hold one."""
     if not code.returns:
         return
-    if wiped := sorted(_zeroed_last(code) - set(results)):
+    if wiped := sorted(zeroed_last(code) - set(results)):
         yield Finding(Reliance.WIPED_REGISTERS, f"it wipes {wiped[0]}")
     for cause, pattern in _FRAME_SIGNS.items():
         if code.search(pattern):
@@ -100,7 +100,7 @@ def own_convention(code: MachineCode, results: Collection[str]) -> Iterator[Find
         yield Finding(Reliance.FLAG_RESULT, "it leaves the flags for a caller that tests them")
 
 
-def _zeroed_last(code: MachineCode) -> set[str]:
+def zeroed_last(code: MachineCode) -> set[str]:
     """In the epilogue of any return."""
     zeroed = set()
     for block in code.last_blocks:

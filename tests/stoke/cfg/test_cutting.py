@@ -217,3 +217,12 @@ def test_a_local_whose_address_is_taken_may_be_atomic(first, memory, is_free):
 
 def test_a_float_result_is_live_as_its_whole_register():
     assert "xmm0" in live_after_first("1: dec edi; jnz 1b; ret", sig="f64(u32)")
+
+
+def test_a_load_into_ebp_sets_up_no_frame():
+    plan = plan_of("f: add eax, 1
+mov ebp, [rsp+8]
+add eax, ebp
+call g
+ret")
+    assert spelled_regions(plan) == ["add eax, 1; mov ebp, dword ptr [rsp+8]; add eax, ebp"]

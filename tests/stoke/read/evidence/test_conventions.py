@@ -234,3 +234,17 @@ def test_go_keeps_its_results_and_its_faults(tmp_path):
     result = stoke.optimize(source, options, function="main.three", patch=tmp_path / "new")
     assert {"rcx", "rdi", "r11", "zmm14"} <= set(result.contract.live_out)
     assert run("sh", "-c", "./new 2>&1", cwd=tmp_path) == "108 35 36\ntrue\n"
+
+
+@pytest.mark.parametrize(
+    ("flags", "condition"), [("-mavx2", ""), ("-march=haswell", ""), ("", "!")]
+)
+def test_flags_tell_of_avx_where_the_code_has_no_vectors(flags, condition, tmp_path):
+    text = "typedef long V __attribute__((vector_size(64))); long f(V x) { return x[1] + 1; }"
+    prototype = Built(tmp_path, text, flags, "object").evidence.prototype
+    assert f"{condition}defined(__AVX__)" in prototype.conditions
+
+
+def test_a_wiped_register_is_not_taken_for_a_result(tmp_path):
+    text = "struct S { long a[3]; }; struct S f(long x, long y) { return (struct S){x, y, 1}; }"
+    assert Built(tmp_path, text, "-fzero-call-used-regs=used-gpr", "object").evidence.signature
