@@ -129,7 +129,8 @@ class ProofQueue:
         seconds = self._job.budget.amount
         if is_long and not _HEAD_START * seconds < clock < seconds - 2 * self.reserve(seconds):
             return False
-        patience = _FIRST_TRY_SECONDS * 2 ** min(8, failures) * max(1, candidate.length / 20)
+        size = max(1, min(candidate.length, _LONG) / 20, candidate.length / _LONG)
+        patience = _FIRST_TRY_SECONDS * 2 ** min(8, failures) * size
         seconds = min(budget.seconds, patience, _LONGEST_TRY_SECONDS)
         return self._judge(candidate, Budget(seconds=seconds))
 

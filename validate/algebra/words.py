@@ -18,6 +18,7 @@ from stoke.validate.algebra.quotients import leads_negative
 
 _MOST_EXPANSIONS = 24
 _MOST_EXPANDED_TERMS = 2048
+_MOST_FIELDS = 12  # single bits that are scattered are work for a solver
 _MOST_LITERALS = 4  # n of them make up to 2**n - 1 conjunctions
 
 
@@ -121,8 +122,10 @@ class Words:
 
     def spelled_out(self, form: Form) -> Polynomial | None:
         """As a sum of fields of words and of their conjunctions."""
-        parts = []
-        for low, width, terms in logic.fields(form):
+        parts, fields = [], list(logic.fields(form))
+        if sum(bool(terms) for _, _, terms in fields) > _MOST_FIELDS:
+            return None
+        for low, width, terms in fields:
             if len(ALWAYS.union(*terms)) > _MOST_LITERALS:
                 return None
             for term, weight in logic.as_sum(terms).items():

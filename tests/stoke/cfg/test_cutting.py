@@ -220,9 +220,5 @@ def test_a_float_result_is_live_as_its_whole_register():
 
 
 def test_a_load_into_ebp_sets_up_no_frame():
-    plan = plan_of("f: add eax, 1
-mov ebp, [rsp+8]
-add eax, ebp
-call g
-ret")
+    plan = plan_of("f: add eax, 1\nmov ebp, [rsp+8]\nadd eax, ebp\ncall g\nret")
     assert spelled_regions(plan) == ["add eax, 1; mov ebp, dword ptr [rsp+8]; add eax, ebp"]

@@ -56,7 +56,8 @@ class LogicSelector:
         table, words = cone
         always = (table & table >> 4 & 0xF) * 0x11
         parts = always, table & ~always
-        if len(words) < len(LEAVES) or not all(map(self._formulas, parts)):
+        is_monotone = always & 0xF in (table & 0xF, table >> 4)  # else proofs of the sum are hard
+        if len(words) < len(LEAVES) or not is_monotone or not all(map(self._formulas, parts)):
             return None
         lengths = [
             self._formulas(each)[0].length for each in (*parts, table) if self._formulas(each)
