@@ -1,7 +1,7 @@
 """A scheduling graph and its contract, as the arrays that the compiled chain reads."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 
 import numpy as np
@@ -163,10 +163,10 @@ class Tables:
         bases = {each.base for each in self.virtual_registers}
         uses = Counter(each for node in graph.order for each in node.variants[0].inputs)
         most_reads = policy.pick("reads of one source", 64, 1, 3)
-        rows = []
+        wide, rows = {*bases, *graph.results.values(), *_read_past_32_bits(graph)}, []
         for value in self.virtual_registers:
             size = 16 if value.size == 32 and not self._is_wide else value.size
-            size = 4 if _fits_32_bits(value) else size
+            size = 4 if size == 8 and (value not in wide or _fits_32_bits(value)) else size
             row = {
                 "producer": self.node_numbers[value.producer] if value.producer else NONE,
                 "file": layout.GENERAL_FILE if size <= 8 else layout.VECTOR_FILE,
@@ -211,9 +211,19 @@ class Tables:
         records["place"] = np.where(places == NONE, records["place"], places)
 
 
+def _read_past_32_bits(graph: SchedulingGraph) -> Iterator[VirtualRegister]:
+    """A narrower operand counts too, since a write to it keeps the rest."""
+    for variant in (each for node in graph.nodes for each in node.variants):
+        pattern = variant.template.pattern
+        for port, value in zip(variant.template.inputs, variant.inputs, strict=True):
+            operand = 0 if pattern.mnemonic == "lea" else port
+            if not isinstance(operand, int) or pattern.form.kinds[operand].width != 32:
+                yield value
+
+
 def _fits_32_bits(value: VirtualRegister) -> bool:
     """Whether each of its producer's variants writes it as a register of that width."""
-    if not (node := value.producer) or value.flags or value.size > 8:
+    if not (node := value.producer) or value.flags:
         return False
     templates = (each.template for each in node.variants)
     ports = ((each.pattern, each.outputs[node.outputs.index(value)]) for each in templates)
