@@ -22,6 +22,7 @@ runpy.run_path(str(Path(__file__).parents[1] / "conftest.py"))
 
 from stoke.isa.code.syntax import Syntax, listing  # noqa: E402
 from stoke.isa.errors import InputError  # noqa: E402
+from stoke.isa.forms.features import host_features  # noqa: E402
 from stoke.validate.validator import Validator  # noqa: E402
 from stoke.validate.verdict import Budget, Proved  # noqa: E402
 from stoke.write.assembly import assembly_text  # noqa: E402
@@ -104,7 +105,7 @@ def try_mutants(all_pairs, first, wanted, folder):
         mutant = with_a_lost_carry(pair.rewrite, rng) if rng.random() < 0.5 else None
         mutant = mutant or mutated(pair.rewrite, rng)
         try:
-            if not differs_natively(pair.target, mutant, folder):
+            if not mutant.features <= host_features() or not differs_natively(pair.target, mutant, folder):
                 continue
         except (InputError, subprocess.CalledProcessError):  # it cannot be assembled or linked
             continue
