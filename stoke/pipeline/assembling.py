@@ -44,9 +44,8 @@ def proved_together(plan: Regions, choices: Choices) -> tuple[Choices, Proved | 
         if not pending or (seconds and left <= 0):
             break
         added = pending.pop()
-        budget = (
-            Budget(left if len(added) == 1 else left / 2) if seconds else Budget(work=_PROOF_WORK)
-        )
+        is_last = len(added) == 1 and not pending
+        budget = Budget(left if is_last else left / 2) if seconds else Budget(work=_PROOF_WORK)
         rewrites = rewrites_of(plan, {number: choices[number] for number in kept + added})
         verdict = prove_whole(plan.cfg, rewrites, plan.contract, budget)
         _log.info("the whole of %s with %d regions: %s", plan.name, len(kept + added), verdict)

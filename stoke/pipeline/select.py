@@ -12,6 +12,8 @@ from stoke.isa.code.instruction import Instruction, build
 from stoke.isa.code.job import Job
 from stoke.isa.code.program import Program
 from stoke.isa.errors import UnsupportedError
+from stoke.isa.forms.features import host_features
+from stoke.isa.machine.native import can_run_natively
 from stoke.isa.measure.measurement import Comparison, Measurement, NotMeasured, compare
 from stoke.isa.measure.pattern import call_pattern
 from stoke.pipeline.cegis import Finalist
@@ -79,8 +81,22 @@ def select(
         choice = replace(contest.by_model("timing was interrupted"), interrupted=True)
     if part.exceeds_march and fitting and not choice.winner:
         return replace(choice, winner=min(fitting, key=lambda each: job.goal.rank(each.costs)))
+    if choice.winner and (doubt := _doubt_in_loop(part, choice.winner.program, choice)):
+        return replace(choice, winner=None, refused=doubt)
     refusals = (misfits[each.program] for each in gains if not choice.winner)
     return replace(choice, refused=next(filter(None, refusals), None))
+
+
+def _doubt_in_loop(part: Part, rewrite: Program, choice: Choice) -> str | None:
+    """The model cannot vouch for a loop. In a patch, even a tie may lose by the new layout."""
+    job = part.job
+    can_run = can_run_natively() and rewrite.features | job.target.features <= host_features()
+    if not (job.loop and job.measure and can_run) or choice.interrupted:
+        return None
+    if choice.not_measured:
+        return f"its loop was not timed: {choice.not_measured}"
+    outcome = compare(job.goal, choice.measured[rewrite], choice.measured[job.target])
+    return "its loop is no faster" if part.slot and outcome is not Comparison.BETTER else None
 
 
 def misfit(part: Part, rewrite: Program) -> str | None:
