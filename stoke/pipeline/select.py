@@ -32,6 +32,7 @@ _CONFIRMATIONS = 2
 _SAMPLING_SHARE, _LEAST_SAMPLING, _MOST_SAMPLING = 0.04, 0.004, 0.04
 _LONGEST_TIMED_ALONE = 1000  # instructions with branches, whose inputs take long to make
 _NEGLIGIBLE = 0.02  # nops for each instruction
+_LEAST_IN_A_PATCHED_LOOP = 1.05
 _CLEAR_WIN = 1.12  # a speed-up that needs no second look
 
 _log = logging.getLogger(__name__)
@@ -88,15 +89,16 @@ def select(
 
 
 def _doubt_in_loop(part: Part, rewrite: Program, choice: Choice) -> str | None:
-    """The model cannot vouch for a loop. In a patch, even a tie may lose by the new layout."""
-    job = part.job
+    """The model cannot vouch for a loop. In a patch, the new layout may outweigh a small gain."""
+    job, is_in_loop = part.job, bool(part.region and part.region.depth)
     can_run = can_run_natively() and rewrite.features | job.target.features <= host_features()
-    if not (job.loop and job.measure and can_run) or choice.interrupted:
+    if not (is_in_loop and job.goal.is_timed and job.measure and can_run) or choice.interrupted:
         return None
     if choice.not_measured:
         return f"its loop was not timed: {choice.not_measured}"
-    outcome = compare(job.goal, choice.measured[rewrite], choice.measured[job.target])
-    return "its loop is no faster" if part.slot and outcome is not Comparison.BETTER else None
+    old, new = (choice.measured[p].applied_to(part.target_costs) for p in (job.target, rewrite))
+    is_doubtful = part.slot and speedup(job.goal, old, new) < _LEAST_IN_A_PATCHED_LOOP
+    return "it gains too little to be sure of in a patched loop" if is_doubtful else None
 
 
 def misfit(part: Part, rewrite: Program) -> str | None:

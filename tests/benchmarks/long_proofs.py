@@ -105,7 +105,9 @@ def try_mutants(all_pairs, first, wanted, folder):
         mutant = with_a_lost_carry(pair.rewrite, rng) if rng.random() < 0.5 else None
         mutant = mutant or mutated(pair.rewrite, rng)
         try:
-            if not mutant.features <= host_features() or not differs_natively(pair.target, mutant, folder):
+            if not mutant.features <= host_features() or not differs_natively(
+                pair.target, mutant, folder
+            ):
                 continue
         except (InputError, subprocess.CalledProcessError):  # it cannot be assembled or linked
             continue

@@ -68,10 +68,13 @@ def main():
     parser.add_argument("files", nargs="+")
     parser.add_argument("--mutants", type=int, default=1000)
     parser.add_argument("--late", type=int, default=40, help="one in so many differs late")
+    parser.add_argument("--march", help="for which a source is compiled")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--time", type=float, default=60, help="for a function that was changed")
+    parser.add_argument("--patience", type=float, default=2, help="seconds for a mutant")
     given = parser.parse_args()
-    options, tally, proved = Options(time=given.time, measure=False), Counter(), []
+    options = Options(time=given.time, march=given.march, measure=False)
+    tally, proved = Counter(), []
     for original, changed in zip(given.files[::2], given.files[1::2], strict=True):
         for pair in changed_pairs(original, changed, options):
             started, report = time.process_time(), judge(pair)
@@ -90,7 +93,7 @@ def main():
             break
         is_late = rng.randrange(given.late) == 0
         mutant = (late_mutant if is_late else procedure_mutant)(rewrite, rng)
-        subject = Subject((target, mutant or rewrite), contract, Solver(Budget(given.time)))
+        subject = Subject((target, mutant or rewrite), contract, Solver(Budget(given.patience)))
         if mutant and (rounds := differs(subject, is_late)) is not None:
             verdict = prove(subject)
             tally.update(

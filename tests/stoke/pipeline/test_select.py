@@ -4,12 +4,14 @@ from dataclasses import replace
 
 import pytest
 
+import stoke
 from stoke.isa.code.goal import Costs, Goal
 from stoke.isa.measure.measurement import Figure, Measurement, NotMeasured
 from stoke.pipeline.cegis import Finalist
 from stoke.pipeline.select import Contest
 from stoke.validate.verdict import Proved
 from support.instructions import assembled
+from support. import needs_x86
 
 TARGET = assembled("mov eax, 100")
 TARGET_COSTS = Costs(instructions=4, bytes=12, latency=10, throughput=1)
@@ -121,3 +123,13 @@ def test_a_bystander_is_timed_apart_from_the_finalists():
     choice = entries.by_measurement(read, [TARGET, bystander, bystander])
     assert runs == [[TARGET, entries.finalists[0].program], [TARGET, bystander]]
     assert [each.latency.cycles for each in choice.measured.values()] == [10, 5, 6]
+
+
+@needs_x86
+def test_a_loop_that_cannot_be_timed_stays_as_it_is(monkeypatch):
+    monkeypatch.setattr("stoke.pipeline.select.timings_of", lambda *_: NotMeasured("no inputs"))
+    loop = stoke.Code("f: mov eax, 1\n1: imul rax, rax, 2\nxor rax, rdi\ndec rsi\njne 1b\nret")
+    options = stoke.Options(sig="u64(u64,u64)", iterations=200_000, jobs=1)
+    reasons = [each.reason for each in stoke.optimize(loop, options).regions if each.depth]
+    assert reasons == ["its loop was not timed: no inputs"]
+    assert stoke.optimize(loop, replace(options, measure=False)).status == "improved"
