@@ -11,7 +11,7 @@ from stoke.pipeline.cegis import Finalist
 from stoke.pipeline.select import Contest
 from stoke.validate.verdict import Proved
 from support.instructions import assembled
-from support. import needs_x86
+from support..py import needs_x86
 
 TARGET = assembled("mov eax, 100")
 TARGET_COSTS = Costs(instructions=4, bytes=12, latency=10, throughput=1)
