@@ -17,7 +17,7 @@ from stoke.read.elf.file import MAGIC
 from stoke.read.source import SUFFIXES, ReadOptions, Source, read_source, read_text
 from stoke.report.files import REPORTS
 
-_NEEDS_MARCH = re.compile(r'#error "needs --march ([\w-]+)"')
+_NEEDS_MARCH = re.compile(r'#error "needs --march ([\w+-]+)"')
 _DECORATED = re.compile(rb"^@[\w.]*superoptimize\b|import superoptimize as", re.MULTILINE)
 _TEXTS = {*LANGUAGES, ".rs", ".s", ".asm", ".nasm", ".txt"}
 _OURS = (JOURNAL, REWRITES, FILES, *REPORTS)

@@ -6,12 +6,12 @@ import pytest
 
 import stoke
 from stoke.isa.code.goal import Costs, Goal
+from stoke.isa.machine.native import can_run_natively
 from stoke.isa.measure.measurement import Figure, Measurement, NotMeasured
 from stoke.pipeline.cegis import Finalist
 from stoke.pipeline.select import Contest
 from stoke.validate.verdict import Proved
 from support.instructions import assembled
-from support..py import needs_x86
 
 TARGET = assembled("mov eax, 100")
 TARGET_COSTS = Costs(instructions=4, bytes=12, latency=10, throughput=1)
@@ -125,7 +125,7 @@ def test_a_bystander_is_timed_apart_from_the_finalists():
     assert [each.latency.cycles for each in choice.measured.values()] == [10, 5, 6]
 
 
-@needs_x86
+@pytest.mark.skipif(not can_run_natively(), reason="needs Linux on x86-64")
 def test_a_loop_that_cannot_be_timed_stays_as_it_is(monkeypatch):
     monkeypatch.setattr("stoke.pipeline.select.timings_of", lambda *_: NotMeasured("no inputs"))
     loop = stoke.Code("f: mov eax, 1\n1: imul rax, rax, 2\nxor rax, rdi\ndec rsi\njne 1b\nret")
