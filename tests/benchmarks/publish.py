@@ -47,9 +47,9 @@ def functions_table(standings):
     return f"{legend}\n\n{markdown_table(titles, rows)}"
 
 
-def replace_section(path, text, name="results"):
-    """Only what stands between the page's two marks of that name."""
-    marks = re.compile(rf"(<!-- {name} -->\n).*(<!-- end of {name} -->)", re.DOTALL)
+def replace_section(path, text):
+    """Only what stands between the page's two marks."""
+    marks = re.compile(r"(<!-- results -->\n).*(<!-- end of results -->)", re.DOTALL)
     page, count = marks.subn(lambda found: f"{found[1]}{text}\n{found[2]}", path.read_text())
     if count != 1:
         sys.exit(f"{path} has no marks to put the results between")

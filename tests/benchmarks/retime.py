@@ -1,6 +1,6 @@
 """Proves and times again every function that a batch timed, and each rewrite on other inputs too.
 
-python tests/benchmarks/retime.py DIR [--publish]     (from the folder in which the batch ran)
+python tests/benchmarks/retime.py DIR    (from the folder in which the batch ran)
 
 It fails if a rewrite is not proved again or measures worse than its target, or if the figures of
 fewer than nine in ten functions repeat.
@@ -11,8 +11,6 @@ import sys
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
-
-from publish import CHECKOUT, replace_section
 
 import stoke
 from stoke.ratios import ratio_of
@@ -34,7 +32,7 @@ def difference(first, second):
     return max((high - low) / max(low, 0.01) for low, high in pairs)
 
 
-def main(folder, publish):
+def main(folder):
     run = Run.load(folder / "results.json")
     options = stoke.Options(**{name: v for name, v in run.options.items() if v is not None})
     options = replace(options, time=PROOF_SECONDS, iterations=None)
@@ -61,19 +59,15 @@ def main(folder, publish):
         print(line)
 
     tally = ", ".join(f"{outcomes[key]} {word}" for key, word in OUTCOMES.items())
-    summary = (
+    print(
         f"Of {len(timed)} functions, {len(timed) - failed} were proved and timed again, and for"
         f" {agreeing} all four figures (latency and throughput, of target and rewrite) came within"
         f" {TOLERANCE:.0%}.\nOf the {outcomes.total()} rewrites, on other inputs: {tally}."
     )
-    print(summary)
-    if publish:
-        replace_section(CHECKOUT / "docs/benchmarks.md", summary, "second timing")
     return bool(failed or outcomes["worse"] or agreeing < 0.9 * len(timed))
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", metavar="DIR", type=Path)
-    parser.add_argument("--publish", action="store_true", help="write the summary into the docs")
     sys.exit(main(**vars(parser.parse_args())))
