@@ -4,11 +4,15 @@ One more instruction can change how a core schedules a short round. So a counted
 its own test, and only any other by a counter of ours. Pointers and indices start afresh every so
 many rounds. Code with branches gets new data for each sample, since a predictor would learn any
 that it saw again.
+
+A short loop can settle into one of several schedules, whole cycles apart, by the state in which it
+finds the core. So a sample enters it in several states, and the figure is their mean.
 """
 
 import random
 import struct
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 from stoke.isa.code.encode import encode
 from stoke.isa.code.instruction import build
@@ -29,10 +33,12 @@ from stoke.isa.measure.workload import image_for
 _FEWEST_ROUNDS = 12  # for a loop over a short array
 _INSTRUCTIONS_A_SAMPLE = 1 << 14
 _BYTES_A_STREAM = 1 << 13  # few enough for the nearest cache
+_ENTRIES, _SHORT_ROUND = 4, 48  # for a round of up to so many instructions
 _TABLE_SIZE = 1 << 12  # on each side of a look-up, this much is random
 _POOL, _POOL_SIZE = ARENA.start, 1 << 17  # of fresh data
 _COUNTER = Memory(64, displacement=ARENA.stop - 0x3C8)
 _REP_MOVSB = b"\xf3\xa4"
+_BUSY_WORK = b"\x85\xe4"  # test esp, esp: it takes a place in a scheduler
 _SHORT_TO_NEAR = 0x10  # between the two opcodes of a conditional jump
 _FINAL_SAMPLES = 100
 _PATIENCE = 4  # how many times as long sampling may go on, while the core is never ours alone
@@ -53,6 +59,7 @@ class LoopTimer:
             MOST_ROUNDS, _INSTRUCTIONS_A_SAMPLE // length, _BYTES_A_STREAM // (stride or 1)
         )
         self._rounds = max(rounds, _FEWEST_ROUNDS)
+        self._entries = _ENTRIES if length <= _SHORT_ROUND else 1
 
     def time(
         self, programs: Sequence[Program], samples: int = 20
@@ -99,18 +106,17 @@ class LoopTimer:
             start += machine_code("mov", counter, self._rounds)
             test = machine_code("dec", counter) + JNZ
 
-        def loop(address: int) -> bytes:
-            before = start + set_up(address + len(start))
-            before += NOP * (-(address + len(before)) % 64)
+        def loop(entry: int, address: int) -> bytes:
+            before, lead = start + set_up(address + len(start)), _BUSY_WORK * entry
+            before += NOP * (-(address + len(before) + len(lead)) % 64) + lead
             turn = code(address + len(before)) + test
             return before + turn + struct.pack("<i", -len(turn) - 4)
 
         vectors = b"".join(self._vectors(body))
         before: list[Fragment] = [lambda _: vectors]
-        is_erratic = self._job.target.has_branches
-        return TimedLoop(
-            [loop], self._rounds, before, untimed=b"".join(self._refill()) * is_erratic
-        )
+        refill = b"".join(self._refill()) * self._job.target.has_branches
+        entries = [partial(loop, each) for each in range(self._entries)]
+        return TimedLoop(entries, self._rounds * self._entries, before, untimed=refill)
 
     def _restart(self) -> Iterator[bytes]:
         inputs = self._inputs
