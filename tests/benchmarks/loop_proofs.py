@@ -4,7 +4,7 @@ python tests/benchmarks/loop_proofs.py ORIGINAL CHANGED [ORIGINAL CHANGED]... [-
 
 A pair is a source and what stoke wrote of it, or a library and its patched copy. A mutant counts
 once Unicorn has run it beside the original and seen a difference. Only the induction is then
-asked.
+asked, with a few times as long as the function's own proof took. The functions get equal time.
 """
 
 import argparse
@@ -14,7 +14,7 @@ import runpy
 import sys
 import time
 from collections import Counter
-from itertools import cycle
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 runpy.run_path(str(Path(__file__).parents[1] / "conftest.py"))
@@ -35,6 +35,15 @@ from support.mutation import late_mutant, procedure_mutant  # noqa: E402
 
 TRIALS = 8
 TESTING_WORK = 20_000_000
+
+
+@dataclass
+class Function:
+    name: str
+    procedures: tuple
+    contract: object
+    seconds: float  # of its proof
+    spent: float = 0  # on its mutants
 
 
 def changed_pairs(original, changed, options):
@@ -69,40 +78,42 @@ def main():
     parser.add_argument("--mutants", type=int, default=1000)
     parser.add_argument("--late", type=int, default=40, help="one in so many differs late")
     parser.add_argument("--march", help="for which a source is compiled")
+    parser.add_argument("--cflags")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--time", type=float, default=60, help="for a function that was changed")
-    parser.add_argument("--patience", type=float, default=2, help="seconds for a mutant")
+    parser.add_argument("--patience", type=float, default=3, help="times the proof, for a mutant")
     given = parser.parse_args()
-    options = Options(time=given.time, march=given.march, measure=False)
+    options = Options(time=given.time, march=given.march, cflags=given.cflags, measure=False)
     tally, proved = Counter(), []
     for original, changed in zip(given.files[::2], given.files[1::2], strict=True):
-        for pair in changed_pairs(original, changed, options):
-            started, report = time.process_time(), judge(pair)
+        for before, after in changed_pairs(original, changed, options):
+            started, report = time.process_time(), judge((before, after))
             seconds = time.process_time() - started
             size, why = report.target.instructions, report.reason or report.counterexample or ""
             print(f"{report.name}: {report.status}, {size} instructions, {seconds:.1f} s", why)
             tally[f"functions {report.status}"] += 1
-            contract = pair[0].contract
-            proved += [
-                (pair[0].name, procedures_of(pair[0].cfg, pair[1].cfg, contract), contract)
-            ] * report.proved
+            if report.proved:
+                procedures = procedures_of(before.cfg, after.cfg, before.contract)
+                proved.append(Function(before.name, procedures, before.contract, seconds))
 
     rng = random.Random(given.seed)
-    for number, (name, (target, rewrite), contract) in enumerate(cycle(proved)):
-        if tally["mutants"] == given.mutants:
-            break
-        is_late = rng.randrange(given.late) == 0
+    while tally["mutants"] < given.mutants:
+        function, started = min(proved, key=lambda each: each.spent), time.process_time()
+        is_late, (target, rewrite) = rng.randrange(given.late) == 0, function.procedures
         mutant = (late_mutant if is_late else procedure_mutant)(rewrite, rng)
-        subject = Subject((target, mutant or rewrite), contract, Solver(Budget(given.patience)))
+        subject = Subject((target, mutant or rewrite), function.contract, Solver(Budget()))
         if mutant and (rounds := differs(subject, is_late)) is not None:
-            verdict = prove(subject)
-            tally.update(
-                ["mutants", *["only after a million rounds"] * (is_late and rounds > 10**6)]
-            )
+            budget = Budget(given.patience * function.seconds)
+            verdict = prove(replace(subject, solver=Solver(budget)))
+            tally["mutants"] += 1
+            tally["only after a million rounds"] += is_late and rounds > 10**6
             tally["out of time"] += getattr(verdict, "is_out_of_budget", False)
             if isinstance(verdict, Proved):
                 tally["WRONGLY PROVED"] += 1
-                print(f"{name}: mutant {number} of seed {given.seed} is proved", flush=True)
+                print(f"{function.name}: mutant {tally['mutants']} is proved")
+            if not tally["mutants"] % 50:
+                print(dict(tally), file=sys.stderr)
+        function.spent += time.process_time() - started
     print(dict(tally))
     failures = ("WRONGLY PROVED", "functions differs", "functions undecided")
     return 1 if any(tally[each] for each in failures) else 0
