@@ -4,7 +4,7 @@ A row is the products of one factor in successive columns. Its low and high halv
 which ADX can run side by side. A chain ends where the bounds show that nothing is carried.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 from stoke.isa.forms.features import Feature, Features
@@ -22,7 +22,8 @@ _Row = dict[Column, Summand]
 
 
 class CarrySelector:
-    """`word` gives the low word of any term times a factor."""
+    """`word` gives the low word of any term times a factor. What `arrivals` shows to come late
+    in a loop's round is added last."""
 
     def __init__(
         self,
@@ -31,6 +32,7 @@ class CarrySelector:
         features: Features,
         terms: Sequence[Term],
         word: Callable[[Term, int, int], VirtualRegister],
+        arrivals: Mapping[str, float],
     ) -> None:
         self._graph, self._policy, self._features, self._word = graph, policy, features, word
         self.columns = columns_of(terms)
@@ -38,10 +40,16 @@ class CarrySelector:
         self._words = {each.args[0] for each in terms if each.operator is Operator.LOW}
         self._unread = {c for term, c in self.columns.items() if term not in self._words}
         self._awaits: dict[Term, int] = {}
+        ready: dict[Term, float] = {}
         for term in terms:
             self._awaits[term] = self.columns[term].bit if term in self.columns else 0
+            is_entry = term.operator is Operator.ENTRY
+            ready[term] = arrivals.get(str(term.ports[0]), 0) if is_entry else 0
             for each in term.args:
                 self._awaits[term] |= self._awaits[each]
+                ready[term] = max(ready[term], ready[each] * (term.operator is not Operator.LOAD))
+        for column in self.columns.values():
+            column.summands.sort(key=lambda each: ready[each.term])
         self._products: dict[object, tuple[_Operand, _Operand]] = {}
         self._fillers: dict[Column, tuple[Summand, VirtualRegister]] = {}
 

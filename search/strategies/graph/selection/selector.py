@@ -74,7 +74,9 @@ class _Selector:
         self._sums = SumSelector(graph, policy, is_loop=bool(job.loop))
         has_andn = Feature.BMI1 in job.features
         self._logic = LogicSelector(graph, policy, self._word, uses, has_andn=has_andn)
-        self._carries = CarrySelector(graph, policy, job.features, self._terms, self._low_word)
+        self._carries = CarrySelector(
+            graph, policy, job.features, self._terms, self._low_word, self._arrivals
+        )
 
     def run(self) -> SchedulingGraph:
         graph = self._graph
