@@ -1,5 +1,7 @@
 """Constants that no walk would guess, solved for from the test cases."""
 
+import pytest
+
 from stoke.search.strategies.solving.strategy import Solving
 from support.commands import needs_gcc
 from support.searching import V3, V4, job_in_c, job_of, mnemonics, reaches
@@ -47,3 +49,24 @@ def test_a_bitwise_crc():
     step = "crc = crc >> 1 ^ (0x82F63B78 & -(crc & 1));"
     source = f"unsigned f(unsigned crc, unsigned char c) {{ crc ^= c; {step * 8} return crc; }}"
     assert "crc32" in solved(job_in_c(source, "-O2"), 4)
+
+
+@needs_gcc
+@pytest.mark.parametrize(
+    ("kind", "count", "addend", "mnemonic", "length"),
+    [
+        ("unsigned char", 32, "a[i]", "vpsadbw", 8),
+        (
+            "unsigned char",
+            16,
+            "(unsigned char)(a[i] > b[i] ? a[i] - b[i] : b[i] - a[i])",
+            "vpsadbw",
+            6,
+        ),
+        ("short", 8, "a[i]", "vpmaddwd", 7),
+    ],
+)
+def test_a_sum_over_lanes(kind, count, addend, mnemonic, length):
+    loop = f"for (int i = 0; i < {count}; i++) sum += {addend};"
+    source = f"int f({kind} *a, {kind} *b) {{ int sum = 0; {loop} return sum; }}"
+    assert mnemonic in solved(job_in_c(source, "-O3"), length)

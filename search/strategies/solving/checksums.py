@@ -1,6 +1,7 @@
 """A CRC-32C that is computed bit by bit. No part of it comes any closer to the one instruction."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import permutations, product
 
 from stoke.isa.bitvector.evaluate import evaluator
@@ -20,11 +21,17 @@ def checksums(problem: Problem) -> Iterator[Solution]:
     goal = problem.word[:_CASES_TRIED].tolist()
     for (crc, data), size in product(permutations(sources, 2), _UPDATES):
         results = (
-            _UPDATES[size]({"rax": a, "rcx": b})[0] & mask(problem.width)
+            (_updated(size, a, 0) ^ _updated(size, 0, b)) & mask(problem.width)
             for a, b in zip(sources[crc], sources[data], strict=True)
         )
         if any(goal) and all(a == b for a, b in zip(goal, results, strict=False)):
             yield Application("crc32", max(32, size), (crc, data), last_width=size)
+
+
+@lru_cache(maxsize=1 << 12)
+def _updated(size: int, crc: int, data: int) -> int:
+    """It is linear, so what each value adds is worked out once for all pairs and problems."""
+    return _UPDATES[size]({"rax": crc, "rcx": data})[0]
 
 
 _UPDATES = {

@@ -44,7 +44,7 @@ class Application:
     mnemonic: str
     width: int
     sources: tuple["Solution | int | bytes", ...]
-    last_width: int | None = None  # of the last source, if that is narrower
+    last_width: int | None = None  # of the last source, if that is another
 
 
 @dataclass(frozen=True)
@@ -189,7 +189,8 @@ class Emitter:
         )
 
     def _pattern(self, application: Application, sources: list[Operand]) -> Instruction | None:
-        name = "v" * (self._is_vex and application.width > 64) + application.mnemonic
+        has_vectors = max(application.width, application.last_width or 0) > 64
+        name = "v" * (self._is_vex and has_vectors) + application.mnemonic
         destination = _register(application.width)
         return build_if_possible(name, destination, *sources) or build_if_possible(name, *sources)
 

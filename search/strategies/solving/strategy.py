@@ -20,6 +20,7 @@ from stoke.search.strategies.solving.division import divisions
 from stoke.search.strategies.solving.lanes import lane_functions
 from stoke.search.strategies.solving.logic import ternary_logic, vector_tests
 from stoke.search.strategies.solving.problem import Emitter, Problem, Solution, length_of
+from stoke.search.strategies.solving.reductions import reductions
 from stoke.search.strategies.solving.routing import routings
 from stoke.search.strategies.solving.shuffles import shuffles
 
@@ -29,6 +30,7 @@ SOLVERS: list[Callable[[Problem], Iterator[Solution]]] = [
     checksums,
     ternary_logic,
     vector_tests,
+    reductions,
     lane_functions,
     shuffles,
 ]
@@ -54,9 +56,10 @@ class Solving(InstructionStrategy):
         self.is_pending = context.index == 0 and is_short
         self._solutions: dict[Hashable, list[Solution]] = {}
         self._tries: Counter[Solution] = Counter()
+        self._fruitless = 0  # rounds in a row
 
     def weight_at(self, length: int) -> float:
-        return 2.0
+        return 2 / (1 + self._fruitless / 2)
 
     def propose(self, parent: Candidate, steps: int) -> Iterator[Candidate]:
         if self.is_pending:
@@ -67,6 +70,7 @@ class Solving(InstructionStrategy):
             found = list(super().propose(parent, steps))
             yield from found
             best = min([parent, *found], key=lambda each: each.rank[0])
+            self._fruitless = self._fruitless + 1 if best is parent else 0
             if best is parent or self.context.progress() >= 1:
                 return
             parent = best
