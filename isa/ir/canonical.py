@@ -9,10 +9,11 @@ from collections import defaultdict
 from dataclasses import dataclass, replace
 
 from stoke.isa.forms.registers import FLAGS
-from stoke.isa.forms.roles import roles_of
+from stoke.isa.forms.roles import Port, roles_of
 from stoke.isa.ir.graph import Graph, Node, Value
 from stoke.isa.ir.memory import memory_order
 from stoke.isa.ir.moves import is_plain_move
+from stoke.isa.semantics.conditions import opposite
 
 _Vertex = Node | Value
 
@@ -155,8 +156,14 @@ class _Outline(_Shape):
             commutes = memory.scale == 1
             terms = len(node.inputs) + bool(memory.displacement)
             label = "add" if commutes and terms == 2 else f"lea {memory.scale}"
+        ports: dict[Port, Port] = {}
+        if label.startswith("cmov") and (other := f"cmov{opposite(label[4:])}") < label:
+            label, ports = other, {0: 1, 1: 0}
         edges: list[tuple[str, _Vertex]] = [
-            ("operand" if commutes and port not in FLAGS else str(port), self._value(value))
+            (
+                "operand" if commutes and port not in FLAGS else str(ports.get(port, port)),
+                self._value(value),
+            )
             for port, value in node.inputs.items()
         ]
         return self._add(node, label, edges)

@@ -1,7 +1,7 @@
-"""A function as basic blocks, with what is live after each and what is known before it.
+"""A function as basic blocks.
 
 `Cfg` is for code that will be replaced, and spends a millisecond on each instruction to be sure of
-it. This sweep takes a hundredth of that. It decodes each spelling once, and trusts the ABI.
+it. This sweep takes a hundredth of that. It decodes each spelling once.
 """
 
 import re
@@ -13,18 +13,16 @@ from typing import NamedTuple
 import capstone
 
 from stoke.cfg.steps import Flow, flow_of
-from stoke.isa.code.abi import ABIS
 from stoke.isa.code.decode import REMEMBERED_INSTRUCTIONS, disassemble, translate
 from stoke.isa.code.flow import FlowGraph
 from stoke.isa.errors import UnsupportedError
 from stoke.isa.forms.registers import VECTOR
-from stoke.scan.masks import ALL, ALL_FLAGS, Usage, low_bits, usage_of, whole
+from stoke.scan.masks import ALL, Usage, low_bits, usage_of, whole
 from stoke.scan.noise import Standing, standing_of
 
 _DISPLACEMENT = re.compile(r" ([+-]) (0x[0-9a-f]+|\d)\]")
 _UNKNOWN = Usage(reads=ALL, writes=ALL, loads=True, stores=True)
 _PADDING = Usage()
-_RESULTS = whole(["rax", "rdx", *VECTOR[:4]])
 
 
 @dataclass(frozen=True)
@@ -51,6 +49,7 @@ class BlockInstruction(NamedTuple):
 class BasicBlock:
     lines: list[BlockInstruction] = field(default_factory=list)
     flow: Flow = Flow.ON
+    is_direct: bool = False
     destination: int | None = None  # of a direct jump
     last_reads: int = 0  # by the instruction that ends it
     live_after: int = 0  # its lines
@@ -67,24 +66,34 @@ def _capstone() -> capstone.Cs:
     return sweep
 
 
-def blocks_of(routine: FunctionCode) -> tuple[list[BasicBlock], list[int]]:
-    """With the offset of each instruction."""
+@dataclass(frozen=True)
+class SweptFunction:
+    code: FunctionCode
+    blocks: list[BasicBlock]
+    graph: FlowGraph
+    entered: set[int]  # the blocks that other code may lead to
+    registers: int  # all, but for bits of vectors that it does not name
+    offsets: list[int]  # of each instruction
+
+
+def swept(routine: FunctionCode) -> SweptFunction:
     listing = list(_capstone().disasm_lite(routine.code, routine.address))
     blocks = dict(_split(routine, listing))
     numbers = {address: number for number, address in enumerate(blocks)}
-    ordered, end = list(blocks.values()), len(blocks)
+    ordered = list(blocks.values())
     graph = FlowGraph([_successors(n, each, numbers) for n, each in enumerate(ordered)])
     text = " ".join(each[3] for each in listing)
     width = 512 if "zmm" in text else 256 if "ymm" in text else 128
-    _find_live(
-        ordered, graph, routine, ALL & ~whole(VECTOR) | sum(low_bits(at, width) for at in VECTOR)
-    )
     has_table = any(each.flow is Flow.INDIRECT for each in ordered)
-    entered = (
-        range(end) if has_table else [0, *(numbers[at] for at in routine.entries if at in numbers)]
+    entries = (numbers[at] for at in routine.entries if at in numbers)
+    return SweptFunction(
+        routine,
+        ordered,
+        graph,
+        entered={*numbers.values()} if has_table else {0, *entries},
+        registers=ALL & ~whole(VECTOR) | sum(low_bits(at, width) for at in VECTOR),
+        offsets=[each[0] - routine.address for each in listing],
     )
-    _find_zeroes(ordered, graph, set(entered))
-    return ordered, [each[0] - routine.address for each in listing]
 
 
 def _split(
@@ -126,7 +135,8 @@ def _split(
             block.lines.append(BlockInstruction(number, usage, standing, displacement))
             continue
         block.flow, block.last_reads = flow, usage.reads
-        if spelling == "0" and not is_relocated:
+        block.is_direct = spelling == "0"
+        if block.is_direct and not is_relocated:
             block.destination = int(text, 0)
         yield start, block
         block, start = BasicBlock(), address + size
@@ -162,47 +172,3 @@ def _successors(number: int, block: BasicBlock, numbers: dict[int, int]) -> list
         if block.destination is not None
         else len(numbers),
     ]
-
-
-def _find_live(
-    blocks: list[BasicBlock], graph: FlowGraph, routine: FunctionCode, anything: int
-) -> None:
-    """As in `cfg.liveness`, a call reads every register and ends no register's life."""
-    on_return = anything
-    if routine.abi:
-        saved = (each.location for each in ABIS[routine.abi].callee_saved)
-        on_return &= _RESULTS | whole(["rsp", *saved])
-    at_call = anything & ~ALL_FLAGS if routine.abi else anything
-    summaries = []
-    for block in blocks:
-        reads = kills = 0
-        for line in reversed(block.lines):
-            reads, kills = reads & ~line.usage.kills | line.usage.reads, kills | line.usage.kills
-        summaries.append((reads & anything, ~kills))
-    live = [0] * graph.end + [anything]
-    pending = dict.fromkeys(range(graph.end))
-    while pending:
-        number, _ = pending.popitem()
-        block = blocks[number]
-        after = on_return if block.flow is Flow.RETURN else block.last_reads & anything
-        for following in graph.successors[number]:
-            after |= live[following]
-        block.live_after = after = at_call if block.flow is Flow.CALL else after
-        reads, survivors = summaries[number]
-        if (before := after & survivors | reads) != live[number]:
-            live[number] = before
-            pending.update(dict.fromkeys(graph.predecessors[number]))
-
-
-def _find_zeroes(blocks: list[BasicBlock], graph: FlowGraph, entered: set[int]) -> None:
-    """In one pass, so nothing is known at the head of a loop."""
-    after = [0] * graph.end
-    for number, block in enumerate(blocks):
-        zero = ALL if graph.predecessors[number] and number not in entered else 0
-        for earlier in graph.predecessors[number]:
-            zero &= after[earlier]
-        block.zero_before = zero
-        if block.flow is not Flow.CALL:
-            for line in block.lines:
-                zero = zero & ~line.usage.writes | line.usage.zeroes
-            after[number] = zero

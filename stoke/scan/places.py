@@ -10,7 +10,7 @@ from stoke.isa.compiled.struct import Array
 from stoke.scan.harvest import WINDOW, Harvest
 from stoke.scan.inputs import Portion
 from stoke.scan.inventory import Inventory
-from stoke.scan.solving import ProvedRewrite, Solution
+from stoke.scan.solving import SHARE_OF_GAIN, SHORTEST_IDIOM, ProvedRewrite, Solution
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,7 +25,7 @@ class Site:
 
 @dataclass
 class Family:
-    """The rewrites that differ only in registers and constants."""
+    """The rewrites that differ only in registers and constants, or in how an idiom is spelled."""
 
     sites: dict[ProvedRewrite, list[Site]] = field(default_factory=lambda: defaultdict(list))
 
@@ -67,8 +67,8 @@ class SweptCode:
     def sites(
         self, solved: Mapping[int, tuple[Solution, ProvedRewrite]], is_solved: Array
     ) -> Iterator[tuple[ProvedRewrite, Site]]:
-        """An instruction counts once: for the largest gain, and of equals for the shortest."""
-        found = []
+        """An instruction counts once: for the largest gain, unless a part has most of that."""
+        found, by_last = [], defaultdict[int, list[tuple[set[int], float]]](list)
         for row in np.flatnonzero(is_solved[self._rows["slice"]]).tolist():
             number, routine, last, bits, _ = self._rows[row].item()
             solution, proved = solved[number]
@@ -76,9 +76,11 @@ class SweptCode:
             for index in solution.dropped:
                 del members[index]
             found.append((-proved.gain, len(members), members, row, routine, proved))
+            by_last[members[-1]].append((set(members), proved.gain))
         taken: set[int] = set()
         for *_, members, row, routine, proved in sorted(found, key=lambda each: each[:4]):
-            if taken.isdisjoint(members):
+            parts = (gain for at in members for part, gain in by_last[at] if part < {*members})
+            if taken.isdisjoint(members) and max(parts, default=0) < SHARE_OF_GAIN * proved.gain:
                 taken.update(members)
                 section, name, start = self._functions[routine]
                 first, last = (start + int(self._offsets[members[n]]) for n in (0, -1))
@@ -101,13 +103,28 @@ def families_in(code: list[SweptCode], inventory: Inventory) -> list[Family]:
     """The most important first."""
     is_solved, families = np.zeros(len(inventory), bool), defaultdict[str, Family](Family)
     is_solved[list(inventory.solved)] = True
+    merged = _merged_by_meaning(inventory)
     for swept in code:
         for proved, site in swept.sites(inventory.solved, is_solved):
-            families[proved.family].sites[proved].append(site)
+            families[merged.get(proved.family, proved.family)].sites[proved].append(site)
     return sorted(
         families.values(),
         key=lambda each: (*(-n for n in scores_of(each)), each.ranked[0].target.key),
     )
+
+
+def _merged_by_meaning(inventory: Inventory) -> dict[str, str]:
+    """Families are one if they are the greater part of slices that compute the same."""
+    groups: dict[int, set[str]] = defaultdict(set)
+    for number, (solution, proved) in inventory.solved.items():
+        length = len(proved.target.code)
+        if number in inventory.meanings and SHORTEST_IDIOM <= length > len(solution.dropped):
+            groups[inventory.meanings[number]].add(proved.family)
+    together: dict[str, set[str]] = {}
+    for group in groups.values():
+        union = group.union(*(together.get(each, ()) for each in group))
+        together |= dict.fromkeys(union, union)
+    return {family: min(union) for family, union in together.items()}
 
 
 def scores_of(family: Family) -> tuple[float, float]:

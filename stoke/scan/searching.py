@@ -22,7 +22,7 @@ from stoke.search.state import Context, SearchState
 from stoke.validate.validator import Validator
 from stoke.validate.verdict import Budget, Proved, Refuted
 
-LONGEST_WALK = 200_000  # steps; with more, all the strategies of `optimize` take turns
+LONGEST_WALK = 100_000  # steps; with more, all the strategies of `optimize` take turns
 
 _WALKS = 3
 _MOST_PROOFS = 3

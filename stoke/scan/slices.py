@@ -23,6 +23,7 @@ class Slice(NamedTuple):
     live_out: tuple[str, ...]  # of the registers that it touches, and of the flags
     widths: tuple[tuple[str, int], ...] = ()  # an input's bits from there up are zero
     is_ordinary: bool = False
+    excused: int = 0  # copies that free a register for other code: to save those is no find
 
     @property
     def key(self) -> bytes:

@@ -1,5 +1,6 @@
 """A worker's share of a scan: slices to search, each find cut to its smallest form and proved."""
 
+import contextlib
 import logging
 import time
 from collections.abc import Sequence
@@ -17,11 +18,15 @@ from stoke.isa.ir.fission import with_plain_accesses
 from stoke.isa.ir.lift import lift
 from stoke.isa.ir.renaming import renamed, renaming_of
 from stoke.options import Options
+from stoke.pipeline.interpreter import tuned_interpreter
+from stoke.scan.meaning import Meaning, carried_over, meaning_of
 from stoke.scan.searching import SliceSearch, gain_of
 from stoke.scan.slices import Slice, as_tuples
 
+SHARE_OF_GAIN = 0.6  # that a smaller form has to keep
+SHORTEST_IDIOM = 4  # instructions; shorter slices compute the same for all sorts of reasons
+
 _CUTTING_STEPS = 15_000
-_SHARE_OF_GAIN = 0.6  # that a smaller form has to keep
 _LONGEST_BY_REWRITE = 3
 
 _log = logging.getLogger(__name__)
@@ -48,11 +53,19 @@ class ProvedRewrite:
     family: str = field(compare=False)
 
 
+class Donor(NamedTuple):
+    """A slice and a rewrite of all of it, for others that compute the same."""
+
+    key: bytes
+    rewrite: Code
+
+
 class Request(NamedTuple):
     number: int
     key: bytes
     effort: int  # 0 if the stored solution only has to be proved
     stored: Any
+    donor: Donor | None = None
 
 
 class SliceOutcome(NamedTuple):
@@ -62,8 +75,11 @@ class SliceOutcome(NamedTuple):
     effort: int | None
     solution: Solution | None = None
     proved: ProvedRewrite | None = None
+    meaning: Meaning | None = None
+    donor: Donor | None = None
 
 
+@tuned_interpreter()
 def solve_all(
     requests: Sequence[Request], options: Options, seconds: float | None
 ) -> list[SliceOutcome]:
@@ -87,16 +103,26 @@ def text_of_code(program: Program, syntax: Syntax) -> str:
 
 def _solve(request: Request, options: Options) -> SliceOutcome:
     piece = Slice.of(request.key)
-    best = SliceOutcome(request.number, request.effort, *_recalled(piece, request.stored, options))
-    if request.effort:
-        search = SliceSearch(piece, options, request.effort)
-        least = best.proved.gain if best.proved else 0
-        if (rewrite := search.search(request.effort, least)) is not None:
-            solution = _smallest(piece, rewrite, search.gain(rewrite), options)
-            proved = _proved(*_canonical(piece, solution), options)
-            if proved and proved.gain > least:
-                return SliceOutcome(request.number, request.effort, solution, proved)
-    return best
+    search = SliceSearch(piece, options, request.effort)
+    meaning = meaning_of(search.job) if len(piece.code) >= SHORTEST_IDIOM else None
+    recalled = _recalled(piece, request.stored, options)
+    best = SliceOutcome(request.number, request.effort, *recalled, meaning)
+    like, least = [], best.proved.gain if best.proved else 0
+    if request.donor:
+        with contextlib.suppress(UnsupportedError):
+            donor = Slice.of(request.donor.key).job(options)
+            like.append(carried_over(unpacked(request.donor.rewrite), donor, search.job))
+    rewrite = (
+        search.search(request.effort, max(least, piece.excused), like) if request.effort else None
+    )
+    if rewrite is None:
+        return best
+    if meaning and not any(each.loads for each in piece.usages):
+        best = best._replace(donor=Donor(request.key, tuple(map(packed, rewrite))))
+    solution = _smallest(piece, rewrite, search.gain(rewrite), options)
+    proved = _proved(*_canonical(piece, solution), options)
+    is_better = proved and proved.gain > least
+    return best._replace(solution=solution, proved=proved) if is_better else best
 
 
 def _recalled(
@@ -114,7 +140,7 @@ def _recalled(
 def _smallest(piece: Slice, rewrite: Program, gain: float, options: Options) -> Solution:
     """Takes out one instruction after another, as long as most of the gain stays."""
     dropped: list[int] = []
-    least, index = _SHARE_OF_GAIN * gain, len(piece.code) - 1
+    least, index = max(SHARE_OF_GAIN * gain, piece.excused), len(piece.code) - 1
     while index >= 0 and len(piece.code) > 1:
         found = None
         if smaller := piece.without(index):

@@ -1,6 +1,6 @@
 """Puts the Tiger Lake that Bochs emulates in the place of a host without AVX-512.
 
-It needs Debian's bochs, bochs-term and vgabios, in version 3.0: 2.7 has more faults. Bochs shares no
+It needs Debian's bochs, bochs-term and vgabios, in version 3.0: 2.7 has more faults. It shares no
 code with stoke, but it is one more reading of Intel's manual, and no CPU.
 """
 

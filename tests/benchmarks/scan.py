@@ -33,7 +33,7 @@ from support.findings import runs_alike, verified  # noqa: E402
 LIBRARIES = Path("/usr/lib/x86_64-linux-gnu")
 REPORTED = [
     *("nonzero_to_minus_one", "end_around_borrow_bias", "two_limb_below", "affine_low_bits"),
-    *("sign_of_two_limbs", "floor_mean", "low_ones_clamped", "blocks_needed", "excess_or_zero"),
+    *("sign_of_two_limbs", "floor_mean", "mirror_bits", "blocks_needed", "excess_or_zero"),
     "union_size",
 ]
 CALLERS = """
