@@ -15,6 +15,7 @@ from stoke.isa.machine.expectation import Rule
 from stoke.validate.smt.smtlib import Query, bit_vector_query
 from stoke.validate.symbolic.addresses import ENTRY_RSP, Address
 from stoke.validate.symbolic.execution import Execution, SymbolicAccess
+from stoke.validate.symbolic.known_bits import PossibleOnes
 from stoke.validate.symbolic.lanes import by_lane
 from stoke.validate.symbolic.memory import SymbolicMemory
 from stoke.validate.symbolic.obligation import Obligation
@@ -174,8 +175,20 @@ def normalized(
         demands = [each for each in by_lane(demands) if not each.is_trivial]
     terms = [term for each in demands for term in each.terms] + premises
     narrow = dict(zip(terms, narrowed(terms), strict=True)).__getitem__
-    obligations = dict.fromkeys(each.rewritten(narrow) for each in demands)
+    ones = PossibleOnes()
+    obligations = dict.fromkeys(_unextended(each.rewritten(narrow), ones) for each in demands)
     return [each for each in obligations if not each.is_trivial], list(map(narrow, premises))
+
+
+def _unextended(obligation: Obligation, ones: PossibleOnes) -> Obligation:
+    """Against a small number, an extended value need only agree in its own bits."""
+    left, right = obligation.left, obligation.right
+    for one, other in ((left, right), (right, left)):
+        if one.op in (Op.ZEXT, Op.SEXT) and other.op is not Op.CONST:
+            width = one.args[0].width
+            if not ones(other) >> width - 1:
+                return Obligation(left.low(width), right.low(width), obligation.premises)
+    return obligation
 
 
 def _same_access(wanted: SymbolicAccess, made: SymbolicAccess, when: Expr) -> Iterator[Obligation]:

@@ -16,10 +16,11 @@ from stoke.read.source import ReadOptions, read_text
 from stoke.scan.harvest import harvest
 from stoke.scan.inputs import units_of
 from stoke.scan.masks import low_bits, registers_in, usage_of
+from stoke.scan.meaning import meaning_of
 from stoke.scan.rules import rules_for
 from stoke.scan.searching import SliceSearch
 from stoke.scan.slices import Slice
-from stoke.scan.solving import Request, solve_all
+from stoke.scan.solving import Donor, Request, solve_all
 from stoke.scan.table import looked_up
 from support.commands import needs_gcc
 from support.instructions import random_instruction
@@ -108,6 +109,34 @@ def test_a_slice_is_gathered_only_where_its_instructions_can_move(between, is_on
     assert ("mov eax, dword [rcx]; test eax, eax" in found) == is_one_slice
 
 
+def test_a_long_slice_goes_on_in_another_register_where_one_is_reused():
+    found = slices_of(
+        "lea ecx, [rdi+1]; shl ecx, 2; mov edi, [r8]; xor ecx, edi; not ecx; mov [r9], ecx; ret"
+    )
+    assert found["lea eax, [rcx+1]; shl eax, 2; xor eax, edx; not eax"].live_out == ("eax",)
+
+
+def test_a_copy_that_frees_a_register_is_no_miss():
+    code = "mov ecx, edi; mov edi, [r8]; xor ecx, esi; imul ecx, edi; bswap ecx; mov [r9], ecx; ret"
+    whole = slices_of(code)["mov eax, ecx; xor eax, edx; imul eax, esi; bswap eax"]
+    assert (whole.excused, solved(whole).proved) == (1, None)
+
+
+@pytest.mark.parametrize(
+    ("after", "is_live"),
+    [
+        ("ret", False),
+        ("jne 1f; ret; 1: mov edx, 1; ret", True),  # so it returns a pair
+        ("call g; ret", True),
+        ("call g; xor edi, edi; call g; ret", False),  # so g takes one argument
+        ("mov eax, 1; call g; xor edi, edi; call g; ret", True),  # or any number
+    ],
+)
+def test_rdx_is_dead_only_where_the_code_shows_that(after, is_live):
+    found = slices_of(f"lea edx, [rsi+1]; imul edi, edx; {after}; g: ret")
+    assert ("rax" in found["lea eax, [rcx+1]; imul edx, eax"].live_out) == is_live
+
+
 @pytest.mark.parametrize(
     ("code", "sliced"),
     [
@@ -175,6 +204,28 @@ def test_a_stored_rewrite_is_proved_again(stored):
     target = piece("add eax, 5; add eax, 9", "rax")
     assert solved(target, [[], False, [["add", "eax", 14]]], effort=0).proved
     assert not solved(target, stored, effort=0).proved
+
+
+UNION = (
+    "mov rax, rdi; and rax, rsi; popcnt rdi, rdi; popcnt rsi, rsi; add edi, esi; popcnt rax, rax"
+)
+
+
+def test_a_find_serves_each_slice_that_computes_the_same():
+    donor = piece(f"{UNION}; sub edi, eax", "edi")
+    other = piece(
+        "mov r8, rdx; popcnt rax, rcx; and r8, rcx; popcnt r8, r8; sub eax, r8d; popcnt rdx, rdx;"
+        " add eax, edx",
+        "rax rcx",
+    )
+    unlike = piece(f"{UNION}; add edi, eax", "edi")
+    one, same, third = (
+        meaning_of(each.job(OPTIONS)).fingerprint for each in (donor, other, unlike)
+    )
+    assert one == same != third
+    gift = Donor(donor.key, piece("or rdi, rsi; popcnt rdi, rdi", "").code)
+    (reply,) = solve_all([Request(0, other.key, 300, None, gift)], OPTIONS, None)
+    assert [each[0] for each in reply.donor.rewrite] == ["or", "popcnt"]
 
 
 def given(code, live_out, rewrite):
