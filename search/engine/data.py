@@ -37,6 +37,7 @@ class Data:
     def __init__(self, symbols: tuple[Symbol, ...] = ()) -> None:
         self.symbols = symbols
         self.pool = new(Pool)
+        self.slot_bytes: dict[Instruction, bytes] = {}  # kept here, so that it goes with the pool
         self._values = [0]
         self._entries: dict[int, int] = {}
         self._in_target: dict[tuple[int, int], Memory] = {}

@@ -1,7 +1,7 @@
 """Between instructions and the slots that compiled code works on."""
 
 from collections.abc import Iterable
-from functools import lru_cache, reduce
+from functools import reduce
 from operator import or_
 
 import numpy as np
@@ -27,14 +27,19 @@ from stoke.search.engine.layout import (
     unpacked,
 )
 
+_MOST_REMEMBERED = 4096
+
 
 def to_slots(instructions: Iterable[Instruction], data: Data) -> Array:
     """They still have to be sealed."""
-    joined = b"".join(_slot_bytes(instruction, data) for instruction in instructions)
+    if len(known := data.slot_bytes) > _MOST_REMEMBERED:
+        known.clear()
+    joined = b"".join(
+        known.get(x) or known.setdefault(x, _slot_bytes(x, data)) for x in instructions
+    )
     return np.frombuffer(bytearray(joined), dtype_of(Slot))
 
 
-@lru_cache(maxsize=4096)
 def _slot_bytes(instruction: Instruction, data: Data) -> bytes:
     slot = np.zeros((), dtype_of(Slot))
     slot["form"] = load_engine().number_of(instruction.form)

@@ -1,6 +1,7 @@
 """A worker's share of a scan: slices to search, each find cut to its smallest form and proved."""
 
 import contextlib
+import gc
 import logging
 import time
 from collections.abc import Sequence
@@ -92,6 +93,7 @@ def solve_all(
             report = _log.debug if isinstance(error, InputError) else _log.exception
             report("%s is not searched: %s", request.key.decode(), error)
             replies.append(SliceOutcome(request.number, None))
+        gc.collect(1)  # or a search's few, large objects would wait long among the old ones
         if seconds is not None and time.monotonic() > deadline:
             break
     return replies

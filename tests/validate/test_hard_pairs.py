@@ -12,6 +12,7 @@ from support.hard_pairs import (
     long_function,
     spelling_pair,
 )
+from support.proofs import pair
 
 
 @needs_gcc
@@ -43,3 +44,12 @@ def test_a_long_chain_in_another_order_needs_no_solver():
 
 def test_a_respelled_chain_has_the_same_normal_form():
     assert carry_chain(60, 0, is_respelled=True).prove().step == "words"
+
+
+@pytest.mark.parametrize("extension", ["nop", "movsxd rax, eax"])
+def test_counts_cancel_in_a_result_that_is_wider_than_their_sum(extension):
+    counts = "mov rcx, rdi; and rcx, rsi; popcnt rcx, rcx; popcnt rax, rdi; popcnt rsi, rsi"
+    target = f"{counts}; add eax, esi; sub eax, ecx; {extension}; ret"
+    assert (
+        pair(target, "or rdi, rsi; popcnt rax, rdi; ret", "u64(u64,u64)").prove().step == "counting"
+    )
