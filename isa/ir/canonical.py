@@ -8,6 +8,8 @@ import zlib
 from collections import defaultdict
 from dataclasses import dataclass, replace
 
+from stoke.isa.code.instruction import Instruction
+from stoke.isa.forms.operands import Immediate
 from stoke.isa.forms.registers import FLAGS
 from stoke.isa.forms.roles import Port, roles_of
 from stoke.isa.ir.graph import Graph, Node, Value
@@ -36,8 +38,19 @@ def canonical_form(graph: Graph) -> CanonicalForm:
 
 
 def outline_of(graph: Graph) -> str:
-    """A key that also leaves out constants, the widths of results, and where inputs come from."""
-    return _form_of(graph.pruned()[0], _Outline).key
+    """A key that also leaves out constants, what is needed of results, and where inputs are."""
+    changed = [at for at, (x, _) in graph.results.items() if at in FLAGS and x.producer]
+    results = {at: each for at, each in graph.results.items() if at not in changed[1:]}
+    return _form_of(replace(graph, results=results).pruned()[0], _Outline).key
+
+
+def operation_of(instruction: Instruction) -> str:
+    """Its mnemonic, but the same for each way to add a constant."""
+    has_constant = any(isinstance(each, Immediate) for each in instruction.operands)
+    is_sum = instruction.mnemonic in ("inc", "dec") or (
+        instruction.mnemonic == "sub" and has_constant
+    )
+    return "add" if is_sum else instruction.mnemonic
 
 
 def _form_of(graph: Graph, kind: "type[_Shape]") -> CanonicalForm:
@@ -93,6 +106,10 @@ class _Shape:
     def role(location: str, width: int) -> str:
         return location if location in FLAGS else str(width)
 
+    @staticmethod
+    def _port_name(port: Port) -> str:
+        return str(port)
+
     def _add_node(self, node: Node, after: tuple[Node, ...]) -> None:
         edges: list[tuple[str, _Vertex]] = [("after", each) for each in after]
         edges += [(str(port), self._value(value)) for port, value in node.inputs.items()]
@@ -129,7 +146,8 @@ class _Shape:
     def _value(self, value: Value) -> Value:
         if value not in self.labels:
             node = value.producer
-            ports = [str(p) for p, each in node.outputs.items() if each is value] if node else []
+            outputs = node.outputs.items() if node else ()
+            ports = [self._port_name(port) for port, each in outputs if each is value]
             label = "result" if node else "input" if value in self._entry else "junk"
             self._add(
                 value, label + " vector" * value.is_vector, [(p, node) for p in ports if node]
@@ -144,14 +162,19 @@ class _Shape:
 class _Outline(_Shape):
     @staticmethod
     def role(location: str, width: int) -> str:
-        return location if location in FLAGS else "register"
+        return "flags" if location in FLAGS else "register"
+
+    @staticmethod
+    def _port_name(port: Port) -> str:
+        return "flags" if port in FLAGS else str(port)
 
     def _add_node(self, node: Node, after: tuple[Node, ...]) -> None:
         pattern, memory = node.pattern, node.pattern.memory
         if pattern.form.effect.load and is_plain_move(pattern.form):
             self._entry.add(node.outputs[0])
             return self._add(node.outputs[0], "input" + " vector" * node.outputs[0].is_vector, [])
-        label, commutes = pattern.mnemonic, roles_of(pattern.form).commutes
+        label = operation_of(pattern)
+        commutes = roles_of(pattern.form).commutes or label == "add"
         if memory and label == "lea":  # which may stand for a copy and an `add`
             commutes = memory.scale == 1
             terms = len(node.inputs) + bool(memory.displacement)

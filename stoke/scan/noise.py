@@ -1,5 +1,6 @@
-"""Code that looks wasteful and is no compiler's miss: padding, hardening, and the linker's work."""
+"""Code that looks wasteful and is no compiler's miss: padding, hardening, linking and tuning."""
 
+import math
 from enum import IntEnum
 
 from stoke.isa.bitvector.operators import signed
@@ -13,9 +14,25 @@ _FRAME = ("push", "pop", "leave", "nop", "endbr64")
 _CANARY = 0x28
 
 
-def is_avoided(rewrite: Program, target: Program) -> bool:
-    """Whether it adds what compilers shun on purpose, and the cost model does not see."""
-    return any(sum(map(is_so, rewrite)) > sum(map(is_so, target)) for is_so in (_stalls_decoder,))
+def handicap(rewrite: Program, target: Program) -> float:
+    """In instructions, for what it adds that compilers shun on purpose and the model does not."""
+    costs = {_stalls_decoder: math.inf, _is_slow_sum: 1, _cannot_fuse: 1}
+    added = {is_so: sum(map(is_so, rewrite)) - sum(map(is_so, target)) for is_so in costs}
+    return sum(costs[is_so] * count for is_so, count in added.items() if count > 0)
+
+
+def _is_slow_sum(instruction: Instruction) -> bool:
+    """Three parts take three cycles on Intel's cores before Ice Lake, and two on AMD's."""
+    memory = instruction.memory
+    return instruction.mnemonic == "lea" and bool(
+        memory and memory.base and memory.index and memory.displacement
+    )
+
+
+def _cannot_fuse(instruction: Instruction) -> bool:
+    """With its jump, on Intel's cores, as a comparison of memory and an immediate cannot."""
+    has_both = instruction.memory and isinstance(instruction.operands[-1], Immediate)
+    return instruction.mnemonic in ("cmp", "test") and bool(has_both)
 
 
 def _stalls_decoder(instruction: Instruction) -> bool:
@@ -45,6 +62,8 @@ def standing_of(instruction: Instruction) -> Standing:
             return Standing.FREE if width == 32 else Standing.KEPT  # padding
         case "or", Memory(base=base), Immediate(0) if base == _RSP:  # a stack probe
             return Standing.KEPT
+        case "or", Register(width=width), Immediate(value) if signed(value, width) == -1:
+            return Standing.KEPT  # the short way to -1, for code that seldom runs
         case "lea", _, Memory(symbol=symbol) if symbol:  # the linker makes it of a load
             return Standing.ALONE
     if memory and memory.thread_local:  # the linker shortens what leads up to it

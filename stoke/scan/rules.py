@@ -31,6 +31,7 @@ from stoke.validate.smt.solver import Solver, Stopped
 from stoke.validate.verdict import Budget
 
 _MOST_CONSTANTS, _MOST_GUESSES = 8, 8
+_MOST_CONDITIONS = 3  # more say little that the example does not
 _WORK, _QUERY_WORK = 1_000_000, 200_000
 _FIRST_MARK = 101  # stands for a constant until the code is text
 
@@ -125,8 +126,8 @@ class _Generalization:
             rest = {other: each for other, each in chosen.items() if other != text}
             chosen = rest if self._counterexample(failure, formulas | rest) is None else chosen
         conditions = formulas | chosen
-        fixed = {name for name, (text, _) in pins.items() if text in conditions}
-        if fixed.issuperset(each.name for each in free):
+        is_another = reduce(operator.or_, (~pins[each.name][1] for each in free))
+        if len(chosen) > _MOST_CONDITIONS or self._counterexample(is_another, conditions) is None:
             return None
         return GeneralRule(*self._texts(), conditions=(*chosen, *formulas))
 

@@ -13,7 +13,7 @@ from stoke.isa.code.program import Program
 from stoke.isa.errors import UnsupportedError
 from stoke.options import Options
 from stoke.pipeline.cegis import superoptimize
-from stoke.scan.noise import is_avoided
+from stoke.scan.noise import handicap
 from stoke.scan.slices import Slice
 from stoke.scan.table import looked_up
 from stoke.search.lowering import simplified
@@ -39,6 +39,9 @@ def gain_of(goal: Goal, before: Costs, after: Costs) -> float:
     instructions, latency = before.instructions - after.instructions, before.latency - after.latency
     if instructions < 0 or min(latency, before.throughput - after.throughput) < -_TOLERANCE:
         return 0
+    is_quicker = max(latency, before.throughput - after.throughput) > _TOLERANCE
+    if after.bytes > before.bytes and not is_quicker:  # compilers spare bytes in cold code
+        return 0
     return round(instructions + latency * (latency >= _LEAST_LATENCY_GAIN), 2)
 
 
@@ -59,9 +62,8 @@ class SliceSearch:
             *job.target.symbols
         }:
             return 0  # a slice has no stack of its own, and no pool of constants
-        if job.goal.is_timed and is_avoided(rewrite, job.target):
-            return 0
-        return gain_of(job.goal, self._state.target.costs, job.costs(rewrite))
+        gain = gain_of(job.goal, self._state.target.costs, job.costs(rewrite))
+        return 0 if job.goal.is_timed and gain <= handicap(rewrite, job.target) else gain
 
     def proves(self, rewrite: Program) -> bool:
         verdict = self._validator.check(rewrite, Budget(work=_PROOF_WORK))

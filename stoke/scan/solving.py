@@ -14,21 +14,20 @@ from stoke.isa.code.packing import Code, packed, unpacked
 from stoke.isa.code.program import Program
 from stoke.isa.code.syntax import Syntax, listing
 from stoke.isa.errors import InputError, UnsupportedError
-from stoke.isa.ir.canonical import outline_of
+from stoke.isa.ir.canonical import operation_of, outline_of
 from stoke.isa.ir.fission import with_plain_accesses
 from stoke.isa.ir.lift import lift
 from stoke.isa.ir.renaming import renamed, renaming_of
 from stoke.options import Options
 from stoke.pipeline.interpreter import tuned_interpreter
 from stoke.scan.meaning import Meaning, carried_over, meaning_of
-from stoke.scan.searching import SliceSearch, gain_of
+from stoke.scan.searching import SliceSearch
 from stoke.scan.slices import Slice, as_tuples
 
 SHARE_OF_GAIN = 0.6  # that a smaller form has to keep
 SHORTEST_IDIOM = 4  # instructions; shorter slices compute the same for all sorts of reasons
 
 _CUTTING_STEPS = 15_000
-_LONGEST_BY_REWRITE = 3
 
 _log = logging.getLogger(__name__)
 
@@ -180,14 +179,14 @@ def _proved(target: Slice, code: Code, options: Options) -> ProvedRewrite | None
     search, rewrite = SliceSearch(target, options), unpacked(code)
     job = search.job
     before, after = job.costs(job.target), job.costs(rewrite)
-    if not ((gain := gain_of(job.goal, before, after)) and search.proves(rewrite)):
+    if not ((gain := search.gain(rewrite)) and search.proves(rewrite)):
         return None
     try:
         family = outline_of(with_plain_accesses(lift(job.target, job.contract)))
     except UnsupportedError:
         family = " ".join(each.form.name for each in job.target)
-    if before.instructions <= _LONGEST_BY_REWRITE:  # its graph may not show what is wasted
-        family += str([[each.mnemonic for each in side] for side in (job.target, rewrite)])
+    if before.instructions < SHORTEST_IDIOM:  # its graph may not show what is wasted
+        family += str(sorted(map(operation_of, job.target)))
     syntax = Syntax(options.syntax or Syntax.INTEL)
     texts = text_of_code(job.target, syntax), text_of_code(rewrite, syntax)
     return ProvedRewrite(target, code, texts, before, after, gain, family)

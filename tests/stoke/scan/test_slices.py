@@ -192,9 +192,37 @@ def test_a_find_is_cut_to_its_smallest_form():
     assert (target, rewrite.count("\n")) == ("add eax, 5\nadd eax, 9\n", 1)
 
 
-def test_a_sixteen_bit_immediate_is_no_gain():
-    assert not solved(piece("xor eax, eax; mov [rcx], ax", "rcx")).proved
-    assert solved(piece("xor eax, eax; mov [rcx], eax", "rcx")).proved
+@pytest.mark.parametrize(
+    ("code", "live_out", "rewrite", "is_a_gain"),
+    [
+        ("mov eax, 500; mov [rcx], ax", "rcx", "mov word ptr [rcx], 500", False),
+        ("mov eax, 500; mov [rcx], eax", "rcx", "mov dword ptr [rcx], 500", True),
+        ("xor eax, eax; mov [rcx], rax", "rcx", "mov qword ptr [rcx], 0", False),
+        ("mov eax, [rcx]; test eax, eax", "rcx zf", "cmp dword ptr [rcx], 0", False),
+        ("mov eax, [rcx]; cmp eax, edx", "rcx zf", "cmp [rcx], edx", True),
+        ("add eax, ecx; inc eax", "eax", "lea eax, [rax+rcx+1]", False),
+        ("mov eax, ecx; inc eax", "eax ecx", "lea eax, [rcx+1]", True),
+    ],
+)
+def test_what_compilers_shun_on_purpose_is_no_gain(code, live_out, rewrite, is_a_gain):
+    assert bool(given(code, live_out, rewrite)) == is_a_gain
+
+
+@pytest.mark.parametrize(
+    "spellings",
+    [
+        [
+            ("inc rax; mov rcx, rax", "rcx", "lea rcx, [rax+1]"),
+            ("mov rcx, rax; sub rcx, 2", "rcx", "lea rcx, [rax-2]"),
+        ],
+        [
+            ("and eax, 8; test eax, eax", "zf", "test al, 8"),
+            ("and eax, 8; test eax, eax", "zf sf", "and eax, 8"),
+        ],
+    ],
+)
+def test_one_miss_is_one_family_however_it_is_spelled_or_mended(spellings):
+    assert len({given(*each).family for each in spellings}) == 1
 
 
 @pytest.mark.parametrize(
