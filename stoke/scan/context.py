@@ -11,7 +11,7 @@ from stoke.cfg.steps import Flow
 from stoke.isa.code.abi import ABIS, SYSV
 from stoke.isa.forms.registers import VECTOR
 from stoke.scan.blocks import BasicBlock, SweptFunction
-from stoke.scan.masks import ALL, ALL_FLAGS, whole
+from stoke.scan.masks import ALL, ALL_FLAGS, registers_in, whole
 
 _RAX, _RDX = whole(["rax"]), whole(["rdx"])
 _RESULTS = whole(["rax", "rdx", *VECTOR[:4]])
@@ -37,8 +37,8 @@ def _unused_arguments(functions: Sequence[SweptFunction]) -> dict[int | None, in
             is_call = (block.flow is Flow.CALL or leaves) and block.destination is not None
             if is_call and before == [Flow.CALL] and number not in function.entered:
                 left, written = list(SYSV.integer_arguments), 0
-                for line in block.lines:
-                    written |= line.usage.writes
+                for usage in (line.usage for line in block.lines):
+                    written |= usage.writes | _RDX * bool(usage.reads & _RAX)  # a pair is passed on
                 while left and whole(left) & written:
                     del left[0]
                 unused[block.destination] |= whole(left)
@@ -61,10 +61,14 @@ def _find_live(function: SweptFunction, unused: Mapping[int | None, int]) -> Non
 
 def _unread_by_call(block: BasicBlock, unused: int) -> int:
     """A constant in rax may count the vectors of a call with any number of arguments."""
+    read = written = in_vain = 0
     for usage in (x.usage for x in reversed(block.lines) if block.flow is Flow.CALL):
-        if usage.writes & _RAX:
-            return ALL_FLAGS | (unused | _RAX) * (block.is_direct and bool(usage.reads))
-    return ALL_FLAGS | unused
+        if usage.writes & _RAX and not written & _RAX:
+            unused = (unused | _RAX) * (block.is_direct and bool(usage.reads))
+        changed = whole(each.location for each in registers_in(usage.writes & ~written))
+        in_vain |= changed * (not changed & read)
+        read, written = read | usage.reads, written | changed
+    return ALL_FLAGS | unused & ~in_vain
 
 
 def _writes_rdx_in_vain(block: BasicBlock) -> bool:

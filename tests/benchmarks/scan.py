@@ -126,7 +126,7 @@ def inlined(folder, arguments):
 
 
 def large(folder, arguments):
-    scan(folder, arguments.file or "/usr/lib/llvm-19/lib/libLLVM.so.19.1", arguments.time or 60)
+    scan(folder, arguments.file or LIBRARIES / "libLLVM.so.19.1", arguments.time or 60)
 
 
 if __name__ == "__main__":

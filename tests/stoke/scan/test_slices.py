@@ -130,6 +130,7 @@ def test_a_copy_that_frees_a_register_is_no_miss():
         ("call g; ret", True),
         ("call g; xor edi, edi; call g; ret", False),  # so g takes one argument
         ("mov eax, 1; call g; xor edi, edi; call g; ret", True),  # or any number
+        ("call g; mov rdi, rax; call g; ret", True),  # or what the first call returned
     ],
 )
 def test_rdx_is_dead_only_where_the_code_shows_that(after, is_live):
