@@ -17,6 +17,7 @@ from stoke.isa.ir.builder import Copy
 from stoke.isa.ir.graph import BASE, INDEX, Graph, Node, Value, width_read
 from stoke.isa.ir.moves import build_if_possible, is_plain_move
 from stoke.search.codegen.sums import Sum, address_of, sum_of
+from stoke.search.codegen.ternary import with_ternary_logic
 
 Selection = tuple[Instruction, dict[Port, Value]]
 
@@ -25,6 +26,7 @@ _UPDATES = ("add", "sub", "and", "or", "xor", "inc", "dec", "neg", "not")
 
 
 def fused(graph: Graph, features: Features) -> Graph:
+    graph = with_ternary_logic(graph, features)
     if any(node.pattern.form.effect.store for node in graph.nodes):
         graph = _Fusion(*graph.pruned(), features).with_updates_in_place()
     return _Fusion(*graph.pruned(), features).with_all_else()

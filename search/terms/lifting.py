@@ -11,7 +11,7 @@ from stoke.isa.bitvector.operators import Op, mask
 from stoke.isa.code.entry import Span
 from stoke.isa.code.instruction import Instruction, build
 from stoke.isa.forms.effect import ADDRESS, LOADED
-from stoke.isa.forms.operands import Immediate, Memory
+from stoke.isa.forms.operands import Category, Immediate, Memory
 from stoke.isa.forms.registers import FLAGS, MASKS, REGISTERS, WIDTHS, part_of
 from stoke.isa.forms.roles import Port, is_register
 from stoke.isa.ir.fission import with_plain_accesses
@@ -47,8 +47,8 @@ def lift_terms(
     A sum that is needed as a word should not be added up again inside others. Which those are
     shows only at the end, so each pass cuts the sums that the last one found.
     """
-    if MASKS[0] in graph.entry or any(node.pattern.form.is_extended for node in graph.nodes):
-        raise NoDataflow("an instruction beyond AVX2")
+    if any(kind.width > 256 for node in graph.nodes for kind in node.pattern.form.kinds):
+        raise NoDataflow("a vector of 512 bits")
     graph = with_plain_accesses(graph.pruned()[0]).pruned()[0]
     cuts, order = set[_Part](), memory_order(graph)
     for _ in range(_MOST_PASSES):
@@ -59,7 +59,20 @@ def lift_terms(
         if (needed := lifter.needed_sums(terms)) <= cuts:
             break
         cuts |= needed
+    if _needs_masks(terms):
+        raise NoDataflow("a mask register that does more than hold a spilled word")
     return lifter.ordered(terms)
+
+
+def _needs_masks(terms: TermGraph) -> bool:
+    kinds = (kind for x in terms.terms if x.instruction for kind in x.instruction.form.kinds)
+    moved = [term for at, term in terms.results.items() if term.ports != (at,)]
+    read = [*moved, *(arg for term in terms.terms for arg in term.args)]
+    return (
+        any(kind.category in (Category.MASK, Category.WRITE_MASK) for kind in kinds)
+        or any(x.operator is Operator.ENTRY and x.ports[0] in MASKS for x in read)
+        or any(terms.results[at].ports != (at,) for at in MASKS if at in terms.results)
+    )
 
 
 class _TermLifter:
@@ -222,7 +235,8 @@ class _TermLifter:
         if node is None or (node.touches_memory and not _is_plain_load(node)):
             raise NoTerm
         form, port = node.pattern.form, next(p for p, v in node.outputs.items() if v is value)
-        least_depth = Depth.LANES if form.is_vector else Depth(not node.touches_memory)
+        has_lanes = form.is_vector and not form.mnemonic.startswith("kmov")
+        least_depth = Depth.LANES if has_lanes else Depth(not node.touches_memory)
         is_whole = form.mnemonic in _BETTER_WHOLE or node in self._setting_flags
         if self._depth < least_depth or is_whole:
             raise NoTerm

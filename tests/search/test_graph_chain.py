@@ -27,7 +27,7 @@ from stoke.search.terms.lifting import Depth, lift_terms
 from stoke.search.terms.term import Operator
 from support.instructions import assembled
 from support.long_pairs import compiled, long_pair
-from support.searching import is_proved, job_of
+from support.searching import V4, is_proved, job_of
 
 POOL = ("rax", "rcx", "rdx", "r8", "r9", "r10", "r11")
 BINARY = ("add", "add", "sub", "and", "or", "xor", "imul", "mov")
@@ -151,6 +151,29 @@ def test_a_product_uses_what_the_march_allows(march, used, unused):
     program = first_state(job)
     mnemonics = {each.mnemonic for each in program}
     assert used <= mnemonics and not unused & mnemonics
+    assert is_proved(SearchState(job), program)
+
+
+def test_vectors_that_are_too_many_for_avx_go_to_the_registers_of_avx512():
+    loads = [f"vmovdqu ymm0, [rdi+{32 * n}]; vprold ymm{n + 1}, ymm0, {n + 1}" for n in range(24)]
+    sums = [
+        f"vpaddd ymm0, ymm{n + 1}, ymm{24 - n}; vmovdqu [rdi+{32 * n}], ymm0" for n in range(24)
+    ]
+    job = job_of("; ".join([*loads, *sums, "vzeroupper; ret"]), "void(ptr)", march=V4, goal="speed")
+    program = first_state(job, Depth.MOVES)
+    assert program.instruction_count <= job.target.instruction_count
+    assert not any("rsp" in each.reads for each in program.body)
+    assert is_proved(SearchState(job), program)
+
+
+def test_a_word_that_is_spilled_to_a_mask_register_is_a_copy():
+    job = job_of(
+        "kmovq k1, rdi; lea rax, [rsi+1]; kmovq rdx, k1; xor rax, rdx; ret",
+        "u64(u64,u64)",
+        march=V4,
+    )
+    program = first_state(job, Depth.SCALARS)
+    assert not program.has_vectors
     assert is_proved(SearchState(job), program)
 
 

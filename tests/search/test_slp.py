@@ -15,13 +15,14 @@ from stoke.isa.machine.drafts import place_symbols
 from stoke.isa.machine.expectation import CHOOSERS, find_violation
 from stoke.isa.machine.state import State
 from stoke.search.codegen.allocate import allocate
+from stoke.search.codegen.ternary import with_ternary_logic
 from stoke.search.lowering import program_with
 from stoke.search.strategies.packs.slp.annealing import anneal
 from stoke.search.strategies.packs.slp.emission import graph_of
 from stoke.search.strategies.packs.slp.strategy import SlpVectorization
 from stoke.search.strategies.packs.slp.vectorizer import Vectorizer
 from support.commands import needs_gcc
-from support.searching import context_for, job_in_c, job_of, mnemonics, reaches
+from support.searching import V3, V4, context_for, job_in_c, job_of, mnemonics, reaches
 
 pytestmark = needs_gcc
 
@@ -69,7 +70,8 @@ def programs_for(job, effort):
     vectorizer = Vectorizer(lift(job.target, job.contract), job.features, job.cpu)
     for _, layout in vectorizer.layouts():
         anneal(layout, random.Random(0), effort, lambda _: True)
-        yield program_with(job, allocate(graph_of(layout, vectorizer.graph), job.contract, None))
+        graph = with_ternary_logic(graph_of(layout, vectorizer.graph), job.features)
+        yield program_with(job, allocate(graph, job.contract, None))
 
 
 def assert_right(job, programs):
@@ -81,9 +83,9 @@ def assert_right(job, programs):
             assert violation is None
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_every_layout_of_random_code_is_right(seed):
-    job = job_in_c(random_kernel(random.Random(seed)), "-O2 -fno-tree-vectorize")
+@pytest.mark.parametrize(("seed", "march"), [(0, V3), (1, V3), (2, V3), (3, V4), (4, V4)])
+def test_every_layout_of_random_code_is_right(seed, march):
+    job = job_in_c(random_kernel(random.Random(seed)), "-O2 -fno-tree-vectorize", march)
     programs = list(programs_for(job, effort=60))
     assert programs
     assert_right(job, programs)
@@ -104,6 +106,13 @@ def test_kernels_that_the_compiler_has_partly_vectorized(name, length, wanted):
     assert job.target.has_vectors
     assert shortest.instruction_count <= length
     assert wanted in mnemonics(shortest)
+    assert_right(job, [shortest])
+
+
+def test_with_avx512_lanes_are_rotated_and_logic_is_ternary():
+    job = job_in_c((CORPUS / "long/keccak_round.c").read_text(), "-O3", V4)
+    shortest = min(programs_for(job, effort=0), key=lambda each: each.instruction_count)
+    assert {"vprorvq", "vpternlogd"} <= set(mnemonics(shortest))
     assert_right(job, [shortest])
 
 

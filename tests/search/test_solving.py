@@ -27,8 +27,10 @@ def test_the_multiplier_of_a_narrow_division():
 
 
 def test_the_table_of_ternary_logic():
-    text = "vpandn xmm3, xmm0, xmm1; vpor xmm0, xmm0, xmm2; vpxor xmm0, xmm0, xmm3; ret"
-    (mnemonic,) = solved(job_of(text, "v128(v128,v128,v128)", march=V4), 1)
+    text = "vpxor xmm3, xmm0, xmm1; vpor xmm0, xmm3, xmm2; vpand xmm1, xmm3, xmm1"
+    (mnemonic,) = solved(
+        job_of(f"{text}; vpsubb xmm0, xmm0, xmm1; ret", "v128(v128,v128,v128)", march=V4), 1
+    )
     assert mnemonic.startswith("vpternlog")
 
 

@@ -4,15 +4,16 @@ from typing import Annotated
 
 from stoke.isa.compiled.struct import Array, Byte, Int32, Short, Struct
 from stoke.isa.cost.layout import FIRST_VECTOR
-from stoke.isa.forms.registers import GENERAL, VEX_VECTOR
+from stoke.isa.forms.registers import GENERAL, VECTOR, VEX_VECTOR
 
 NONE = -1
 NEVER = 1 << 30  # the position of a use that does not come
 
 STACK_POINTER = GENERAL.index("rsp")
-REGISTER_COUNT = FIRST_VECTOR + len(VEX_VECTOR)
+REGISTER_COUNT = FIRST_VECTOR + len(VECTOR)
 GENERAL_FILE = (1 << FIRST_VECTOR) - 1
 VECTOR_FILE = (1 << REGISTER_COUNT) - 1 - GENERAL_FILE
+VEX_FILE = (1 << len(VEX_VECTOR)) - 1 << FIRST_VECTOR
 
 MOST_INPUTS, MOST_OUTPUTS, MOST_FLAG_VALUES = 5, 2, 2
 MOST_SLOTS, SLOT_BYTES = 2048, 4  # a wider value takes several

@@ -113,7 +113,7 @@ class SchedulingGraph:
 
     def ready(self, variant: Variant) -> float:
         inputs = max((each.ready for each in (*variant.inputs, *variant.flags)), default=0.0)
-        return inputs + self._cpu.table[variant.template.row].latency
+        return inputs + self._cpu.row(variant.template.row).latency
 
     @property
     def roots(self) -> list[SchedulingNode]:

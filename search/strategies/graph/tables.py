@@ -14,7 +14,7 @@ from stoke.isa.cost.layout import CONSTANT_BASE, place_of
 from stoke.isa.cost.operations import REGISTER_NUMBERS
 from stoke.isa.forms.features import Feature
 from stoke.isa.forms.operands import Memory
-from stoke.isa.forms.registers import FLAGS, GENERAL, REGISTERS, part_of
+from stoke.isa.forms.registers import EVEX_VECTOR, FLAGS, GENERAL, REGISTERS, part_of
 from stoke.isa.ir.graph import BASE, NoDataflow
 from stoke.isa.ir.moves import vector_copy, vector_move, vector_register
 from stoke.search.strategies.graph import layout
@@ -32,6 +32,7 @@ from stoke.search.strategies.graph.layout import (
 from stoke.search.strategies.graph.nodes import SchedulingGraph, Variant, VirtualRegister
 from stoke.search.strategies.graph.selection.policy import Policy
 from stoke.search.strategies.graph.templates import (
+    FOR_ALL_VECTORS,
     LOCATIONS,
     Template,
     constant_load,
@@ -132,6 +133,10 @@ class Tables:
         chain.entry[:] = chain.results[:] = NONE
         usable = {at for at in LOCATIONS if job.writable is None or at in job.writable}
         usable -= {"rsp", *job.contract.reserved}
+        if self._is_vex and job.features >= FOR_ALL_VECTORS:
+            usable -= {at for at in EVEX_VECTOR if at in job.contract.live_out} - {*graph.results}
+        else:
+            usable -= {*EVEX_VECTOR}
         pushed = set()
         for location, value in graph.results.items():
             if value.location == location and may_push and location in GENERAL:

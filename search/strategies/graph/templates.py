@@ -12,15 +12,17 @@ from stoke.isa.compiled.struct import allocate
 from stoke.isa.cost.layout import CONSTANT_BASE, place_of
 from stoke.isa.cost.operations import REGISTER_NUMBERS, row_number
 from stoke.isa.cost.table import row_name
+from stoke.isa.forms.features import LEVELS
 from stoke.isa.forms.operands import Category, Immediate, Memory, Operand
-from stoke.isa.forms.registers import FLAGS, GENERAL, REGISTERS, VEX_VECTOR, Register, part_of
+from stoke.isa.forms.registers import FLAGS, GENERAL, REGISTERS, VECTOR, Register, part_of
 from stoke.isa.forms.roles import Port, roles_of
 from stoke.isa.ir.graph import BASE, INDEX, NoDataflow, is_vector_port
 from stoke.isa.ir.moves import build_if_possible, is_plain_move, with_register_for_memory
 from stoke.search.strategies.graph import layout
 from stoke.search.strategies.graph.layout import MOST_INPUTS, MOST_OUTPUTS, NONE, TemplateRecord
 
-LOCATIONS = (*GENERAL, *VEX_VECTOR)  # by the chain's numbers
+LOCATIONS = (*GENERAL, *VECTOR)  # by the chain's numbers
+FOR_ALL_VECTORS = LEVELS["x86-64-v4"]  # the chain uses those from 16 up only with all of this
 
 _BESIDE_HIGH_BYTES = 0b1111
 _SAMPLE_MEMORY = Memory(64, REGISTERS["rsi"], displacement=8)
@@ -112,11 +114,15 @@ class Template:
             return 1 << REGISTER_NUMBERS[str(port)]
         if any(kind.category is Category.HIGH_BYTE for kind in self.pattern.form.kinds):
             return _BESIDE_HIGH_BYTES
-        return layout.VECTOR_FILE if is_vector_port(self.pattern, port) else layout.GENERAL_FILE
+        if not is_vector_port(self.pattern, port):
+            return layout.GENERAL_FILE
+        form = self.pattern.form
+        reaches_all = form.is_evex or (form.evex_features and form.evex_features <= FOR_ALL_VECTORS)
+        return layout.VECTOR_FILE if reaches_all else layout.VEX_FILE
 
     def _sample(self, mode: int) -> Instruction:
         registers = {
-            port: VEX_VECTOR[n + 1] if is_vector_port(self.pattern, port) else GENERAL[(n + 1) % 4]
+            port: VECTOR[n + 1] if is_vector_port(self.pattern, port) else GENERAL[(n + 1) % 4]
             for n, port in enumerate(dict.fromkeys((*self.inputs, *self.outputs)))
         }
         return self.instruction(registers, (None, _SAMPLE_MEMORY, _SAMPLE_CONSTANT)[mode])
@@ -129,7 +135,7 @@ def _placed(operand: Operand, registers: Mapping[Port, str], position: int) -> O
     """An operand that is not read, as in `xor eax, eax`, names the result's register."""
     if isinstance(operand, Register):
         location = registers.get(position) or registers.get(0, operand.location)
-        is_alike = (location in VEX_VECTOR) == (operand.location in VEX_VECTOR)
+        is_alike = (location in VECTOR) == (operand.location in VECTOR)
         return part_of(location, operand.width, operand.offset) if is_alike else operand
     if isinstance(operand, Memory):
         base, index = (

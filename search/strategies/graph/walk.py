@@ -65,6 +65,8 @@ class GraphWalk:
         }
         for name, array in self._scratch.items():
             setattr(chain, name, address_of(array))
+        if any(each.pattern.form.is_extended for each in tables.templates):
+            simulator.load_extended_rows()
         self._simulator, chain.simulation = simulator, address_of(simulator.state)
         chain.random_state = seed >> 1 | 1
         chain.chained_weight, chain.independent_weight = _WEIGHTS.get(job.goal, (0.0, 0.0))

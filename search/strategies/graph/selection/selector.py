@@ -4,12 +4,13 @@ from collections import Counter, defaultdict
 from functools import lru_cache
 
 from stoke.isa.bitvector.operators import mask
+from stoke.isa.code.instruction import build
 from stoke.isa.code.job import Job
 from stoke.isa.cost.layout import TICKS
 from stoke.isa.cost.operations import REGISTER_NUMBERS, operations_of
 from stoke.isa.cost.simulator import Simulator
 from stoke.isa.forms.features import Feature
-from stoke.isa.forms.registers import FLAGS, VEX_VECTOR
+from stoke.isa.forms.registers import FLAGS, VECTOR
 from stoke.isa.forms.roles import Port, is_register, roles_of
 from stoke.isa.ir.graph import BASE, INDEX, NoDataflow
 from stoke.isa.measure.usage import path_shares
@@ -25,6 +26,7 @@ from stoke.search.strategies.graph.selection.logic import LogicSelector
 from stoke.search.strategies.graph.selection.policy import Policy
 from stoke.search.strategies.graph.selection.sums import SumSelector, width_of
 from stoke.search.strategies.graph.templates import (
+    FOR_ALL_VECTORS,
     Template,
     flag_mask,
     on_itself,
@@ -111,7 +113,7 @@ class _Selector:
             return graph.constant(term.value)
         if operator is Operator.ENTRY:
             location = str(term.ports[0])
-            size, ready = 32 if location in VEX_VECTOR else 8, self._arrivals.get(location, 0.0)
+            size, ready = 32 if location in VECTOR else 8, self._arrivals.get(location, 0.0)
             return VirtualRegister(size=size, ready=ready, location=location)
         if operator is Operator.LOAD:
             return self._instruction(term).outputs[0]
@@ -265,6 +267,8 @@ class _Selector:
     def _emit(self, term: Term) -> SchedulingNode:
         graph, pattern = self._graph, term.instruction
         assert pattern
+        if pattern.mnemonic in ("vmovdqu", "vmovdqa") and self._features >= FOR_ALL_VECTORS:
+            pattern = build("vmovups", *pattern.operands)  # which reaches all the registers
         after = [self._instruction(each) for each in term.after]
         inputs: dict[Port, Term] = dict(zip(term.ports, term.args, strict=True))
         ports = sorted(inputs.keys() - FLAGS, key=str)

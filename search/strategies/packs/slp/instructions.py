@@ -1,4 +1,4 @@
-"""The AVX2 instructions for a pack: lane operations of one kind, side by side."""
+"""The instructions for a pack: lane operations of one kind, side by side."""
 
 import heapq
 from collections.abc import Callable, Sequence
@@ -69,8 +69,10 @@ class _Selection:
                 return [self._rotation(operands[0], counts)]
             case LaneOperator.BUTTERFLY:
                 return [self._apply(name, *operands) for name in ("vpadd{}", "vpsub{}")]
-            case LaneOperator.ORDER_SIGNED | LaneOperator.ORDER_UNSIGNED if self._width == 32:
-                kind = "sd" if opcode is LaneOperator.ORDER_SIGNED else "ud"
+            case LaneOperator.ORDER_SIGNED | LaneOperator.ORDER_UNSIGNED if (
+                self._width == 32 or self._timing.has_avx512
+            ):
+                kind = "s{}" if opcode is LaneOperator.ORDER_SIGNED else "u{}"
                 return [self._apply(name + kind, *operands) for name in ("vpmin", "vpmax")]
             case LaneOperator.ORDER_SIGNED | LaneOperator.ORDER_UNSIGNED:
                 return self._ordered_quadwords(*operands)
@@ -106,6 +108,8 @@ class _Selection:
         return instruction(name, self._size, vector, detail=count) if count else vector
 
     def _rotation(self, vector: Vector, counts: list[int | None]) -> Vector:
+        if self._timing.has_avx512:
+            return self._shift("vpror", vector, counts)
         size = self._width // 8
         if not any(count % 8 for count in counts if count):
             control = [

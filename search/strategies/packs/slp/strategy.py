@@ -9,6 +9,7 @@ from stoke.isa.errors import UnsupportedError
 from stoke.isa.ir.lift import lift
 from stoke.search.candidates import Candidate
 from stoke.search.codegen.allocate import allocate
+from stoke.search.codegen.ternary import with_ternary_logic
 from stoke.search.lowering import program_with
 from stoke.search.state import Context, SearchState
 from stoke.search.strategies.packs.slp.annealing import anneal
@@ -90,7 +91,8 @@ class SlpVectorization(Strategy):
         if layout.cost >= self._costs.get(variant, math.inf):
             return
         try:
-            body = allocate(graph_of(layout, self._vectorizer.graph), self.job.contract, None)
+            graph = with_ternary_logic(graph_of(layout, self._vectorizer.graph), self.job.features)
+            body = allocate(graph, self.job.contract, None)
         except UnsupportedError as reason:
             _log.debug("a vector layout has no program: %s", reason)
             return

@@ -52,7 +52,7 @@ class Vectorizer:
         depths = [each.depth for each in lanes_of(self._terms, graph).operations()]
         if len(depths) < _LEAST_PARALLELISM * max(depths, default=0):
             raise NoDataflow("too little of it is parallel")
-        self._timing = VectorTiming(cpu)
+        self._timing = VectorTiming(cpu, has_avx512=Feature.AVX512VL in features)
         self.size = len(depths)
 
     def layouts(self) -> Iterator[tuple[LayoutVariant, PackLayout]]:

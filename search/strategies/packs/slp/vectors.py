@@ -1,4 +1,4 @@
-"""Vector expressions: AVX2 instructions on loads, constants and the results of packs."""
+"""Vector expressions: instructions on loads, constants and the results of packs."""
 
 import math
 from collections.abc import Hashable, Sequence
@@ -21,7 +21,8 @@ _VECTOR_PORTS = 3
 class VectorTiming:
     """Rough figures for choosing among layouts. The cost model and the clock judge the programs."""
 
-    def __init__(self, cpu: Cpu) -> None:
+    def __init__(self, cpu: Cpu, *, has_avx512: bool) -> None:
+        self.has_avx512 = has_avx512
         self._cpu, self.of = cpu, cache(self._latency_and_work)
 
     def _latency_and_work(self, mnemonic: str, size: int) -> tuple[float, float]:
@@ -30,7 +31,7 @@ class VectorTiming:
             form
             for form in forms_of(mnemonic)
             if max(kind.width for kind in form.kinds) == 32 * size
-            if all(kind.category is not Category.MEMORY for kind in form.kinds)
+            if not form.is_masked and all(x.category is not Category.MEMORY for x in form.kinds)
         ]
         row = self._cpu.summary(min(forms, key=lambda form: form.kinds[-1].width))
         return row.latency, (row.uops + _VECTOR_PORTS * max(row.pressure)) / 2
