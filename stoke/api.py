@@ -152,8 +152,8 @@ def _optimize(
     )
     if attempts:
         plan = with_start(plan, attempts)
-    if is_header and isinstance(plan, Regions) and plan.unrolled:
-        plan = plan.unrolled  # which can be inlined
+    if is_header and isinstance(plan, Regions) and plan.whole:
+        plan = plan.whole  # which can be inlined
     if output is not None:
         output_for(plan, suffix)  # what cannot be written is refused before the search
 

@@ -23,6 +23,7 @@ from stoke.validate.symbolic.obligation import Obligation, evaluate
 from stoke.validate.tactics import (
     bit_vectors,
     branches,
+    conversions,
     counting,
     diagrams,
     floats,
@@ -52,6 +53,7 @@ TACTICS: dict[str, Tactic] = {
     "products": products.encode,
     "shifts": shifts.encode,
     "branches": branches.encode,
+    "conversions": conversions.encode,
     "floats": floats.encode,
     "bit-vectors": bit_vectors.encode,
 }
@@ -294,7 +296,7 @@ class Portfolio:
 def _plan(obligation: Obligation, effort: float) -> list[tuple[str, float]]:
     """The tactics in order, each with its effort. Plain logic soon goes to bit-vectors."""
     if floats.has_floats(obligation):
-        return [("floats", effort), ("bit-vectors", effort)]
+        return [("floats", effort), ("conversions", effort), ("bit-vectors", effort)]
     if any(unknowns.is_costly(node) or node.op is Op.POPCOUNT for node in obligation.nodes):
         return [(name, effort) for name in TACTICS]
     glance = [("integers", _GLANCE), ("orders", effort), ("bit-vectors", effort)]

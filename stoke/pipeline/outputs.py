@@ -45,8 +45,8 @@ def patch_for(plan: Plan, winners: Winners, source: Source | None = None) -> Pat
     """
     whole, abi = winners.get(None), plan.contract.abi
     if whole and isinstance(plan, Regions):
-        assert plan.unrolled
-        plan = plan.unrolled
+        assert plan.whole
+        plan = plan.whole
     if slot := plan.parts[-1].slot:
         return Patch(slot.cfg, {slot.steps: whole} if whole else _of_regions(winners), abi)
     assert source

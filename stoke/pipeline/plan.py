@@ -10,10 +10,13 @@ from stoke.cfg.graph import Cfg
 from stoke.isa.code.contract import Contract
 from stoke.isa.code.goal import Goal
 from stoke.isa.code.instruction import build
+from stoke.isa.code.job import Job
 from stoke.isa.code.program import Program
 from stoke.isa.code.syntax import Syntax
 from stoke.isa.errors import InputError, UnsupportedError
 from stoke.isa.forms.features import Feature
+from stoke.isa.ir.graph import NoDataflow
+from stoke.isa.ir.lift import lift
 from stoke.options import Options
 from stoke.pipeline.contract import contract_of, terms_of
 from stoke.pipeline.extensions import first_beyond, lowering_error
@@ -65,15 +68,15 @@ class Whole(_Subject):
 
 @dataclass(frozen=True)
 class Regions(_Subject):
-    """A job for each region, the most promising first. A gain for `unrolled` outranks theirs."""
+    """A job for each region, the most promising first. A gain for `whole` outranks theirs."""
 
     cfg: Cfg
     regions: tuple[Part, ...]
-    unrolled: Whole | None
+    whole: Whole | None  # unrolled, if it has loops
 
     @property
     def parts(self) -> tuple[Part, ...]:
-        return (*(self.unrolled.parts if self.unrolled else ()), *self.regions)
+        return (*(self.whole.parts if self.whole else ()), *self.regions)
 
     def offset_of(self, part: Part) -> int:
         """In bytes from the function's start."""
@@ -115,9 +118,19 @@ def plan_for(
     except UnsupportedError as obstacle:
         _log.info("%s is not searched as it stands: %s", planner.function.name, obstacle)
         return planner.around(obstacle)
-    if plan := planner.whole(target) or planner.regions(Cfg(source, planner.function)):
+    whole = planner.whole(target)
+    is_cut = whole is None or (target.program.is_function and _keeps_branches(whole.part.job))
+    if plan := (is_cut and planner.regions(Cfg(source, planner.function), whole)) or whole:
         return plan
     raise UnsupportedError(f"{planner.function.place()}: no part of it can be patched")
+
+
+def _keeps_branches(job: Job) -> bool:
+    """Whether it has no straight-line form, as with a store on only one side of a branch."""
+    try:
+        return job.target.has_branches and not lift(job.target, job.contract)
+    except NoDataflow:
+        return True
 
 
 def check_patchable(source: Source, *, is_patch: bool) -> None:
@@ -231,7 +244,7 @@ class _Planner:
             _log.info("%s is not unrolled: %s", self.function.name, error)
             raise self.function.located(UnsupportedError(str(error), obstacle.address)) from None
 
-    def regions(self, cfg: Cfg, unrolled: Whole | None = None) -> Regions | None:
+    def regions(self, cfg: Cfg, whole: Whole | None) -> Regions | None:
         cfg = self._in_text(cfg)
         target = self._evidence(cfg)
         contract, parts = contract_of(target, self.options), []
@@ -240,7 +253,7 @@ class _Planner:
             part = self._part(cfg, region)
             if not region.program.flow.loops:
                 parts.append(part)
-            elif unrolled is None:
+            elif whole is None:
                 try:
                     parts.append(part.unrolled(self._deadline))
                 except UnsupportedError as error:
@@ -252,7 +265,7 @@ class _Planner:
             kept = (cfg.steps[index] for index in sorted(cfg.reachable - inside))
             if cause := first_beyond(kept, target.features, target.syntax):
                 raise lowering_error(self.function, cause, march)
-        return Regions(*self._subject(target, contract, parts), cfg, tuple(parts), unrolled)
+        return Regions(*self._subject(target, contract, parts), cfg, tuple(parts), whole)
 
     @cached_property
     def _deadline(self) -> float:

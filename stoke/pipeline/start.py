@@ -82,8 +82,8 @@ def _with_each(plan: Plan, seeded: Callable[[Part], Part]) -> Plan:
     if isinstance(plan, Whole):
         return replace(plan, part=seeded(plan.part))
     regions = sorted(map(seeded, plan.regions), key=lambda p: not (p.job.starts or p.job.inherited))
-    whole = plan.unrolled and replace(plan.unrolled, part=seeded(plan.unrolled.part))
-    return replace(plan, regions=tuple(regions), unrolled=whole)
+    whole = plan.whole and replace(plan.whole, part=seeded(plan.whole.part))
+    return replace(plan, regions=tuple(regions), whole=whole)
 
 
 def _by_regions(plan: Regions, edited: Plan, file: str) -> Plan:

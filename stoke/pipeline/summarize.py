@@ -45,7 +45,7 @@ def summarize(plan: Plan, outcomes: Sequence[JobOutcome], builds: Builds | None 
         raise next(each for each in outcomes if isinstance(each, InputError))
     seconds = (plan.options.seconds or math.inf) * _TIMING_SHARE
     deadline = time.monotonic() + max(seconds, _LEAST_TIMING_SECONDS)
-    whole, ending = plan if isinstance(plan, Whole) else plan.unrolled, None
+    whole, ending = plan if isinstance(plan, Whole) else plan.whole, None
     if whole and isinstance(outcomes[0], Findings):
         ending = _of_whole(whole, outcomes[0], builds, deadline)
     if isinstance(plan, Regions) and not (ending and ending.winners):

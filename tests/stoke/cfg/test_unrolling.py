@@ -58,7 +58,7 @@ def test_a_loop_that_is_long_on_one_input_is_not_unrolled():
     text = "imul ecx, edi, 0x9e3779b1; rol ecx, 7; imul ecx, ecx, 0x1234567; "
     text += "xor ecx, 0x51f3c2a8; cmp ecx, 1; sbb ecx, ecx; and ecx, 99; "
     text += "1: inc eax; sub ecx, 1; jnc 1b; ret"
-    assert plan_of(assembly(text).text, time=120).unrolled is None
+    assert plan_of(assembly(text).text, time=120).whole is None
 
 
 def test_a_loop_that_stays_is_written_as_a_loop(tmp_path):

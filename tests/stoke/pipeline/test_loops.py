@@ -1,5 +1,6 @@
-"""A loop's body is judged by its cycles a round, and the function is proved whole."""
+"""Loops and branches that stay: their bodies are rewritten, and the function is proved whole."""
 
+from dataclasses import replace
 from importlib.resources import files
 
 import pytest
@@ -25,3 +26,13 @@ def test_the_carried_chain_is_shortened(name, cycles):
     result = stoke.optimize(str(files("stoke.corpus") / f"loops/{name}.c"), OPTIONS)
     assert "induction" in result.proof.step
     assert [each.round_after.modelled for each in result.regions if each.round_after] == [cycles]
+
+
+@needs_gcc
+def test_the_code_before_a_conditional_store_is_rewritten(tmp_path):
+    (tmp_path / "f.c").write_text(
+        "void f(unsigned *p, unsigned v, int c) { if (c) *p = v / 64 + (v % 64 != 0); }"
+    )
+    result = stoke.optimize(tmp_path / "f.c", replace(OPTIONS, iterations=1_500_000))
+    assert result.rewrite.instructions < result.target.instructions
+    assert "induction" in result.proof.step

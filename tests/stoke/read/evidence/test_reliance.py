@@ -31,7 +31,7 @@ def rewritable(built):
     except stoke.UnsupportedError as error:
         assert "is not rewritten, because" in str(error)
         return []
-    assert isinstance(plan, Regions) and plan.unrolled is None
+    assert isinstance(plan, Regions) and plan.whole is None
     return [each for part in plan.parts for each in part.original]
 
 
@@ -173,7 +173,7 @@ def test_wiped_registers_stay_wiped(attribute, flag, cc, form, tmp_path):
 def test_a_wiped_frame_stays_wiped(wipe, cc, form, flags, tmp_path):
     start = "int f(int a, int i) { int key[4] = {a, a * 3, a * 5, a * 9}; int r = key[i & 3];"
     plan = Built(tmp_path, f"{start} {wipe} return r; }}", flags, form, cc).plan
-    assert isinstance(plan, Regions) and plan.unrolled is None
+    assert isinstance(plan, Regions) and plan.whole is None
     assert isinstance(Built(tmp_path, f"{start} return r; }}", flags, form, cc).plan, Whole)
 
 
