@@ -87,8 +87,8 @@ def main():
         capped = [min(each, arguments.time) for each in times if each]
         print(
             f"\n{tree}: {sum(map(math.isfinite, times))} of {len(times)} runs; with a miss as "
-            f"{arguments.time:g} s, mean {statistics.mean(capped):.2f} s and geometric mean "
-            f"{statistics.geometric_mean(capped):.3f} s"
+            f"{arguments.time:g} s, mean {statistics.mean(capped):.2f} s, geometric mean "
+            f"{statistics.geometric_mean(capped):.3f} s, median {statistics.median(capped):.3f} s"
         )
 
 
