@@ -35,7 +35,8 @@ from stoke.search.terms.lifting import Depth, lift_terms
 
 _FEWEST_NODES = 24  # below which the chain on instructions sees the whole program
 _FEWEST_IN_A_LOOP, _LONG_LOOP = 4, 48
-_KERNEL_WEIGHT, _LOOP_WEIGHT = 150.0, 4.0
+_KERNEL_WEIGHT, _LOOP_WEIGHT, _CLOCK_WEIGHT = 150.0, 4.0, 20.0
+_LAST_FOR_THE_MODEL = 0.65  # of a loop's budget; only the clock tells apart what is left by then
 _FEWEST_SIMULATED = 100  # instructions for one score, however short the code
 _MOST_LINEAGES = 12
 _MOST_MISFITS = 12  # other selections that are tried, if the first ones find no registers
@@ -76,6 +77,8 @@ class GraphSearch(Strategy):
             return 0.0
         if self.job.loop:
             weight = _LOOP_WEIGHT * max(1, parent.length / _LONG_LOOP) ** 2
+            if self.context.progress() > _LAST_FOR_THE_MODEL and self._timer:
+                return max(weight, _CLOCK_WEIGHT)
             return weight / (1 + self._fruitless / 3)
         has_state = self._pattern.is_kernel and self._pattern.outputs
         weight = _KERNEL_WEIGHT if has_state else min(len(graph.nodes) / _FEWEST_NODES, 8)
@@ -126,7 +129,8 @@ class GraphSearch(Strategy):
             return self._select(rng.choice(origins), rng.choice(self._misfits).changed(rng, 2))
         focus = 0.25 + 0.7 * progress
         lineage = next((each for each in lineages if rng.random() < focus), lineages[0])
-        if rng.random() < 0.7 * (1 - progress / _LAST_SELECTION):
+        is_short_loop = self.job.loop and lineage.walk.length <= _LONG_LOOP  # soon catches up
+        if rng.random() < 0.7 * (1 - progress / (1 if is_short_loop else _LAST_SELECTION)):
             policy = lineage.walk.policy.changed(rng, rng.choice((1, 1, 2, 3)))
             origin = lineage.origin if rng.random() < 0.8 else rng.choice(origins)
             if (origin, policy.key) not in self._tried:
