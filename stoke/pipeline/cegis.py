@@ -6,6 +6,7 @@ counterexample reaches them as a new test case.
 """
 
 import random
+import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
@@ -34,6 +35,7 @@ __all__ = ["Finalist", "Findings", "Progress", "superoptimize"]
 
 _TICK = 0.05
 _NAP = 0.01
+_PROVER_HEAD_START = 0.05  # its first proof is mostly Python, which would share the GIL three ways
 _SECONDS_TO_SETTLE = 1.0  # enough to try every single instruction
 _SINGLE_INSTRUCTION_LATENCY = 4
 _LEAST_WORK = 2_000_000  # of the solver, which does about as many units a second as a chain steps
@@ -80,6 +82,7 @@ class Cegis:
         self._job, self._on_progress = job, on_progress
         self._state = state = SearchState(job)
         self._queue, seeds = ProofQueue(state), random.Random(job.seed)
+        self._prover_has_begun = threading.Event()
         self.workers = [
             Worker(Context(state, index, seeds.getrandbits(64)))
             for index in range(job.budget.threads)
@@ -177,6 +180,7 @@ class Cegis:
                     self._queue.interrupt()
 
     def _work(self, worker: Worker) -> StopReason:
+        self._prover_has_begun.wait(_PROVER_HEAD_START)
         while not (stop := self._advance(worker)):
             pass
         return stop
@@ -214,7 +218,9 @@ class Cegis:
         queue, has_changed = self._queue, self._state.pool.has_changed
         while not all(each.done() for each in workers):
             has_changed.clear()
-            if not (queue.judge_awaited(left := self._budget_left()) or queue.judge_next(left)):
+            has_judged = queue.judge_awaited(left := self._budget_left()) or queue.judge_next(left)
+            self._prover_has_begun.set()
+            if not has_judged:
                 has_changed.wait(_NAP)
         queue.finish(self._budget_left)
         self._await_attempts()

@@ -47,7 +47,7 @@ class Matches(NamedTuple):
 
 
 def _step_tables(state: SearchState) -> StepTables:
-    return StepTables(state.get(Setup).engine, state.get(Setup).hints)
+    return StepTables(state.get(Setup).hints)
 
 
 class Enumerator:

@@ -4,6 +4,7 @@ A step is a template, which is a form with its count or scale, and up to two sou
 that is not a count is a source like any other: a row that holds a constant.
 """
 
+import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
@@ -14,7 +15,7 @@ from stoke.isa.compiled.struct import Array, allocate, dtype_of, offset_of
 from stoke.isa.forms.features import Feature
 from stoke.isa.forms.operands import Immediate
 from stoke.search.engine import layout
-from stoke.search.engine.build import Engine
+from stoke.search.engine.build import load_engine
 from stoke.search.engine.enumeration_layout import (
     FIRST_CONSTANT,
     FIRST_INPUT,
@@ -51,12 +52,15 @@ class _Templates:
 class StepTables:
     """Made when first asked for, and then shared by all chains."""
 
-    def __init__(self, engine: Engine, hints: Hints) -> None:
-        self._forms, self._hints = engine.infos[: len(SCALAR_FORMS)], hints
-        self.steps = cache(self._steps)
-        self._templates = cache(self._make_templates)
+    def __init__(self, hints: Hints) -> None:
+        self._forms, self._hints, self._lock = load_engine().infos, hints, threading.Lock()
+        self._steps, self._templates = cache(self._make_steps), cache(self._make_templates)
 
-    def _steps(self, level: int, input_count: int, is_wide: bool) -> Array:
+    def steps(self, level: int, input_count: int, is_wide: bool) -> Array:
+        with self._lock:
+            return self._steps(level, input_count, is_wide)
+
+    def _make_steps(self, level: int, input_count: int, is_wide: bool) -> Array:
         templates = self._templates(is_wide)
         rows, uses, chances = _sources(level, input_count)
         is_used = templates.places != _NOWHERE
@@ -88,24 +92,25 @@ class StepTables:
         return steps
 
     def _make_templates(self, is_wide: bool) -> _Templates:
-        numbers = [number for number in _candidates(self._forms) if self._is_enumerated(number)]
+        numbers = [number for number in _candidates() if self._is_enumerated(number)]
         forms = [SCALAR_FORMS[number] for number in numbers]
         widths = {8: 0.1, 16: 0, 32: 0.25 if is_wide else 0.8, 64: 0.75 if is_wide else 0.2}
         weights = self._hints.weights(forms, widths)
         weights[[form.mnemonic == "mov" for form in forms]] /= 8  # here it can only zero-extend
         found = [
-            (step.tobytes(), chance * share, places, info["commutes"], info["cancels"])
+            (step, extra, chance * likelihood * share, places)
             for number, chance in zip(numbers, weights / weights.sum(), strict=True)
             if chance
-            for info in [self._forms[number]]
-            for step, share, places in self._variants(number, info)
+            for extra, likelihood in self._counts_or_scales(self._forms[number])
+            for step, share, places in _variants(number)
         ]
-        steps, chances, places, commutes, cancels = zip(*found, strict=True)
-        return _Templates(
-            np.frombuffer(b"".join(steps), dtype_of(EnumeratedStep)),
-            *map(np.array, (chances, places)),
-            *(np.array(each, bool) for each in (commutes, cancels)),
-        )
+        codes, extras, chances, places = zip(*found, strict=True)
+        steps = np.frombuffer(bytearray().join(codes), dtype_of(EnumeratedStep))
+        slots, infos = steps["slot"], self._forms[steps["slot"]["form"]]
+        slots["shift"] = np.where(infos["is_lea"], extras, 0)
+        slots["immediate"] = np.where(infos["is_lea"], 0, extras)
+        commutes, cancels = infos["commutes"] != 0, infos["cancels"] != 0
+        return _Templates(steps, np.array(chances), np.array(places), commutes, cancels)
 
     def _is_enumerated(self, number: int) -> bool:
         form, reads = SCALAR_FORMS[number], unpacked(self._forms[number]["reads"])
@@ -120,35 +125,44 @@ class StepTables:
             and (width >= 32 or form.mnemonic.startswith("set"))
         )
 
-    def _variants(self, number: int, info: Array) -> Iterator[tuple[Array, float, list[int]]]:
-        """One for each count or scale, and for each result or the flags. The step is reused."""
-        step = allocate(EnumeratedStep, 1)[0]
-        slot, places = step["slot"], _prepare(step, info)
-        slot["form"], slot["kernel"] = number, info["kernel"]
-        step["reads_flags"] = unpacked(info["reads"]) >> FIRST_FLAG & _COMMON_FLAGS
-        step["writes_flags"] = unpacked(info["writes"]) >> FIRST_FLAG & _COMMON_FLAGS
-        flags = int(step["writes_flags"]) & ~(unpacked(info["garbled"]) >> FIRST_FLAG)
-        results = [_SCRATCH[position] for position in members(int(info["written_operands"]))]
-        results += members(unpacked(info["writes"]) & layout.REGISTER_ROWS)
-        outcomes = [(row, 0, 1 / len(results)) for row in results]
-        if flags:
-            outcomes.append(
-                (results[-1], flags, _FLAGS_ARE_USED) if results else (layout.ZERO, flags, 1)
-            )
-        field, extras = "immediate", [0]
+    def _counts_or_scales(self, info: Array) -> Iterator[tuple[int, float]]:
+        """With how likely each is."""
+        extras = [0]
         if info["is_lea"]:
-            field, extras = "shift", [1, 2, 3]  # the unscaled sum is `add`
-        elif layout.COUNT in info["kinds"]:
+            extras = [1, 2, 3]  # the unscaled sum is `add`
+        elif layout.COUNT in info["kinds"].tolist():
             counts = dict.fromkeys(count & int(info["width"]) - 1 for count in self._hints.counts)
             extras = [count for count in counts if count][:_COUNT_COUNT]
-        for slot[field], chance in zip(extras, _by_rank(len(extras)), strict=True):
-            for step["result"], step["offers_flags"], share in outcomes:
-                slot["needed_flags"] = step["offers_flags"]
-                yield step, chance * share, places
+        return zip(extras, _by_rank(len(extras)).tolist(), strict=True)
 
 
-def _candidates(forms: Array) -> list[int]:
+@cache
+def _variants(number: int) -> list[tuple[bytes, float, list[int]]]:
+    """A form's step for each of its results and for its flags, with its share and its places."""
+    step, info = allocate(EnumeratedStep, 1)[0], load_engine().infos[number]
+    slot, places = step["slot"], _prepare(step, info)
+    slot["form"], slot["kernel"] = number, info["kernel"]
+    step["reads_flags"] = unpacked(info["reads"]) >> FIRST_FLAG & _COMMON_FLAGS
+    step["writes_flags"] = unpacked(info["writes"]) >> FIRST_FLAG & _COMMON_FLAGS
+    flags = int(step["writes_flags"]) & ~(unpacked(info["garbled"]) >> FIRST_FLAG)
+    results = [_SCRATCH[position] for position in members(int(info["written_operands"]))]
+    results += members(unpacked(info["writes"]) & layout.REGISTER_ROWS)
+    outcomes = [(row, 0, 1 / len(results)) for row in results]
+    if flags:
+        outcomes.append(
+            (results[-1], flags, _FLAGS_ARE_USED) if results else (layout.ZERO, flags, 1)
+        )
+    variants = []
+    for step["result"], step["offers_flags"], share in outcomes:
+        slot["needed_flags"] = step["offers_flags"]
+        variants.append((step.tobytes(), share, places))
+    return variants
+
+
+@cache
+def _candidates() -> list[int]:
     """The forms that work on registers and counts alone."""
+    forms = load_engine().infos[: len(SCALAR_FORMS)]
     unwanted_kinds = np.isin(forms["kinds"], (layout.IN_MEMORY, layout.HIGH_BYTE, layout.IMMEDIATE))
     unwanted_rows = layout.RARE_FLAG_ROWS | 1 << layout.RSP | layout.MEMORY
     return [
@@ -175,6 +189,7 @@ def _prepare(step: Array, info: Array) -> list[int]:
     return [*places, _NOWHERE, _NOWHERE][:2]
 
 
+@cache
 def _by_rank(count: int) -> Array:
     chances = 1 / (np.arange(count) + 2)
     return np.asarray(chances / chances.sum())
