@@ -8,6 +8,7 @@ import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -38,15 +39,23 @@ _BY_CL_ONLY = ("rol", "ror")  # BMI2 has the other shifts with a count in any re
 _NOWHERE = offset_of(Slot, "is_live")  # a byte that a step does not use
 
 
+class _TemplateKind(NamedTuple):
+    """What decides which sources make sense."""
+
+    sources: int
+    commutes: bool
+    cancels: bool
+    reads_flags: bool
+
+
 @dataclass(frozen=True)
 class _Templates:
-    """`places` are the offsets within a step at which the rows of its two sources go."""
+    """`steps` are rows of bytes, and `places` the offsets in each at which its two sources go."""
 
     steps: Array
     chances: Array
     places: Array
-    commutes: Array
-    cancels: Array
+    by_kind: dict[_TemplateKind, Array]
 
 
 class StepTables:
@@ -61,34 +70,19 @@ class StepTables:
             return self._steps(level, input_count, is_wide)
 
     def _make_steps(self, level: int, input_count: int, is_wide: bool) -> Array:
-        templates = self._templates(is_wide)
-        rows, uses, chances = _sources(level, input_count)
-        is_used = templates.places != _NOWHERE
-        only_first = np.arange(len(rows)) == 0
-        first, second = (np.where(is_used[:, n, None], chances, only_first) for n in range(2))
-        pairs = first[:, :, None].astype(np.float32) * second[:, None, :].astype(np.float32)
-        same = np.eye(len(rows), dtype=bool)
-        pairs[templates.commutes] *= 2 * np.tri(len(rows)).T
-        pairs[templates.cancels] = np.where(same, only_first, pairs[templates.cancels])
-        pairs *= templates.chances[:, None, None]
-        template, *picks = np.nonzero(pairs > 2 ** (-_DEAREST_STEP / 2))
-        costs = np.rint(-2 * np.log2(pairs[template, picks[0], picks[1]])).astype(np.int16)
-        cancelled = templates.cancels[template] & (picks[0] == picks[1])
-        reads = [is_used[template, n] & ~cancelled for n in range(2)]
-        variable = sum(
-            read & (rows[pick] < FIRST_CONSTANT) for read, pick in zip(reads, picks, strict=True)
-        )
-        varies = (
-            (variable > 0) | (templates.steps["reads_flags"][template] != 0) | ~is_used[template, 0]
-        )
-        order = np.flatnonzero(varies)[np.argsort(costs[varies], kind="stable")]
-
-        raw = templates.steps.view(np.uint8).reshape(len(templates.steps), -1)[template[order]]
-        steps = raw.view(dtype_of(EnumeratedStep)).ravel()
-        steps["cost"] = costs[order]
-        for n, (read, pick) in enumerate(zip(reads, picks, strict=True)):
-            raw[np.arange(len(order)), templates.places[template[order], n]] = rows[pick[order]]
-            steps["uses"] |= uses[pick[order]] * read[order]
+        templates, found = self._templates(is_wide), []
+        for kind, own in templates.by_kind.items():
+            rows, uses, chances = _choices_of_sources(kind, level, input_count)
+            joint = np.outer(templates.chances[own], chances)
+            template, choice = np.nonzero(joint > 2 ** (-_DEAREST_STEP / 2))
+            found.append((own[template], rows[choice], uses[choice], joint[template, choice]))
+        template, rows, uses, chances = map(np.concatenate, zip(*found, strict=True))
+        costs = np.rint(-2 * np.log2(chances)).astype(np.int16)
+        order = np.argsort(costs, kind="stable")
+        steps = np.take(templates.steps, template[order], axis=0)
+        np.put_along_axis(steps, templates.places[template[order]], rows[order], axis=1)
+        steps = steps.view(dtype_of(EnumeratedStep)).ravel()
+        steps["cost"], steps["uses"] = costs[order], uses[order]
         return steps
 
     def _make_templates(self, is_wide: bool) -> _Templates:
@@ -109,8 +103,15 @@ class StepTables:
         slots, infos = steps["slot"], self._forms[steps["slot"]["form"]]
         slots["shift"] = np.where(infos["is_lea"], extras, 0)
         slots["immediate"] = np.where(infos["is_lea"], 0, extras)
-        commutes, cancels = infos["commutes"] != 0, infos["cancels"] != 0
-        return _Templates(steps, np.array(chances), np.array(places), commutes, cancels)
+        sources = np.count_nonzero(np.array(places) != _NOWHERE, axis=1)
+        traits = np.c_[sources, infos["commutes"], infos["cancels"], steps["reads_flags"] != 0]
+        kinds = dict.fromkeys(map(tuple, traits.tolist()))
+        return _Templates(
+            steps.view(np.uint8).reshape(len(steps), -1),
+            np.array(chances),
+            np.array(places),
+            {_TemplateKind(*each): np.flatnonzero((traits == each).all(axis=1)) for each in kinds},
+        )
 
     def _is_enumerated(self, number: int) -> bool:
         form, reads = SCALAR_FORMS[number], unpacked(self._forms[number]["reads"])
@@ -193,6 +194,27 @@ def _prepare(step: Array, info: Array) -> list[int]:
 def _by_rank(count: int) -> Array:
     chances = 1 / (np.arange(count) + 2)
     return np.asarray(chances / chances.sum())
+
+
+@cache
+def _choices_of_sources(
+    kind: _TemplateKind, level: int, input_count: int
+) -> tuple[Array, Array, Array]:
+    """As `_sources`, for the pairs that do not just make a constant."""
+    rows, uses, chances = _sources(level, input_count)
+    only_first = np.arange(len(rows)) == 0
+    pairs = np.outer(*(chances if n < kind.sources else only_first * 1.0 for n in range(2)))
+    if kind.commutes:
+        pairs *= 2 * np.tri(len(rows)).T
+    if kind.cancels:
+        np.fill_diagonal(pairs, only_first)
+    picks = np.argwhere(pairs)
+    is_cancelled = bool(kind.cancels) & (picks[:, :1] == picks[:, 1:])
+    is_read = (np.arange(2) < kind.sources) & ~is_cancelled
+    varies = (is_read & (rows[picks] < FIRST_CONSTANT)).any(axis=1)
+    kept = varies | bool(kind.reads_flags or not kind.sources)
+    used = np.bitwise_or.reduce(uses[picks] * is_read, axis=1)
+    return rows[picks][kept], used[kept], pairs[*picks.T][kept]
 
 
 def _sources(level: int, input_count: int) -> tuple[Array, Array, Array]:
