@@ -53,8 +53,8 @@ TACTICS: dict[str, Tactic] = {
     "products": products.encode,
     "shifts": shifts.encode,
     "branches": branches.encode,
-    "conversions": conversions.encode,
     "floats": floats.encode,
+    "conversions": conversions.encode,
     "bit-vectors": bit_vectors.encode,
 }
 TERMS, WORDS, MERGING = "terms", "words", "merging"

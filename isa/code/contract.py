@@ -122,18 +122,18 @@ def _may_return_wide_vector(target: Program) -> bool:
     """Legacy SSE shows that there is no AVX, and `vzeroupper` that the upper halves are spent."""
     vectors = [each for each in target if each.form.is_vector]
     if not any(each.wide_registers for each in vectors):
-        return all(each.form.is_vex and not _clears_upper_halves(each) for each in vectors)
+        return all(each.form.is_vex and not clears_upper_halves(each) for each in vectors)
     end, reached = len(target.instructions), set[int]()
     pending = [0, *(index for index, each in enumerate(target) if each.wide_registers)]
     while pending:
         for after in set(target.successors(pending.pop())) - reached:
             reached.add(after)
-            if after < end and not _clears_upper_halves(target.instructions[after]):
+            if after < end and not clears_upper_halves(target.instructions[after]):
                 pending.append(after)
     return end in reached
 
 
-def _clears_upper_halves(instruction: Instruction) -> bool:
+def clears_upper_halves(instruction: Instruction) -> bool:
     return instruction.mnemonic.startswith("vzero")
 
 

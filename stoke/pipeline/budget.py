@@ -9,7 +9,7 @@ from stoke.isa.code.job import Job
 from stoke.isa.errors import InputError
 from stoke.llm.settings import ModelSettings
 from stoke.pipeline.cegis import Findings, Progress, superoptimize
-from stoke.pipeline.plan import Plan
+from stoke.pipeline.plan import Plan, Regions
 from stoke.pipeline.recall import with_store
 from stoke.search.statistics import SearchStatistics
 
@@ -29,6 +29,8 @@ _log = logging.getLogger(__name__)
 def weighted_jobs(plan: Plan, threads: int) -> list[tuple[Job, float]]:
     """Each has the budget of the whole plan, and a weight that sets its share of it."""
     whole = sum(each.region.weight for each in plan.parts if each.region) or 1
+    if isinstance(plan, Regions) and plan.has_only_branches:  # which a rewrite seldom gets rid of
+        whole /= _OUTER_WEIGHT**2
     return [
         (
             replace(part.job, budget=replace(part.job.budget, threads=threads)),

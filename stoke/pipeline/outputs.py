@@ -19,7 +19,7 @@ Winners = Mapping[range | None, Program]
 
 @dataclass(frozen=True)
 class Ending:
-    """`plan` is the one that the result is of: a plan's unrolled form, if that won."""
+    """`plan` is the one that the result is of: of `Regions`, it may be their `whole`."""
 
     result: Result
     plan: Plan
@@ -30,7 +30,9 @@ def output_for(plan: Plan, suffix: str, winners: Winners | None = None) -> Draft
     """Without winners, of the function as it is."""
     winners, is_header = winners or {}, suffix.lower() in HEADERS
     if not isinstance(plan, Whole):
-        return cfg_file(suffix, plan.cfg, _of_regions(winners), plan.syntax, plan.contract)
+        is_alone = plan.has_only_branches and not (plan.whole and plan.whole.home)
+        rewrites = _of_regions(winners)
+        return cfg_file(suffix, plan.cfg, rewrites, plan.syntax, plan.contract, is_alone=is_alone)
     if plan.home and not is_header:
         rewrites = {range(len(plan.home.steps)): each for each in winners.values()}
         return cfg_file(suffix, plan.home, rewrites, plan.syntax, plan.contract)

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from stoke.cfg.cutting import Region, cut
 from stoke.cfg.graph import Cfg
-from stoke.isa.code.contract import Contract
+from stoke.isa.code.contract import Contract, clears_upper_halves
 from stoke.isa.code.goal import Goal
 from stoke.isa.code.instruction import build
 from stoke.isa.code.job import Job
@@ -78,6 +78,11 @@ class Regions(_Subject):
     def parts(self) -> tuple[Part, ...]:
         return (*(self.whole.parts if self.whole else ()), *self.regions)
 
+    @property
+    def has_only_branches(self) -> bool:
+        """Whether it is one program as it stands, and is cut since no rewrite may branch."""
+        return bool(self.whole and not self.whole.part.is_unrolled)
+
     def offset_of(self, part: Part) -> int:
         """In bytes from the function's start."""
         assert part.region
@@ -119,18 +124,24 @@ def plan_for(
         _log.info("%s is not searched as it stands: %s", planner.function.name, obstacle)
         return planner.around(obstacle)
     whole = planner.whole(target)
-    is_cut = whole is None or (target.program.is_function and _keeps_branches(whole.part.job))
-    if plan := (is_cut and planner.regions(Cfg(source, planner.function), whole)) or whole:
+    if whole and _keeps_branches(whole.part.job):
+        try:
+            return planner.regions(Cfg(source, planner.function), whole) or whole
+        except InputError as obstacle:
+            _log.info("%s is not cut into regions: %s", whole.name, obstacle)
+    if plan := whole or planner.regions(Cfg(source, planner.function), None):
         return plan
     raise UnsupportedError(f"{planner.function.place()}: no part of it can be patched")
 
 
 def _keeps_branches(job: Job) -> bool:
-    """Whether it has no straight-line form, as with a store on only one side of a branch."""
+    """Whether a function has no straight-line form, as with a store on one side of a branch."""
     try:
-        return job.target.has_branches and not lift(job.target, job.contract)
+        if job.target.is_function and job.target.has_branches:
+            lift(job.target, job.contract)
     except NoDataflow:
         return True
+    return False
 
 
 def check_patchable(source: Source, *, is_patch: bool) -> None:
@@ -228,8 +239,7 @@ class _Planner:
 
     def uncut(self, cfg: Cfg) -> Uncut:
         target = self._evidence(cfg)
-        flowing = replace(target, program=cfg.looping_program() or target.program)
-        contract = self.contract or contract_of(flowing, self.options)
+        contract = self.contract or self._contract_of(cfg, target)
         part = part_for(target, self.options, contract)
         return Uncut(*self._subject(target, contract, [part]), cfg, part, target.has_aligned_stack)
 
@@ -247,7 +257,7 @@ class _Planner:
     def regions(self, cfg: Cfg, whole: Whole | None) -> Regions | None:
         cfg = self._in_text(cfg)
         target = self._evidence(cfg)
-        contract, parts = contract_of(target, self.options), []
+        contract, parts = self._contract_of(cfg, target), []
         regions = cut(cfg, contract, is_timed=Goal(self.options.goal).is_timed)
         for region in sorted(regions, key=lambda each: each.priority, reverse=True):
             part = self._part(cfg, region)
@@ -271,6 +281,15 @@ class _Planner:
     def _deadline(self) -> float:
         """For unrolling all of the function's loops, from the first attempt."""
         return time.monotonic() + max(self.options.seconds or 0, _LEAST_UNROLLING_SECONDS)
+
+    def _contract_of(self, cfg: Cfg, evidence: Target) -> Contract:
+        """Without the jumps, a `vzeroupper` on one path would seem to be on all."""
+        program = cfg.looping_program()
+        if program is None:
+            is_wide = any(each.wide_registers for each in evidence.program)
+            kept = (x for x in evidence.program if not (is_wide and clears_upper_halves(x)))
+            program = Program(tuple(kept))
+        return contract_of(replace(evidence, program=program), self.options)
 
     def _evidence(self, cfg: Cfg) -> Target:
         """What the contract is drawn from: the instructions that are modelled, less the jumps."""

@@ -45,6 +45,8 @@ def with_start(plan: Plan, attempts: Source) -> Plan:
             if isinstance(plan, Whole):
                 raise
             return _by_regions(plan, plan_for(attempts, name, plan.options), file)
+        if isinstance(plan, Regions) and plan.has_only_branches and program.has_branches:
+            return _by_regions(plan, plan_for(attempts, name, plan.options), file)
         if all(each.region for each in plan.parts):
             raise _mismatch(file)
         return _with_each(plan, lambda part: part if part.region else _from(part, program, file))

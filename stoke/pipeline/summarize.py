@@ -49,7 +49,9 @@ def summarize(plan: Plan, outcomes: Sequence[JobOutcome], builds: Builds | None 
     if whole and isinstance(outcomes[0], Findings):
         ending = _of_whole(whole, outcomes[0], builds, deadline)
     if isinstance(plan, Regions) and not (ending and ending.winners):
-        ending = _of_regions(plan, outcomes[-len(plan.regions) :], builds, deadline)
+        by_regions = _of_regions(plan, outcomes[-len(plan.regions) :], builds, deadline)
+        if by_regions.winners or not (ending and plan.has_only_branches):
+            ending = by_regions
     assert ending
     _check_march(ending)
     uses = [each.model for each in searches if each.model]

@@ -10,7 +10,7 @@ from stoke.isa.compiled.struct import Array
 from stoke.options import Options
 from stoke.pipeline.store import Remembered, is_store_on, recall, record, store_key
 from stoke.scan.harvest import Harvest
-from stoke.scan.meaning import Meaning
+from stoke.scan.meaning import SliceMeaning
 from stoke.scan.solving import Donor, ProvedRewrite, Request, SliceOutcome, Solution
 
 # The steps of a slice's first search, its second, and so on. It gets one for each instruction.
@@ -139,7 +139,7 @@ class Inventory:
         if self._has_store:
             record(news)
 
-    def _share(self, number: int, meaning: Meaning, donor: Donor | None) -> None:
+    def _share(self, number: int, meaning: SliceMeaning, donor: Donor | None) -> None:
         """The first slice with a meaning is searched for all, and each tries the best find."""
         alike, known = self._alike[key := meaning.fingerprint], self._donors.get(key)
         if number not in self.meanings:

@@ -31,7 +31,7 @@ from stoke.validate.concrete.arrays import ArrayEvaluator
 _MOST_INPUTS, _CASES = 4, 128
 
 
-class Meaning(NamedTuple):
+class SliceMeaning(NamedTuple):
     """Two with one fingerprint correspond input by input. An input is a register or a load."""
 
     fingerprint: int
@@ -51,7 +51,7 @@ def _cases() -> Array:
 *_ROWS, _OTHER = _cases()
 
 
-def meaning_of(job: Job) -> Meaning | None:
+def meaning_of(job: Job) -> SliceMeaning | None:
     """None unless the code makes one scalar result of a few scalar inputs."""
     target = job.target
     if target.has_vectors or any(each.effect.store for each in target):
@@ -74,7 +74,9 @@ def meaning_of(job: Job) -> Meaning | None:
         return None
     kind = bytes([result in FLAGS])
     return min(
-        Meaning(zlib.crc32(outcome(dict(zip(order, _ROWS, strict=False))) + kind), order, result)
+        SliceMeaning(
+            zlib.crc32(outcome(dict(zip(order, _ROWS, strict=False))) + kind), order, result
+        )
         for order in permutations(inputs)
     )
 

@@ -20,7 +20,7 @@ from stoke.isa.ir.lift import lift
 from stoke.isa.ir.renaming import renamed, renaming_of
 from stoke.options import Options
 from stoke.pipeline.interpreter import tuned_interpreter
-from stoke.scan.meaning import Meaning, carried_over, meaning_of
+from stoke.scan.meaning import SliceMeaning, carried_over, meaning_of
 from stoke.scan.searching import SliceSearch
 from stoke.scan.slices import Slice, as_tuples
 
@@ -75,7 +75,7 @@ class SliceOutcome(NamedTuple):
     effort: int | None
     solution: Solution | None = None
     proved: ProvedRewrite | None = None
-    meaning: Meaning | None = None
+    meaning: SliceMeaning | None = None
     donor: Donor | None = None
 
 

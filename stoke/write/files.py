@@ -65,9 +65,18 @@ def program_file(
 
 
 def cfg_file(
-    suffix: str, cfg: Cfg, rewrites: Rewrites, syntax: Syntax, contract: Contract
+    suffix: str,
+    cfg: Cfg,
+    rewrites: Rewrites,
+    syntax: Syntax,
+    contract: Contract,
+    *,
+    is_alone: bool = False,
 ) -> Draft:
-    """Raises `UnsupportedError` if the function cannot be taken out of its binary."""
+    """With the rest of its text, unless `is_alone`.
+
+    Raises `UnsupportedError` if the function cannot be taken out of its file.
+    """
     function, is_header = cfg.function, suffix.lower() in HEADERS
 
     def check(source: Source) -> None:
@@ -79,7 +88,7 @@ def cfg_file(
         raise InputError(
             f"{name} is cut into regions, and a C header of those needs C or ELF input"
         )
-    if cfg.text:
+    if cfg.text and not is_alone:
         text = spliced_text(Patch(cfg, rewrites, contract.abi), _platform(suffix, function))
         return _unit(suffix, text, contract, check)
     spelling = (Syntax.ATT, label_prefix(function.name)) if is_header else (syntax, ".L")

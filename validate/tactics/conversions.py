@@ -5,6 +5,7 @@ one by one, and only the last sum is inexact.
 """
 
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import combinations
 
 from stoke.isa.bitvector import ieee
@@ -52,7 +53,7 @@ def encode(obligation: Obligation, spend: Meter) -> Query | None:
         spend(_WORK_FOR_A_NODE)
         args = [done[arg] for arg in node.args]
         if node.op not in FLOATING:
-            done[node] = FALSE if _tests_no_nan(node, args, rounded, ones) else rebuild(node, args)
+            done[node] = FALSE if _must_fail(node, args, rounded, ones) else rebuild(node, args)
         elif (exact := _unrounded(node, args, rounded, ones)) and not exact.size >> _BITS - 2:
             done[node] = var(f"whole.{len(rounded)}", node.width)
             rounded[done[node]] = exact
@@ -87,10 +88,10 @@ def _bias(width: int) -> int:
     return ieee.infinity(width) >> ieee.FRACTION_BITS[width] + 1
 
 
-def _tests_no_nan(
+def _must_fail(
     node: Expr, args: list[Expr], rounded: dict[Expr, _Whole], ones: PossibleOnes
 ) -> bool:
-    """Whether it asks if a number is a NaN."""
+    """Whether it is a comparison that must fail, as does the test for a NaN of a number."""
     if node.op is not Op.ULT or args[0].op is not Op.CONST:
         return False
     limit, size = args[0].value, args[1]
@@ -142,6 +143,7 @@ def _spelled_out(bits: Expr, ones: PossibleOnes) -> _Whole | None:
     )
 
 
+@lru_cache(maxsize=1 << 12)  # parts are shared
 def _sure_ones(bits: Expr) -> int:
     match bits.op, bits.args:
         case Op.CONST, _:

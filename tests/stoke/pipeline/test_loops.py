@@ -31,8 +31,27 @@ def test_the_carried_chain_is_shortened(name, cycles):
 @needs_gcc
 def test_the_code_before_a_conditional_store_is_rewritten(tmp_path):
     (tmp_path / "f.c").write_text(
-        "void f(unsigned *p, unsigned v, int c) { if (c) *p = v / 64 + (v % 64 != 0); }"
+        "void f(unsigned *p, unsigned v, int c) { if (c) *p = v / 64 + (v % 64 != 0); }\n"
+        "int other(int x) { return x + 1; }"
     )
-    result = stoke.optimize(tmp_path / "f.c", replace(OPTIONS, iterations=1_500_000))
+    source, output = tmp_path / "f.c", tmp_path / "out.s"
+    result = stoke.optimize(
+        source, replace(OPTIONS, iterations=1_000_000), function="f", output=output
+    )
     assert result.rewrite.instructions < result.target.instructions
     assert "induction" in result.proof.step
+    assert "other" not in output.read_text()
+    again = stoke.optimize(source, replace(OPTIONS, iterations=50_000, start=output), function="f")
+    assert again.rewrite.instructions <= result.rewrite.instructions
+
+
+@pytest.mark.parametrize("other", ["mov [rdi], esi", "push rax; call g; pop rax"])
+def test_a_vzeroupper_on_one_path_leaves_the_upper_halves_live(tmp_path, other):
+    for name, source in (("old", "xmm2"), ("new", "xmm3")):
+        (tmp_path / f"{name}.s").write_text(
+            f".intel_syntax noprefix\nf: vinserti128 ymm0, ymm0, {source}, 1\n"
+            f"test esi, esi; je 1f; vzeroupper; {other}\n1: ret\n"
+        )
+    old, new = tmp_path / "old.s", tmp_path / "new.s"
+    assert stoke.verify(old, new).status == "differs"
+    assert "zmm0" in stoke.optimize(old, replace(OPTIONS, iterations=5000)).contract.live_out

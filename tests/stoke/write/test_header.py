@@ -175,7 +175,7 @@ def test_a_loop_and_the_windows_convention_in_cpp(compiler, tmp_path):
         texts.items(), ["i32(i32,i32)", "i32(i8,i8,i32,i8,i32)"], strict=True
     ):
         plan = plan_of(text.replace("; ", "\n"), sig=sig, abi="win64")
-        output_for(getattr(plan, "unrolled", plan), ".h").save(tmp_path / f"{name}.h")
+        output_for(getattr(plan, "whole", plan), ".h").save(tmp_path / f"{name}.h")
     main = "int main() { return !(f(f(1, 2), 10) == 37 && g(1, 2, 3, 4, 50) == 47); }"
     (tmp_path / "main.c").write_text(f'#include "f.h"\n#include "g.h"\n{main}')
     run(compiler, "-O2", "-Wall", "-Wextra", "-Werror", "-xc++", "main.c", cwd=tmp_path)
