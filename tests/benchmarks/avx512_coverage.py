@@ -53,7 +53,7 @@ def is_modelled(code):
 
 def main():
     shares = []
-    for path in sys.argv[1:]:
+    for path in sys.argv[1:] or sys.exit(__doc__):
         found = [x for x in functions_in(path) if any(_AVX512.search(text) for _, text in x)]
         lines, left = Counter(line for function in found for line in function), Counter()
         for (code, text), count in lines.items():
