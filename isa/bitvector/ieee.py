@@ -11,6 +11,7 @@ from enum import IntEnum
 from fractions import Fraction
 
 FRACTION_BITS = {32: 23, 64: 52}
+BIAS = {32: 127, 64: 1023}
 
 _FORMATS = {32: struct.Struct("<f"), 64: struct.Struct("<d")}
 _LEAST_EXPONENT = {32: -126, 64: -1022}

@@ -77,15 +77,11 @@ def nearest_float(value: Expr, width: int) -> Expr:
     size = ite(value.sign, -value, value)
     zeros = apply(Op.CLZ, size)
     normal, rest_bits = size << zeros, top - fraction_bits
-    exponent = (const(_bias(width) + top, value.width) - zeros).low(width - 1 - fraction_bits)
+    exponent = (const(ieee.BIAS[width] + top, value.width) - zeros).low(width - 1 - fraction_bits)
     is_past_half = normal.low(rest_bits - 1).ne(0) | normal.bit(rest_bits)
     rounds_up = normal.bit(rest_bits - 1) & is_past_half
     bits = concat(exponent, normal.bits(rest_bits, fraction_bits)) + rounds_up.zext(width - 1)
     return ite(value.eq(0), const(0, width), concat(value.sign, bits))
-
-
-def _bias(width: int) -> int:
-    return ieee.infinity(width) >> ieee.FRACTION_BITS[width] + 1
 
 
 def _must_fail(
@@ -129,7 +125,9 @@ def _spelled_out(bits: Expr, ones: PossibleOnes) -> _Whole | None:
         return None
     fraction_bits, least, most = ieee.FRACTION_BITS[bits.width], _sure_ones(bits), ones(bits)
     shift = (
-        ((most & ieee.infinity(bits.width)) >> fraction_bits) - _bias(bits.width) - fraction_bits
+        ((most & ieee.infinity(bits.width)) >> fraction_bits)
+        - ieee.BIAS[bits.width]
+        - fraction_bits
     )
     low, high = (each & mask(fraction_bits) | 1 << fraction_bits for each in (least, most))
     grain, sign = high & -high, -1 if most & ieee.sign_bit(bits.width) else 1

@@ -26,7 +26,6 @@ from stoke.isa.semantics.vector.floats import add, is_less, multiply
 from stoke.isa.semantics.vector.lanes import each_lane, join, pick, zeros
 from stoke.isa.semantics.vector.nans import is_nan, negated, quieted, unless_nan
 
-_BIAS = {32: 127, 64: 1023}
 _ROUNDS, _SILENCES, _UNMASKED = Trait.ROUNDS, Trait.SILENCES, Trait.UNMASKED
 
 
@@ -59,7 +58,7 @@ def _signed(sign: Expr, x: Expr) -> Expr:
 
 
 def _power_of_two(exponent: Expr) -> Expr:
-    return exponent + _BIAS[exponent.width] << ieee.FRACTION_BITS[exponent.width]
+    return exponent + ieee.BIAS[exponent.width] << ieee.FRACTION_BITS[exponent.width]
 
 
 def _from_unsigned(x: Expr, width: int) -> Expr:
@@ -76,7 +75,7 @@ def _truncated_unsigned(x: Expr, width: int) -> Expr:
     if width < 64:
         return ite(whole.high(64 - width).eq(0), whole.low(width), -1)
     top = _fraction(x).zext(64) << 63 - _fraction(x).width | 1 << 63
-    has_top_bit = (x >> _fraction(x).width).eq(_BIAS[x.width] + 63)
+    has_top_bit = (x >> _fraction(x).width).eq(ieee.BIAS[x.width] + 63)
     return ite(has_top_bit, top, ite(~whole.sign, whole, -1))
 
 
@@ -192,7 +191,7 @@ def _rounded_to_places(x: Expr, control: Expr) -> Expr:
     whole = whole_number(control, multiply(x, _power_of_two(places)))
     if places is zeros(x.width):
         return whole
-    is_large = const(_BIAS[x.width] + 63, x.width).ult(_biased_exponent(x)) & ~is_nan(x)
+    is_large = const(ieee.BIAS[x.width] + 63, x.width).ult(_biased_exponent(x)) & ~is_nan(x)
     return ite(is_large, x, multiply(whole, _power_of_two(-places)))
 
 
@@ -200,7 +199,7 @@ def _normalized(x: Expr) -> tuple[Expr, Expr]:
     """The exponent and the fraction, also of a denormal."""
     bits, is_denormal = _fraction(x).width, _biased_exponent(x).eq(0)
     shift = apply(Op.CLZ, _fraction(x).zext(x.width)) - (x.width - bits - 1)
-    exponent = ite(is_denormal, 1 - shift, _biased_exponent(x)) - _BIAS[x.width]
+    exponent = ite(is_denormal, 1 - shift, _biased_exponent(x)) - ieee.BIAS[x.width]
     return exponent, _fraction(ite(is_denormal, x << shift, x))
 
 
@@ -258,7 +257,7 @@ def _remainder(x: Expr, control: Expr) -> Expr:
 
 def _scaled(a: Expr, b: Expr) -> Expr:
     """`a` times two to the power of `b` rounded down. Only the last product is inexact."""
-    width, bias = a.width, _BIAS[a.width]
+    width, bias = a.width, ieee.BIAS[a.width]
     count = apply(Op.FTOINT, apply(Op.FFLOOR, b)).low(width)
     count = ite(_biased_exponent(b).ult(bias + 13), count, ite(b.sign, const(-8192, width), 8192))
     exponent, fraction = _normalized(a)
