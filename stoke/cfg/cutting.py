@@ -1,6 +1,5 @@
 """A function's regions, and the terms under which each may be replaced."""
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -253,7 +252,7 @@ def _setting(location: str, value: int) -> Instruction:
 def _live_on_return(cfg: Cfg, whole: Contract) -> Live:
     """Without a signature, a function that names a wide vector may return one on any path."""
     live = {at: rounded(at, bits.bit_length()) for at, bits in whole.live_out.items()}
-    if whole.signature is None and any(re.search("[yz]mm", x.raw.op_str) for x in cfg.steps):
+    if whole.signature is None and cfg.names_wide_vector:
         live |= {each.location: 512 for each in whole.results if each.location in VECTOR}
     return live
 

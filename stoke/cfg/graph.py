@@ -188,6 +188,11 @@ class Cfg:
         is_solid = all(index in self.reachable or self.steps[index].is_padding for index in steps)
         return steps if is_solid else None
 
+    @cached_property
+    def names_wide_vector(self) -> bool:
+        """In any instruction, modelled or not."""
+        return any("ymm" in x.raw.op_str or "zmm" in x.raw.op_str for x in self.steps)
+
     def looping_program(self) -> Program | None:
         """With its loops, if all of it is modelled and no jump leads elsewhere."""
         program = self.program_of(self.extent) if self.extent else None

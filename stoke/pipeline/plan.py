@@ -285,11 +285,9 @@ class _Planner:
     def _contract_of(self, cfg: Cfg, evidence: Target) -> Contract:
         """Without the jumps, a `vzeroupper` on one path would seem to be on all."""
         program = cfg.looping_program()
-        if program is None:
-            is_wide = any(each.wide_registers for each in evidence.program)
-            kept = (x for x in evidence.program if not (is_wide and clears_upper_halves(x)))
-            program = Program(tuple(kept))
-        return contract_of(replace(evidence, program=program), self.options)
+        if program is None and cfg.names_wide_vector:
+            program = Program(tuple(x for x in evidence.program if not clears_upper_halves(x)))
+        return contract_of(replace(evidence, program=program or evidence.program), self.options)
 
     def _evidence(self, cfg: Cfg) -> Target:
         """What the contract is drawn from: the instructions that are modelled, less the jumps."""

@@ -55,3 +55,11 @@ def test_a_vzeroupper_on_one_path_leaves_the_upper_halves_live(tmp_path, other):
     old, new = tmp_path / "old.s", tmp_path / "new.s"
     assert stoke.verify(old, new).status == "differs"
     assert "zmm0" in stoke.optimize(old, replace(OPTIONS, iterations=5000)).contract.live_out
+
+
+def test_a_wide_vector_counts_even_if_its_instruction_is_not_modelled(tmp_path):
+    (tmp_path / "f.s").write_text(
+        ".intel_syntax noprefix\nf: vrcpps ymm0, ymm1\n"
+        "test esi, esi; je 1f; vzeroupper; mov [rdi], esi\n1: ret\n"
+    )
+    assert "zmm0" in stoke.verify(tmp_path / "f.s", tmp_path / "f.s").contract.live_out
